@@ -1,0 +1,31 @@
+"""Learn from fMRI: trained models, fair comparisons, embeddings and reports from preprocessed scans."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `boldkit --help` does not wait for torch.
+_PUBLIC = {
+    "errors": ["InputError", "BoldkitWarning"],
+    "simulate": ["simulate_study"],
+    "study": ["Study", "load_study", "check"],
+    "tff": ["TFF", "TFFClassifier", "TFFRegressor"],
+    "factors": ["DMFA", "TFA", "HTFA", "NTFA"],
+    "catalog": ["load", "make_model"],
+    "workflows.fit": ["fit"],
+    "workflows.apply": ["predict", "embed"],
+    "workflows.compare": ["compare"],
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'boldkit' has no attribute {name!r}")
+    return getattr(import_module(f"boldkit.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,41 @@
+"""The command line: parse, call, print. Heavy imports happen inside the commands."""
+
+import errno
+import pkgutil
+import sys
+import warnings
+from importlib import import_module
+from typing import Any, NoReturn
+
+from boldkit.cli import commands
+from boldkit.cli.app import app
+from boldkit.errors import BoldkitWarning, InputError, TrainingError
+
+for _command in pkgutil.iter_modules(commands.__path__):
+    import_module(f"{commands.__name__}.{_command.name}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", BoldkitWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="boldkit")
+        except InputError as error:
+            _fail(str(error), 2)
+        except TrainingError as error:
+            _fail(str(error), 1)
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                _fail(f"{cause}. Free some disk space, then run the same command to resume.", 1)
+            _fail(f"{cause}. Check the path and its permissions.", 2)
+
+
+def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,98 @@
+"""Atomic writing of the files that boldkit produces."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boldkit.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$).")
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only once it is whole."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The name keeps its ending, from which nibabel and numpy choose the format.
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes | memoryview) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_array(path: PathLike, array: "np.ndarray") -> None:
+    import numpy as np
+
+    with atomic(path) as partial:
+        np.save(partial, array, allow_pickle=False)
+
+
+def write_image(path: PathLike, image: Any) -> None:
+    with atomic(path) as partial:
+        image.to_filename(partial)
+
+
+def write_table(path: PathLike, table: "pd.DataFrame") -> None:
+    """Write BIDS-style TSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
+    inert = table.assign(**{column: table[column].map(_inert) for column in text_columns})
+    inert = inert.rename(columns=_inert)
+    write_text(path, inert.to_csv(sep="\t", na_rep="n/a", index=False, lineterminator="\n"))
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Mend or restore the file.") from error
+
+
+def check_format(path: PathLike, found: object, newest: int) -> None:
+    """Refuse a stored study, bundle or result that this release cannot know how to read."""
+    if not isinstance(found, int):
+        raise InputError(f"{path} has no format version, so boldkit did not write it. Check the path.")
+    if found > newest:
+        raise InputError(f"{path} has format {found}, and this boldkit reads up to {newest}. Upgrade it.")
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]

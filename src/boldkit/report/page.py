@@ -1,0 +1,70 @@
+"""A page made of sections, with its figures embedded."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+
+from boldkit import __version__
+from boldkit.files import write_text
+
+COLOURS = ("#0b6aa2", "#d9730d", "#2a8f5b", "#b5378c", "#6b5bc4", "#8a6a3b", "#2aa5b8", "#c23b3b")
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    """Decorates whatever draws."""
+    style: Any = {
+        "text.parse_math": False,  # labels are users' text, in which $ is a character
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "legend.frameon": False,
+    }
+    with mpl.rc_context(style):
+        yield
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: str
+    caption: str
+
+    @classmethod
+    def of(cls, figure: Figure, caption: str) -> "Picture":
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=130, bbox_inches="tight")
+        return cls("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), caption)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    paragraphs: Sequence[str] = ()
+    pictures: Sequence[Picture] = ()
+    tables: Sequence[pd.DataFrame] = ()
+
+
+def write_page(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
+    """Write a page that opens with the sentences of `lead`. All text is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("boldkit.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["cell"] = _cell
+    page = templates.get_template("page.html")
+    write_text(path, page.render(title=title, lead=lead, sections=sections, version=__version__))
+
+
+def _cell(value: Any) -> str:
+    if value is None or value != value:
+        return "n/a"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,51 @@
+"""Whom a model was trained on, in a form that can be checked but not read."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from boldkit.files import digest
+from boldkit.storable import storable
+from boldkit.study.scan import Scan
+
+
+@storable
+@dataclass(frozen=True)
+class Provenance:
+    salt: str
+    scans: list[str]
+    people: list[str]
+
+    @classmethod
+    def of(cls, scans: Sequence[Scan]) -> "Provenance":
+        salt = secrets.token_hex(8)
+        return cls(
+            salt,
+            sorted({_scan_key(salt, scan) for scan in scans}),
+            sorted({_person_key(salt, scan) for scan in scans}),
+        )
+
+    def has_scans(self, scans: Sequence[Scan]) -> np.ndarray:
+        """For each scan, whether it was trained on."""
+        known = set(self.scans)
+        return np.array([_scan_key(self.salt, scan) in known for scan in scans], dtype=bool)
+
+    def has_people(self, scans: Sequence[Scan]) -> np.ndarray:
+        """For each scan, whether any scan of that person was trained on."""
+        known = set(self.people)
+        seen = {
+            scan.participant_id
+            for scan, same_scan in zip(scans, self.has_scans(scans), strict=True)
+            if same_scan or _person_key(self.salt, scan) in known
+        }
+        return np.array([scan.participant_id in seen for scan in scans], dtype=bool)
+
+
+def _scan_key(salt: str, scan: Scan) -> str:
+    return digest([salt, scan.fingerprint])
+
+
+def _person_key(salt: str, scan: Scan) -> str:
+    return digest([salt, scan.origin, scan.participant_id])

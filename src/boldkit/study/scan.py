@@ -1,0 +1,134 @@
+"""One prepared scan, or one event's frames of it, read through memory maps.
+
+A scan's folder never changes once it is written. It holds:
+
+    scan.json            format version, grid or region labels, timing, fingerprint, preparation
+    frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
+    mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
+    voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; volumes only
+    frame_numbers.npy    (frames,) each stored frame's place in the acquisition, so that gaps show
+    removed_series.npy   (frames, terms) and
+    removed_weights.npy  (terms, voxels), whose product is what cleaning took away; absent where cleaning
+                         cannot be undone
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldkit.errors import InputError
+from boldkit.study.grid import Grid
+
+Labels = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Event:
+    onset: float
+    duration: float
+    labels: Labels
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scan:
+    """Frames `start` to `stop` of a stored scan. Frame arguments count from `start`.
+
+    For region series, `grid` is None and "voxels" are regions. A 3D image is a scan of one frame.
+    """
+
+    folder: Path
+    participant_id: str
+    name: str
+    """Tells the scans of a study apart: the `scan` column of every table."""
+    fingerprint: str
+    """Of the source's values, whatever its file name, storage or preparation."""
+    origin: str
+    """Of the data set it came from. With `participant_id`, it names a person across studies."""
+    stop: int
+    start: int = 0
+    tr: float | None = None
+    start_time: float = 0.0
+    grid: Grid | None = None
+    regions: tuple[str, ...] = ()
+    labels: Labels = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+    onset: float | None = None
+    """Set where this is one event's frames."""
+    preparation: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Scan({self.name!r}, participant_id={self.participant_id!r}, n_frames={self.n_frames})"
+
+    @property
+    def n_frames(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def voxels(self) -> np.ndarray:
+        return _mapped(self.folder, "voxels")
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Of the whole stored scan, as is `std`, also where this is one event of it."""
+        return _mapped(self.folder, "mean")
+
+    @property
+    def std(self) -> np.ndarray:
+        return _mapped(self.folder, "std")
+
+    @property
+    def frame_numbers(self) -> np.ndarray:
+        return _mapped(self.folder, "frame_numbers")[self.start : self.stop]
+
+    @property
+    def times(self) -> np.ndarray:
+        """Seconds at which the frames were acquired, on the events' clock."""
+        if self.tr is None:
+            raise InputError(f"{self.name} has no repetition time. Give it in the manifest's tr column.")
+        return self.start_time + self.frame_numbers * self.tr
+
+    @property
+    def stored(self) -> np.ndarray:
+        """The read-only (frames, voxels) float16 map of z-scores."""
+        return _mapped(self.folder, "frames")[self.start : self.stop]
+
+    def whole(self) -> "Scan":
+        """The stored scan that these frames are part of."""
+        return replace(self, start=0, stop=len(_mapped(self.folder, "frame_numbers")), onset=None)
+
+    def segments(self) -> list[tuple[int, int]]:
+        """(start, stop) of each stretch of frames with no scrubbed frame inside."""
+        gaps = np.flatnonzero(np.diff(self.frame_numbers) != 1) + 1
+        return list(pairwise([0, *gaps.tolist(), self.n_frames]))
+
+    def normalised(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """(frames, voxels) float32 z-scores."""
+        return self.stored[start:stop].astype(np.float32)
+
+    def signal(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """(frames, voxels) cleaned signal, in the scan's own units and with its mean image."""
+        return self.normalised(start, stop) * self.std + self.mean
+
+    def uncleaned(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """(frames, voxels) as acquired. Unlike a cleaned frame, each owes nothing to later ones."""
+        if not (self.folder / "removed_series.npy").exists():
+            raise InputError(
+                f"{self.name} was filtered or resampled in time, which mixes later frames into earlier ones "
+                "and cannot be undone. Prepare it without those steps."
+            )
+        series = _mapped(self.folder, "removed_series")[self.start : self.stop][start:stop]
+        return self.signal(start, stop) + series @ _mapped(self.folder, "removed_weights")
+
+
+@lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
+def _mapped(folder: Path, name: str) -> np.ndarray:
+    path = folder / f"{name}.npy"
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (FileNotFoundError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is missing or damaged. Prepare the study again.") from error

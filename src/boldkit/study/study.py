@@ -1,0 +1,63 @@
+"""A sequence of prepared scans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from boldkit.study.scan import Scan
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    participant_id: str
+    scan: str
+    reason: str
+
+
+class Study(Sequence[Scan]):
+    """Prepared scans with their labels. Index it with a number, a slice, positions or a boolean mask."""
+
+    def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
+        self._scans = tuple(scans)
+        self.excluded = tuple(excluded)
+
+    def __len__(self) -> int:
+        return len(self._scans)
+
+    def __iter__(self) -> Iterator[Scan]:
+        return iter(self._scans)
+
+    @overload
+    def __getitem__(self, key: int) -> Scan: ...
+    @overload
+    def __getitem__(self, key: slice | Sequence[int] | np.ndarray) -> "Study": ...
+    def __getitem__(self, key: Any) -> "Scan | Study":
+        if isinstance(key, int | np.integer):
+            return self._scans[key]
+        return Study((self._scans[i] for i in np.arange(len(self))[key]), self.excluded)
+
+    def __repr__(self) -> str:
+        return f"Study({len(self)} scans of {len(set(self.participant_ids))} people)"
+
+    @property
+    def participant_ids(self) -> np.ndarray:
+        return np.array([scan.participant_id for scan in self])
+
+    @property
+    def keys(self) -> pd.DataFrame:
+        """`participant_id`, `scan` and `onset`: how output tables name each sample."""
+        return pd.DataFrame(
+            {
+                "participant_id": self.participant_ids,
+                "scan": [scan.name for scan in self],
+                "onset": np.array([scan.onset for scan in self], dtype=float),
+            }
+        )
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """One row of labels for each scan, as text."""
+        return pd.DataFrame([{**scan.labels, "participant_id": scan.participant_id} for scan in self])

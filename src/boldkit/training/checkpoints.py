@@ -1,0 +1,72 @@
+"""Where training is saved while it runs, and the signals that ask for that now."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boldkit.files import atomic
+
+_PATHS: ContextVar[Iterator[Path] | None] = ContextVar("checkpoints", default=None)
+
+
+@contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    """Checkpoint every training inside this block, however deep in a model, and resume those found.
+
+    Trainings are told apart by their order, so `folder` must belong to one set of data and settings.
+    """
+    token = _PATHS.set(folder / f"training-{number}.pt" for number in count())
+    try:
+        yield
+    finally:
+        _PATHS.reset(token)
+
+
+def next_checkpoint() -> Path | None:
+    paths = _PATHS.get()
+    return None if paths is None else next(paths)
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:
+            # torch hides a full disk behind its own failure to close the archive.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+
+
+def load_checkpoint(path: Path | None) -> dict[str, Any] | None:
+    if path is None or not path.exists():
+        return None
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def deferred_signals(enabled: bool) -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C acts at once."""
+    received: list[int] = []
+    if not enabled or threading.current_thread() is not threading.main_thread():
+        yield received
+        return
+
+    def note(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,194 @@
+"""The training loop. Every random draw follows from the seed, the epoch and the step, so that a resumed
+run repeats an undisturbed one."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor
+
+from boldkit.errors import TrainingError
+from boldkit.progress import progress_bar
+from boldkit.training.batches import on_device
+from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next_checkpoint, save_checkpoint
+from boldkit.training.ranks import combine_gradients, make_fabric, sum_over_ranks
+from boldkit.training.runtime import Runtime, seeded
+from boldkit.training.task import History, Schedule, Task
+
+CHECKPOINT_SECONDS = 30
+# Reading a loss waits for an accelerator, and agreeing to stop waits for every rank.
+_STEPS_BETWEEN_WAITS = 16
+
+
+def train(task: Task, schedule: Schedule, runtime: Runtime, seed: int) -> History:
+    """Train `task.module` in place. It ends on the CPU, in evaluation mode, with its best weights."""
+    checkpoint = next_checkpoint()
+    saved = load_checkpoint(checkpoint)
+    if saved is None or "history" not in saved:
+        fabric = make_fabric(runtime)
+        saved = fabric.launch(_train_on_rank, task, schedule, runtime, seed, checkpoint)  # type: ignore[arg-type]
+    assert saved is not None
+    task.module.cpu().eval().zero_grad()
+    task.module.load_state_dict({name: torch.as_tensor(value) for name, value in saved["weights"].items()})
+    return list(saved["history"])
+
+
+def _train_on_rank(
+    fabric: Fabric, task: Task, schedule: Schedule, runtime: Runtime, seed: int, checkpoint: Path | None
+) -> dict[str, Any]:
+    with seeded(seed), deferred_signals(checkpoint is not None) as signals:
+        result = Loop(fabric, task, schedule, runtime, seed, checkpoint, signals).run()
+    if signals:
+        _stop(signals[0])
+    # Tensors would travel through shared memory, which ends with the rank.
+    return {**result, "weights": {name: value.numpy() for name, value in result["weights"].items()}}
+
+
+@dataclass
+class _Position:
+    epoch: int = 0
+    step: int = 0
+    totals: dict[str, Tensor] = field(default_factory=dict)
+    history: History = field(default_factory=list)
+    best_loss: float = math.inf
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] | None = None
+
+
+class Loop:
+    def __init__(
+        self,
+        fabric: Fabric,
+        task: Task,
+        schedule: Schedule,
+        runtime: Runtime,
+        seed: int,
+        checkpoint: Path | None = None,
+        signals: Sequence[int] = (),
+    ) -> None:
+        self.fabric, self.task, self.schedule, self.seed = fabric, task, schedule, seed
+        self.checkpoint, self.signals = checkpoint, signals
+        self.runtime = Runtime(fabric.device, runtime.bf16 and task.mixed_precision)
+        task.module.to(fabric.device)
+        if fabric.world_size > 1:
+            for parameter in task.module.parameters():
+                parameter.data = parameter.data.clone()  # spawned ranks are handed the same memory
+        self.optimizer = task.optimizer(schedule)
+        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.at = _Position()
+        self.saved_at = time.monotonic()
+        if saved := load_checkpoint(checkpoint):
+            task.module.load_state_dict(saved["weights"])
+            self.optimizer.load_state_dict(saved["optimizer"])
+            self.at = _Position(**saved["position"])
+
+    def run(self) -> dict[str, Any]:
+        with progress_bar(self.task.name, self.schedule.epochs, self.at.epoch) as advance:
+            while self.at.epoch < self.schedule.epochs and not self._out_of_patience():
+                self._epoch(advance)
+        result = {"weights": self.at.best_weights or self._weights(), "history": self.at.history}
+        if self.checkpoint and self.fabric.is_global_zero:
+            save_checkpoint(self.checkpoint, result)
+        return result
+
+    def step(self, batch: Any, progress: float, share: float = 1.0) -> dict[str, Tensor]:
+        """One update, from this rank's `share` of a batch. Nothing here waits for the device."""
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * self.schedule.rate_factor(progress)
+        self.optimizer.zero_grad()
+        with self.runtime.autocast():
+            terms = self.task.step(batch, progress)
+        if self.fabric.world_size > 1:
+            combine_gradients(self.fabric, list(self.task.module.parameters()), share)
+        if self.schedule.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.task.module.parameters(), self.schedule.clip_norm)
+        self.optimizer.step()
+        values = torch.stack([term.detach().float() for term in terms.values()]) * share
+        return dict(zip(terms, sum_over_ranks(self.fabric, values), strict=True))
+
+    def _epoch(self, advance: Callable[[str], None]) -> None:
+        at, rank, world = self.at, self.fabric.global_rank, self.fabric.world_size
+        plan = self.task.plan(np.random.default_rng([self.seed, at.epoch]))
+        remaining = plan[at.step :]
+        # A rank left without keys repeats one at no weight, so that all ranks stay in step.
+        own = [keys[rank::world] if len(keys) > rank else keys[:1] for keys in remaining]
+        patient = world > 1 or self.runtime.device.type != "cpu"
+        self.task.module.train()
+        for keys, batch in zip(remaining, on_device(self.task.load, own, self.runtime.device), strict=True):
+            self._reseed(rank)
+            progress = (at.epoch + (at.step + 0.5) / len(plan)) / self.schedule.epochs
+            for name, value in self.step(batch, progress, len(keys[rank::world]) / len(keys)).items():
+                at.totals[name] = at.totals.get(name, 0) + value
+            at.step += 1
+            if not patient or at.step % _STEPS_BETWEEN_WAITS == 0 or at.step == len(plan):
+                self._check_finite({name: total.item() for name, total in at.totals.items()})
+                self._save_if_due()
+        terms = {name: total.item() / len(plan) for name, total in at.totals.items()}
+        row = {"epoch": at.epoch + 1, "loss": sum(terms.values()), **terms, **self._validate()}
+        at.history.append(row)
+        at.epoch, at.step, at.totals = at.epoch + 1, 0, {}
+        if row.get("validation_loss", math.inf) < at.best_loss:
+            at.best_loss, at.best_epoch, at.best_weights = row["validation_loss"], at.epoch, self._weights()
+        advance(f"loss {row['loss']:.4g}")
+
+    def _validate(self) -> dict[str, float]:
+        self.task.module.eval()
+        self._reseed(0)
+        with torch.no_grad(), self.runtime.autocast():
+            scores = {name: float(value) for name, value in self.task.validate(self.runtime.device).items()}
+        scores = self.fabric.broadcast(scores)
+        self._check_finite(scores)
+        return scores
+
+    def _reseed(self, rank: int) -> None:
+        seed = int(
+            np.random.SeedSequence([self.seed, self.at.epoch, self.at.step, rank]).generate_state(1)[0]
+        )
+        # torch.manual_seed also records a stack trace for each absent accelerator, which is slow.
+        seed_all = (
+            torch.default_generator.manual_seed if self.runtime.device.type == "cpu" else torch.manual_seed
+        )
+        seed_all(seed)
+
+    def _out_of_patience(self) -> bool:
+        patience = self.schedule.patience
+        return bool(patience and self.at.best_weights and self.at.epoch - self.at.best_epoch >= patience)
+
+    def _check_finite(self, values: dict[str, float]) -> None:
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise TrainingError(
+                f"{self.task.name}: the loss ({', '.join(broken)}) is not finite in epoch {self.at.epoch + 1}. "
+                "Lower the learning rate with --set, or try --precision fp32."
+            )
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.to("cpu", copy=True) for name, value in self.task.module.state_dict().items()}
+
+    def _save_if_due(self) -> None:
+        if self.checkpoint is None:
+            return
+        stop = self.signals[0] if self.signals else 0
+        if self.fabric.world_size > 1:
+            stop = int(self.fabric.all_gather(torch.tensor(stop)).max())  # type: ignore[union-attr]
+        if self.fabric.is_global_zero and (stop or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS):
+            state = {
+                "weights": self.task.module.state_dict(),
+                "optimizer": self.optimizer.state_dict(),
+                "position": vars(self.at),
+            }
+            save_checkpoint(self.checkpoint, state)
+            self.saved_at = time.monotonic()
+        if stop:
+            self.fabric.barrier()
+            _stop(stop)
+
+
+def _stop(number: int) -> None:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

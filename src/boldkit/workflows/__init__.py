@@ -1,0 +1,1 @@
+"""What the commands do, each as one call: from data on disk to finished files."""
