@@ -1,0 +1,99 @@
+"""The flags that choose, prepare and label scans, shared by every command that takes DATA."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldkit.errors import InputError
+
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="A manifest, a BIDS, fMRIPrep, HCP or ABIDE folder, a folder of scans, one scan, "
+        "or a prepared study.",
+    ),
+]
+
+
+def _data(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Data", metavar=metavar, show_default=False)
+
+
+def _cleaning(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Preparation", metavar=metavar, show_default=False)
+
+
+def _target(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Target", metavar=metavar)
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    labels: Annotated[Path | None, _data("A table of labels, joined by participant.", metavar="TABLE")] = None
+    participant_label: Annotated[list[str] | None, _data("Use only these people.", metavar="ID,ID")] = None
+    select: Annotated[
+        list[str] | None,
+        _data("Use only scans with this entity or label, as task=rest or site=A,B.", metavar="KEY=VALUE"),
+    ] = None
+    tr: Annotated[
+        float | None, _data("Repetition time, where no table or sidecar has it.", metavar="SECONDS")
+    ] = None
+    skip_bad: Annotated[bool | None, _data("Leave broken scans out, and list them.", "--skip-bad")] = None
+    jobs: Annotated[int, _data("Work in this many processes. The default is 1.", metavar="N")] = 1
+
+    mask: Annotated[Path | None, _cleaning("A brain mask for every scan.", metavar="IMG")] = None
+    voxel_size: Annotated[float | None, _cleaning("Resample to voxels of this size.", metavar="MM")] = None
+    smoothing: Annotated[float | None, _cleaning("Smooth with this FWHM.", metavar="MM")] = None
+    drop_frames: Annotated[int | None, _cleaning("Drop each scan's first frames.", metavar="N")] = None
+    detrend: Annotated[
+        bool | None, _cleaning("Remove linear trends, as by default.", "--detrend/--no-detrend")
+    ] = None
+    confounds: Annotated[
+        str | None, _cleaning("simple, scrubbing, compcor, motion, all or none.", metavar="STRATEGY")
+    ] = None
+    fd_threshold: Annotated[
+        float | None, _cleaning("Scrub frames that moved more than this (0.5).", metavar="MM")
+    ] = None
+    dvars_threshold: Annotated[
+        float | None, _cleaning("Scrub frames with more standardised DVARS than this (1.5).", metavar="X")
+    ] = None
+    high_pass: Annotated[float | None, _cleaning("Filter out lower frequencies.", metavar="HZ")] = None
+    low_pass: Annotated[float | None, _cleaning("Filter out higher frequencies.", metavar="HZ")] = None
+    resample_tr: Annotated[
+        float | None, _cleaning("Resample in time to this repetition time.", metavar="SECONDS")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords of `load_study` that the user gave."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.jobs == 1:
+            del given["jobs"]
+        if self.participant_label:
+            given["participant_label"] = [item for text in self.participant_label for item in _items(text)]
+        if self.select:
+            given["select"] = {}
+            for choice in self.select:
+                key, _, values = choice.partition("=")
+                if not _items(values):
+                    raise InputError(f"--select {choice} has no value. Write it as --select task=rest.")
+                given["select"].setdefault(key.strip(), []).extend(_items(values))
+        return given
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    target: Annotated[str | None, _target("The column of labels, or of events, to predict.", "COL")] = None
+    task: Annotated[str | None, _target("classification or regression, if not evident.", "KIND")] = None
+    lag: Annotated[float, _target("Shift events by this much.", "SECONDS")] = 0.0
+    classes: Annotated[str | None, _target("Use only these classes of the target.", "A,B")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords of `labelled`."""
+        return {**asdict(self), "classes": _items(self.classes) if self.classes else None}
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
