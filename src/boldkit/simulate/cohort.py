@@ -1,0 +1,127 @@
+"""A simulated cohort, written as BIDS derivatives with a manifest and the truth."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from boldkit import __version__
+from boldkit.files import PathLike, write_image, write_json, write_table
+from boldkit.outputs import output_folder
+from boldkit.parameters import Count, Natural, NonNegative, Positive, check_parameters
+from boldkit.progress import track
+from boldkit.simulate.person import CENTRES_MM, NETWORK_OF, TR, Brain, Effect, Person, Site
+
+MANIFEST = "manifest.tsv"
+_SPACE = "space-MNI152NLin2009aSym"
+_YOUNGEST, _OLDEST = 20, 80
+
+
+@dataclass(frozen=True)
+class _Design:
+    n_people: Count
+    n_frames: Count
+    voxel_size: Positive
+    effect: Effect
+    effect_size: NonNegative
+    target: Literal["group", "age"]
+    n_sites: Count
+    n_runs: Count
+    seed: Natural
+
+
+def simulate_study(
+    out: PathLike,
+    *,
+    n_people: int = 40,
+    n_frames: int = 120,
+    voxel_size: float = 8.0,
+    effect: Effect = "coupling",
+    effect_size: float = 1.0,
+    target: Literal["group", "age"] = "group",
+    n_sites: int = 2,
+    n_runs: int = 1,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Path:
+    """Write a simulated study in which `effect` depends on `target`, and return its manifest's path.
+
+    The seed also chooses the sites and the affected regions, so split one study to train and to test.
+    """
+    design = _Design(n_people, n_frames, voxel_size, effect, effect_size, target, n_sites, n_runs, seed)
+    check_parameters(design)
+    with output_folder(out, MANIFEST, overwrite) as output:
+        brain = Brain(voxel_size)
+        if output.claim(asdict(design)):
+            _write_study(output.folder, design, brain)
+    return Path(out, MANIFEST)
+
+
+def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
+    rng = np.random.default_rng([design.seed, 0])
+    first = int(rng.integers(len(CENTRES_MM)))
+    regions = [first, int(rng.choice(np.flatnonzero(NETWORK_OF[first] != NETWORK_OF)))]
+    sites = [Site.draw(brain, rng) for _ in range(design.n_sites)]
+    people, scans = [], []
+    for number in track(range(design.n_people), "Simulating", design.n_people):
+        rng = np.random.default_rng([design.seed, 1, number])
+        is_patient, site, age = number % 2, number // 2 % design.n_sites, rng.uniform(_YOUNGEST, _OLDEST)
+        # From youngest to oldest is twice the step between groups, which gives a like spread.
+        level = is_patient if design.target == "group" else 2 * (age - _YOUNGEST) / (_OLDEST - _YOUNGEST)
+        person = Person(brain, sites[site], design.effect, design.effect_size * level, regions, rng)
+        row = {
+            "participant_id": f"sub-{number + 1:03}",
+            "group": "patient" if is_patient else "control",
+            "age": round(age, 1),
+            "site": f"site{site + 1}",
+        }
+        people.append(row)
+        for run in range(1, design.n_runs + 1):
+            path = _write_run(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
+            scans.append({**row, "run": run, "path": path, "tr": TR})
+    _remove_other_runs(folder, {str(scan["path"]) for scan in scans})
+    affected = CENTRES_MM[regions[: {"none": 0, "coupling": 2}.get(design.effect, 1)]]
+    write_json(folder / "truth.json", {**asdict(design), "centers_mm": affected.tolist()})
+    write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
+    write_json(folder / "dataset_description.json", _description())
+    write_table(folder / "participants.tsv", pd.DataFrame(people))
+    write_table(folder / MANIFEST, pd.DataFrame(scans))
+
+
+def _write_run(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
+    stem = f"{participant_id}/func/{participant_id}_task-rest_run-{run}_{_SPACE}"
+    write_image(folder / f"{stem}_desc-preproc_bold.nii.gz", _image(brain, frames.T))
+    write_json(folder / f"{stem}_desc-preproc_bold.json", {"RepetitionTime": TR, "TaskName": "rest"})
+    write_image(folder / f"{stem}_desc-brain_mask.nii.gz", brain.image)
+    return f"{stem}_desc-preproc_bold.nii.gz"
+
+
+def _remove_other_runs(folder: Path, kept: set[str]) -> None:
+    """Runs left from a larger simulation in this folder would be read as part of this one."""
+    if (folder / "truth.json").exists() and (folder / MANIFEST).exists():
+        earlier = set(pd.read_csv(folder / MANIFEST, sep="\t")["path"])
+        for bold in folder.glob(f"sub-*/func/*_{_SPACE}_desc-preproc_bold.nii.gz"):
+            if bold.relative_to(folder).as_posix() in earlier - kept:
+                for ending in ("preproc_bold.nii.gz", "preproc_bold.json", "brain_mask.nii.gz"):
+                    bold.with_name(bold.name.replace("preproc_bold.nii.gz", ending)).unlink(missing_ok=True)
+
+
+def _image(brain: Brain, values: np.ndarray) -> nib.Nifti1Image:
+    volume = np.zeros(brain.mask.shape + values.shape[1:], dtype=np.float32)
+    volume[brain.mask] = values
+    image = nib.Nifti1Image(volume, brain.image.affine)
+    image.header.set_xyzt_units("mm", "sec")
+    image.header["pixdim"][4] = TR
+    return image
+
+
+def _description() -> dict[str, Any]:
+    return {
+        "Name": "Simulated study",
+        "BIDSVersion": "1.9.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "boldkit", "Version": __version__}],
+    }
