@@ -3,8 +3,8 @@
 QUICK = {
     "tff": {},
     "tff-vanilla": {},
-    "dmfa": {},
-    "tfa": {},
-    "htfa": {},
-    "ntfa": {},
+    "dmfa": {"n_factors": 4, "epochs": 2},
+    "tfa": {"n_factors": 4},
+    "htfa": {"n_factors": 4, "rounds": 2},
+    "ntfa": {"n_factors": 4, "epochs": 2},
 }

@@ -1,0 +1,104 @@
+"""Scans as the factor models read them: scaled, in the kernel's order, and cut into sequences."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldkit.errors import InputError
+from boldkit.factors.kernel import Frames, Kernel
+from boldkit.study import Scan
+
+Scaling = Literal["voxel", "scan"]
+CHUNK_FRAMES = 256
+
+
+class ScaledScan:
+    """A scan less its `centre` (each voxel's mean, or one mean for all), over one `scale` for all voxels."""
+
+    def __init__(self, scan: Scan, kernel: Kernel, scaling: Scaling) -> None:
+        self.scan, self.kernel, self.scaling = scan, kernel, scaling
+        self.view = kernel.space.view(scan)
+        mean, std, covered = self.view.mean, self.view.std, self.view.covered
+        self.centre = mean if scaling == "voxel" else covered * mean[covered].mean()
+        self.scale = float(np.sqrt(np.mean((std**2 + (mean - self.centre) ** 2)[covered], dtype=float)))
+        if not self.scale > 0:
+            raise InputError(f"{scan.name} does not vary over time in the model's voxels. Leave it out.")
+        self.gain = torch.from_numpy((std / self.scale)[kernel.order])
+        self.offset = torch.from_numpy(((mean - self.centre) / self.scale)[kernel.order])
+
+    def rows(self, start: int = 0, stop: int | None = None) -> Tensor:
+        """(frames, voxels) float32."""
+        stored = self.view.compact(start, stop)
+        values = torch.empty(stored.shape, dtype=torch.float16)
+        self._reorder(stored, values)
+        return torch.addcmul(self.offset, values.float(), self.gain)
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Tensor]:
+        stop = self.scan.n_frames if stop is None else stop
+        for first in range(start, stop, CHUNK_FRAMES):
+            yield self.rows(first, min(first + CHUNK_FRAMES, stop))
+
+    def products(self, shapes: Tensor, start: int = 0, stop: int | None = None) -> tuple[Tensor, ...]:
+        """Y Fᵀ (frames, factors), F Fᵀ, and each frame's sum of squares, in float64."""
+        projections, energies = [], []
+        for rows in self.chunks(start, stop):
+            projected, gram = self.kernel.products(Frames(rows[None]), shapes[None].float())
+            projections.append(projected[0])
+            energies.append(rows.square_().sum(1))
+        return torch.cat(projections).double(), gram[0].double(), torch.cat(energies).double()
+
+    def restore(self, rows: Tensor) -> np.ndarray:
+        """Scaled (frames, voxels) back in the scan's own units and the space's order."""
+        return in_space_order(self.kernel, rows) * self.scale + self.centre
+
+    def _reorder(self, stored: np.ndarray, out: Tensor) -> None:
+        # "clip" only spares numpy a buffer: every position is in range.
+        np.take(stored, self.kernel.order, axis=1, out=out.numpy(), mode="clip")
+
+
+def read_batch(parts: Sequence[tuple[ScaledScan, int]], length: int) -> Frames:
+    """`length` frames from each (scan, start), left in float16 for the kernel to scale tile by tile."""
+    scans = [scan for scan, _ in parts]
+    values = torch.empty(len(parts), length, scans[0].kernel.n_voxels, dtype=torch.float16)
+    for (scan, start), out in zip(parts, values, strict=True):
+        scan._reorder(scan.view.compact(start, start + length), out)
+    offset = torch.stack([scan.offset for scan in scans]) if scans[0].scaling == "scan" else None
+    return Frames(values, torch.stack([scan.gain for scan in scans]), offset)
+
+
+def in_space_order(kernel: Kernel, rows: Tensor) -> np.ndarray:
+    values = np.empty(rows.shape, dtype=np.float32)
+    values[..., kernel.order] = rows.numpy()
+    return values
+
+
+def longest_stretch(scan: Scan) -> int:
+    return max(stop - start for start, stop in scan.segments())
+
+
+def sequence_starts(scan: Scan, length: int) -> list[int]:
+    """Where whole sequences begin. They neither overlap nor span a scrubbed frame."""
+    return [first for start, stop in scan.segments() for first in range(start, stop - length + 1, length)]
+
+
+def covering_sequences(scan: Scan, length: int) -> list[tuple[int, int]]:
+    """(start, stop) of sequences that hold every frame: the last of a stretch takes what is left over."""
+    spans = []
+    for start, stop in scan.segments():
+        starts = list(range(start, max(stop - length, start) + 1, length))
+        spans += zip(starts, [*starts[1:], stop], strict=True)
+    return spans
+
+
+def check_lengths(scans: Sequence[Scan], length: int) -> None:
+    short = [scan for scan in scans if longest_stretch(scan) < length]
+    if short:
+        worst = min(short, key=longest_stretch)
+        others = f" So are {len(short) - 1} more scans." if len(short) > 1 else ""
+        raise InputError(
+            f"{worst.name} is shorter than a sequence: it has {longest_stretch(worst)} frames in a row, and "
+            f"sequence_length is {length}.{others} Lower it with --set, or leave the short scans out."
+        )
