@@ -32,7 +32,9 @@ def _target(help: str, metavar: str) -> Any:
 
 @dataclass(frozen=True)
 class DataOptions:
-    labels: Annotated[Path | None, _data("A table of labels, joined by participant.", metavar="TABLE")] = None
+    labels: Annotated[
+        list[Path] | None, _data("A table of labels, joined by participant.", metavar="TABLE")
+    ] = None
     participant_label: Annotated[list[str] | None, _data("Use only these people.", metavar="ID,ID")] = None
     select: Annotated[
         list[str] | None,
@@ -68,7 +70,7 @@ class DataOptions:
 
     def arguments(self) -> dict[str, Any]:
         """The keywords of `load_study` that the user gave."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value not in (None, [], ())}
         if self.jobs == 1:
             del given["jobs"]
         if self.participant_label:

@@ -1,16 +1,20 @@
 """Studies: scans prepared one by one into memory maps, with their labels."""
 
+from boldkit.readers.events import Event
+from boldkit.readers.records import Exclusion
+from boldkit.study.checking import Findings, check
 from boldkit.study.grid import Grid
-from boldkit.study.loading import as_study, check, load_study
+from boldkit.study.loading import as_study, load_study, prepare
 from boldkit.study.samples import Labelled, labelled
-from boldkit.study.scan import Event, Scan
+from boldkit.study.scan import Scan
 from boldkit.study.space import Space, View
-from boldkit.study.study import Exclusion, Study
+from boldkit.study.study import Study
 from boldkit.study.windows import windows
 
 __all__ = [
     "Event",
     "Exclusion",
+    "Findings",
     "Grid",
     "Labelled",
     "Scan",
@@ -21,5 +25,6 @@ __all__ = [
     "check",
     "labelled",
     "load_study",
+    "prepare",
     "windows",
 ]

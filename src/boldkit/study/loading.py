@@ -1,11 +1,8 @@
-"""From DATA to a study."""
+"""From DATA, or a list of scans in any form, to a study."""
 
-import atexit
-import hashlib
-import re
-import shutil
-import tempfile
-from functools import cache
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,118 +10,182 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from boldkit.errors import InputError
-from boldkit.files import digest
-from boldkit.study.grid import Grid
-from boldkit.study.scan import Event, Scan
+from boldkit.errors import InputError, warn
+from boldkit.files import PathLike, digest
+from boldkit.outputs import output_folder
+from boldkit.readers.companions import Companions
+from boldkit.readers.discovery import name_apart
+from boldkit.readers.folder import lone_record
+from boldkit.readers.names import absolute, counted, some, split_name
+from boldkit.readers.records import Listing, Record
+from boldkit.readers.sources import frame_files
+from boldkit.study.agreement import compare_brains, report_copies
+from boldkit.study.preparation import Preparation, differences
+from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
+from boldkit.study.request import Request
+from boldkit.study.scan import Scan
+from boldkit.study.store import Store
 from boldkit.study.study import Study
+from boldkit.study.survey import Survey
 
 
-@cache
-def _temporary() -> Path:
-    folder = tempfile.mkdtemp(prefix="boldkit-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options: Any) -> Study:
+    """Find, check and prepare the scans of DATA. A prepared study is opened where it lies.
 
+    `out` keeps the prepared scans, and reuses those that it already holds. Without it they last until exit.
 
-def _rows(path: Path) -> list[dict[str, Any]]:
-    table = pd.read_csv(path, sep="," if path.suffix == ".csv" else "\t", dtype=str)
-    return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def _scan(item: Any, name: str, options: dict[str, Any], mask: Any = None, **known: Any) -> Scan:
-    if isinstance(item, str | Path):
-        if not Path(item).exists():
-            raise InputError(f"{item} does not exist.")
-        item = np.load(item) if str(item).endswith(".npy") else nib.load(item)
-    arrays = {}
-    if isinstance(item, np.ndarray):
-        frames = item.astype(np.float32)
-        known["regions"] = tuple(str(column + 1) for column in range(frames.shape[1]))
-    else:
-        if known.get("tr") is None and item.ndim == 4:
-            known["tr"] = float(item.header.get_zooms()[3])
-        image = nib.as_closest_canonical(item)
-        values = np.asarray(image.dataobj, dtype=np.float32).reshape(np.prod(image.shape[:3]), -1)
-        inside = np.nan_to_num(values[:, 0]) != 0
-        if mask:
-            inside = nib.as_closest_canonical(nib.load(mask)).get_fdata().ravel() > 0
-        arrays["voxels"], frames = np.flatnonzero(inside), np.ascontiguousarray(values[inside].T)
-        known["grid"] = Grid.of(image.shape, image.affine)
-    fingerprint = hashlib.sha256(frames.tobytes()).hexdigest()[:20]
-    trend = np.linspace(-1, 1, len(frames), dtype=np.float32)[:, None]
-    trend = (trend / np.linalg.norm(trend))[:, : int(len(frames) > 2 and options.get("detrend", True))]
-    mean = frames.mean(axis=0)
-    weights = trend.T @ (frames - mean)
-    frames = frames - mean - trend @ weights
-    std = frames.std(axis=0)
-    arrays |= {
-        "frames": (frames / np.where(std > 0, std, 1)).astype(np.float16),
-        "mean": mean,
-        "std": std,
-        "frame_numbers": np.arange(len(frames)),
-        "removed_series": trend,
-        "removed_weights": weights,
-    }
-    folder = Path(tempfile.mkdtemp(dir=_temporary()))
-    for key, array in arrays.items():
-        np.save(folder / f"{key}.npy", array)
-    preparation = {"detrend": options.get("detrend", True)}
-    return Scan(
-        folder=folder, name=name, fingerprint=fingerprint, stop=len(frames), preparation=preparation, **known
-    )
-
-
-def load_study(data: Any, *, labels: Any = None, **options: Any) -> Study:
+    Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select` (as in
+    `{"task": "rest"}`), `skip_bad`. How they are read: `tr`, `mask`, `jobs`. How they are prepared:
+    `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`, `dvars_threshold`,
+    `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's `preparation_`.
+    """
     if isinstance(data, Study):
+        if given := [name for name, value in options.items() if value and name not in ("like", "jobs")]:
+            raise InputError(f"The study is already loaded, so {some(given)} cannot apply. Give its path.")
         return data
-    data = Path(data).resolve()
-    if not data.exists():
-        raise InputError(f"{data} does not exist.")
-    if (data / "manifest.tsv").exists():
-        data = data / "manifest.tsv"
-    if data.suffix in (".tsv", ".csv"):
-        rows = _rows(data)
+    request = Request.of(data, **options)
+    survey = request.survey()
+    survey.stop_at_errors(request.skip_bad)
+    if is_prepared(request.data):
+        report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
+    elif out is None:
+        _store(survey, Store.temporary(), request)
     else:
-        paths = sorted([*data.glob("*.nii*"), *data.glob("*.npy")]) if data.is_dir() else [data]
-        rows = [{"path": path, "participant_id": path.name.split(".")[0].split("_")[0]} for path in paths]
-    people = {row["participant_id"]: row for row in _rows(Path(labels))} if labels else {}
-    scans = []
-    for row in rows:
-        path, events, mask, tr = (row.pop(key, None) for key in ("path", "events", "mask", "tr"))
-        person = row.pop("participant_id")
-        listed = _rows(data.parent / events) if events else []
-        scan = _scan(
-            data.parent / path,
-            Path(path).name.split(".")[0],
-            options,
-            options.get("mask") or (mask and data.parent / mask),
-            participant_id=person,
-            origin=digest(data.parent),
-            tr=float(tr) if tr else None,
-            labels={**row, **people.get(person, {})},
-            events=tuple(Event(float(e["onset"]), float(e["duration"]), e) for e in listed),
-        )
-        scans.append(scan)
-    return Study(scans)
+        with _study_folder(out, request) as store:
+            _store(survey, store, request)
+            write_index(store.folder.parent, survey, request.settings)
+    return survey.study()
 
 
-def as_study(X: Any, preparation: Any = None, repetition_times: Any = None) -> Study:
-    if isinstance(X, str | Path):
-        return load_study(X, **(preparation or {}))
-    if not len(X):
+def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:
+    """Build a prepared study in `out`, or bring it up to date. The options are those of `load_study`."""
+    request = Request.of(data, **options)
+    if is_prepared(request.data):
+        raise InputError(f"{data} is already prepared. Use it as DATA, or prepare the original scans.")
+    with _study_folder(out, request) as store:
+        folder = store.folder.parent
+        if (folder / INDEX).exists() and not overwrite:
+            before = read_index(folder).get("settings", {})
+            if changed := [name for name, value in request.settings.items() if before.get(name) != value]:
+                raise InputError(
+                    f"{out} holds a study prepared with other settings ({some(changed)}). "
+                    "Choose another --out, or replace it with --overwrite."
+                )
+        survey = request.survey()
+        survey.stop_at_errors(request.skip_bad)
+        _store(survey, store, request)
+        write_index(folder, survey, request.settings)
+        store.keep_only({scan.folder for scan in survey.usable_scans()})
+    return survey.study()
+
+
+def as_study(
+    X: Any, preparation: Mapping[str, Any] | None = None, repetition_times: Sequence[float] | None = None
+) -> Study:
+    """What an estimator was given, as a study in the same order.
+
+    `preparation` and `repetition_times` are those of the training scans, where there are any.
+    """
+    if isinstance(X, str | os.PathLike | Study):
+        study = load_study(X, like=preparation)
+    else:
+        is_one = isinstance(X, Scan | nib.filebasedimages.FileBasedImage)
+        if not is_one and (isinstance(X, pd.DataFrame) or not np.iterable(X)):
+            raise InputError(
+                f"X is a {type(X).__name__}. Give a study, or a list of paths, images or series."
+            )
+        study = _from_items([X] if is_one else list(X), preparation)
+    if not len(study):
         raise InputError("There are no scans. Give at least one.")
-    if isinstance(X, Study):
-        return X
-    scans = []
-    for number, item in enumerate(X):
-        if not isinstance(item, Scan):
-            name = Path(item).name.split(".")[0] if isinstance(item, str | Path) else f"scan-{number}"
-            person = match[0] if (match := re.match(r"sub-[^_]+", name)) else name
-            item = _scan(item, name, preparation or {}, participant_id=person, origin=digest(id(X)))
-        scans.append(item)
-    return Study(scans)
+    _warn_if_unlike(study, preparation, repetition_times)
+    return study
 
 
-def check(data: Any, **options: Any) -> Study:
-    return load_study(data, **options)
+def store_and_compare(survey: Survey, store: Store, jobs: int) -> None:
+    """Prepare the scans, and make the checks that need their values."""
+    survey.store(store, jobs)
+    report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
+    compare_brains(list(survey.scans.items()))
+
+
+def _store(survey: Survey, store: Store, request: Request) -> None:
+    store_and_compare(survey, store, request.jobs)
+    survey.stop_at_errors(request.skip_bad)
+
+
+@contextmanager
+def _study_folder(out: PathLike, request: Request) -> Iterator[Store]:
+    folder = Path(out).expanduser().resolve()
+    if folder == (request.data if request.data.is_dir() else request.data.parent):
+        raise InputError(
+            f"{out} is the folder of the input, which is never written to. Choose another --out."
+        )
+    with output_folder(folder, INDEX):
+        store = Store(folder / SCANS)
+        store.remove_partial_scans()
+        try:
+            yield store
+        finally:
+            with suppress(OSError):
+                store.folder.rmdir()  # only if no scan was stored
+
+
+def _from_items(items: list[Any], preparation: Mapping[str, Any] | None) -> Study:
+    companions = Companions()
+    new = {
+        place: _record_of(item, place, companions)
+        for place, item in enumerate(items)
+        if not isinstance(item, Scan)
+    }
+    if not new:
+        return Study(items)
+    known = next((item.preparation for item in items if isinstance(item, Scan)), None)
+    records = list(new.values())
+    name_apart(records)
+    for record in records:
+        record.participant_id = record.participant_id or record.name
+    survey = Survey(Listing(Path("X"), "list", records), Preparation.of({}, preparation or known))
+    survey.read_headers(None, jobs=1)
+    survey.stop_at_errors(skip_bad=False)
+    survey.store(Store.temporary(), jobs=1)
+    survey.stop_at_errors(skip_bad=False)
+    prepared = dict(zip(new, survey.study(), strict=True))
+    return Study(prepared.get(place, item) for place, item in enumerate(items))
+
+
+def _record_of(item: Any, place: int, companions: Companions) -> Record:
+    """An item that names nobody gets no ID here, and becomes a person of its own."""
+    if isinstance(item, str | os.PathLike):
+        path = absolute(Path(item))
+        record = lone_record(frame_files(path), split_name(path.name)[0])
+        companions.complete(record)
+        if record.participant_id == record.name and not record.name.startswith("sub-"):
+            record.participant_id, record.origin = "", digest(path)
+        return record
+    item = np.asarray(item) if isinstance(item, list) else item
+    return Record(source=item, participant_id="", name=f"scan-{place + 1}")
+
+
+def _warn_if_unlike(
+    study: Study, preparation: Mapping[str, Any] | None, repetition_times: Sequence[float] | None
+) -> None:
+    expected = study[0].preparation if preparation is None else preparation
+    if unlike := [scan for scan in study if scan.preparation != expected]:
+        others = "the first scan" if preparation is None else "the model's training scans"
+        warn(
+            f"The preparation of {_named(unlike)} is not that of {others} "
+            f"({differences(unlike[0].preparation, expected)}), so results may be off. Give the original scans."
+        )
+    known = np.array(repetition_times or [])
+    trs = {scan.tr for scan in study if scan.tr and len(known)}
+    new_trs = {tr for tr in trs if not np.isclose(tr, known, rtol=0.05).any()}
+    if unlike := [scan for scan in study if scan.tr in new_trs]:
+        warn(
+            f"The repetition time of {_named(unlike)} (TR {unlike[0].tr:g} s) is unlike the training scans' "
+            f"({some(f'{tr:g}' for tr in known)} s), so results may be off. --resample-tr evens it out."
+        )
+
+
+def _named(scans: list[Scan]) -> str:
+    names = list(dict.fromkeys(scan.name for scan in scans))
+    return names[0] if len(names) == 1 else f"{names[0]} and {counted(len(names) - 1, 'more scan')}"

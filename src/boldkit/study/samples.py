@@ -1,19 +1,34 @@
 """From scans and a target column to samples and their labels."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from boldkit.errors import InputError
-from boldkit.study.study import Exclusion, Study
+from boldkit.errors import InputError, warn
+from boldkit.readers.events import Event
+from boldkit.readers.names import counted, heading, some
+from boldkit.readers.records import Exclusion, columns_of
+from boldkit.readers.selection import find_column
+from boldkit.readers.tables import number
+from boldkit.study.scan import Scan
+from boldkit.study.spellings import mixed_spellings
+from boldkit.study.study import Study
+
+TASKS = ("classification", "regression")
+_MANY_VALUES = 10
+_NOT_CHOSEN = "is of a class that was not chosen"
+_MOMENT = 1e-6
 
 
 @dataclass(frozen=True)
 class Labelled:
     study: Study
+    """One scan, or one event's frames, for each sample."""
     y: np.ndarray
+    """Text for a classification, numbers for a regression."""
     task: str
     target: str
 
@@ -26,28 +41,158 @@ def labelled(
     lag: float = 0.0,
     classes: Sequence[str] | None = None,
 ) -> Labelled:
-    samples = list(study)
-    if any(target in event.labels for scan in study for event in scan.events):
-        samples = []
-        for scan in study:
-            for event in scan.events:
-                onset = event.onset + lag
-                start, stop = np.searchsorted(scan.times + 1e-6, [onset, onset + event.duration]).tolist()
-                labels = {**scan.labels, **event.labels}
-                if stop > start:
-                    samples.append(replace(scan, start=start, stop=stop, onset=event.onset, labels=labels))
-    elif not any(target in scan.labels for scan in study):
-        raise InputError(f"There is no column '{target}'.")
-    excluded = [
-        Exclusion(scan.participant_id, scan.name, f"no {target}")
-        for scan in samples
-        if scan.labels.get(target) is None
-    ]
-    samples = [s for s in samples if s.labels.get(target) and (not classes or s.labels[target] in classes)]
-    y = np.array([scan.labels[target] for scan in samples], dtype=str)
-    numbers = np.asarray(pd.to_numeric(y, errors="coerce"), dtype=float)
-    task = task or ("regression" if np.isfinite(numbers).all() and len(set(y)) > 5 else "classification")
-    if len(set(y)) < 2:
-        raise InputError(f"'{target}' has a single class.")
-    kept = Study(samples, [*study.excluded, *excluded])
-    return Labelled(kept, numbers if task == "regression" else y, task, target)
+    """The samples that have a value of `target`: events if it is a column of theirs, or else scans."""
+    data = find_samples(study, target, task=task, lag=lag, classes=classes)
+    if lost := [
+        exclusion for exclusion in data.study.excluded if exclusion.labels and exclusion.reason != _NOT_CHOSEN
+    ]:
+        reasons = Counter(exclusion.reason for exclusion in lost).most_common()
+        warn(
+            f"Left out {counted(len(lost), 'sample')} ({'; '.join(losses(lost, data))}): "
+            f"{some((exclusion.scan for exclusion in lost), 5)}. The commonest reason: {reasons[0][0]}"
+        )
+    return data
+
+
+def find_samples(
+    study: Study,
+    target: str,
+    *,
+    task: str | None = None,
+    lag: float = 0.0,
+    classes: Sequence[str] | None = None,
+) -> Labelled:
+    """`labelled`, without its warning."""
+    if task not in (None, *TASKS):
+        raise InputError(
+            f"--task is '{task}', but must be classification or regression. "
+            f"To choose a BIDS task, write --select task={task}."
+        )
+    if not math.isfinite(lag):
+        raise InputError(f"--lag is {lag}, but must be a number of seconds.")
+    target, samples, excluded = cut_samples(study, target, lag)
+    values = [str(sample.labels[target]) for sample in samples]
+    if not values:
+        raise InputError(f"No sample has a value of {target}: {excluded[0].scan} {excluded[0].reason}.")
+    task = task or ("classification" if classes else _evident_task(target, values, samples))
+    if task == "classification" and (mixed := mixed_spellings(values)):
+        raise InputError(f"The column {target} has mixed spellings: {mixed}. Write each class in one way.")
+    if classes:
+        chosen = _chosen(target, [classes] if isinstance(classes, str) else classes, values)
+        excluded += [
+            _left_out(sample, _NOT_CHOSEN) for sample in samples if sample.labels[target] not in chosen
+        ]
+        samples = [sample for sample in samples if sample.labels[target] in chosen]
+        values = [value for value in values if value in chosen]
+    if len(set(values)) < 2:
+        raise InputError(
+            f"The column {target} has a single class, '{values[0]}', so there is nothing to learn. "
+            "Give scans of two or more, or another --target."
+        )
+    y = np.array(_numbers(target, values) if task == "regression" else values)
+    return Labelled(Study(samples, [*study.excluded, *excluded]), y, task, target)
+
+
+def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[Scan], list[Exclusion]]:
+    """The target's own spelling, the samples that have a value of it, and those that do not."""
+    if not target:
+        raise InputError("This needs a --target: the column of labels, or of events, to predict.")
+    of_events = columns_of(event.labels for scan in study for event in scan.events)
+    of_scans = columns_of(scan.labels for scan in study)
+    by_event = heading(target) in of_events
+    target = heading(target) if by_event else find_column(target, [*of_scans, *of_events, "participant_id"])
+    samples, excluded = [], []
+    for scan in study:
+        if not by_event or scan.onset is not None:
+            labels = (
+                {**scan.labels, target: scan.participant_id} if target == "participant_id" else scan.labels
+            )
+            if labels.get(target) is None:
+                excluded.append(_left_out(scan, f"has no value of {target}"))
+            else:
+                samples.append(scan if labels is scan.labels else replace(scan, labels=labels))
+            continue
+        if not scan.events:
+            excluded.append(_left_out(scan, "has no events"))
+        times = scan.times if scan.events else np.zeros(0)
+        for event in scan.events:
+            start, stop = _frames_of(scan, times, event, lag)
+            sample = replace(
+                scan,
+                start=scan.start + start,
+                stop=scan.start + stop,
+                onset=event.onset,
+                labels={**scan.labels, **event.labels},
+            )
+            if event.labels.get(target) is None:
+                excluded.append(_left_out(sample, f"has an event at {event.onset:g} s with no {target}"))
+            elif stop <= start:
+                excluded.append(_left_out(sample, f"has an event at {event.onset:g} s that covers no frame"))
+            else:
+                samples.append(sample)
+    return target, samples, excluded
+
+
+def losses(excluded: Iterable[Exclusion], data: Labelled | None) -> list[str]:
+    """Counts by site and class, as in "site NYU, diagnosis autism: 3"."""
+    columns = ["site", *([data.target] if data and data.task == "classification" else [])]
+    known = [exclusion.labels for exclusion in excluded]
+    columns = [column for column in dict.fromkeys(columns) if any(column in labels for labels in known)]
+    counts = Counter(
+        ", ".join(f"{column} {labels.get(column) or 'n/a'}" for column in columns) for labels in known
+    )
+    return [f"{group or 'in all'}: {count}" for group, count in sorted(counts.items())]
+
+
+def _frames_of(scan: Scan, times: np.ndarray, event: Event, lag: float) -> tuple[int, int]:
+    """The frames timed within an event. One too brief to hold any takes the frame during which it falls."""
+    onset = event.onset + lag
+    start, stop = np.searchsorted(times + _MOMENT, [onset, onset + event.duration]).tolist()
+    if stop > start or not scan.tr:
+        return start, stop
+    # Slice timing correction dates a frame from the middle of its acquisition.
+    begins = times - (scan.start_time if 0 < scan.start_time < scan.tr else 0)
+    during = int(np.searchsorted(begins, onset + _MOMENT)) - 1
+    return (
+        (during, during + 1) if during >= 0 and onset < begins[during] + scan.tr - _MOMENT else (start, start)
+    )
+
+
+def _left_out(scan: Scan, reason: str) -> Exclusion:
+    return Exclusion(
+        scan.participant_id, scan.name, reason, {"participant_id": scan.participant_id, **scan.labels}
+    )
+
+
+def _evident_task(target: str, values: list[str], samples: list[Scan]) -> str:
+    distinct = set(values)
+    n_units = len({(sample.participant_id, sample.onset, sample.labels[target]) for sample in samples})
+    mostly_unique = len(distinct) > 4 and 2 * len(distinct) > n_units
+    numbers = [value for text in distinct if (value := number(text)) is not None]
+    is_measured = len(distinct) > 5 and any(value % 1 for value in numbers)
+    if 2 * len(numbers) > len(distinct) and (len(distinct) > _MANY_VALUES or mostly_unique or is_measured):
+        return "regression"
+    if len(distinct) > _MANY_VALUES and mostly_unique and target != "participant_id":
+        raise InputError(
+            f"The column {target} has {len(distinct)} different values that are not plain numbers, such as "
+            f"{some(sorted(distinct), 3)}. Write numbers without units, or give --task classification."
+        )
+    return "classification"
+
+
+def _numbers(target: str, values: list[str]) -> list[float]:
+    if words := sorted({value for value in values if number(value) is None}):
+        raise InputError(
+            f"The column {target} is to be read as numbers, but holds {some(map(repr, words))}. Write plain "
+            "numbers with a decimal point, and n/a where one is missing, or give --task classification."
+        )
+    return [float(value) for value in values]
+
+
+def _chosen(target: str, classes: Sequence[str], values: list[str]) -> set[str]:
+    present = {heading(value): value for value in values}
+    if absent := [name for name in classes if heading(str(name)) not in present]:
+        raise InputError(
+            f"{target} has no class {some(absent)}. Its classes are {some(sorted(set(values)), 25)}."
+        )
+    return {present[heading(str(name))] for name in classes}

@@ -2,7 +2,7 @@
 
 A scan's folder never changes once it is written. It holds:
 
-    scan.json            format version, grid or region labels, timing, fingerprint, preparation
+    scan.json            format version, grid or region labels, fingerprint, preparation, file sizes
     frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
     mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
     voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; volumes only
@@ -22,16 +22,10 @@ from typing import Any
 import numpy as np
 
 from boldkit.errors import InputError
+from boldkit.readers.events import Event
 from boldkit.study.grid import Grid
 
 Labels = Mapping[str, str | None]
-
-
-@dataclass(frozen=True)
-class Event:
-    onset: float
-    duration: float
-    labels: Labels
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,7 +83,7 @@ class Scan:
     def times(self) -> np.ndarray:
         """Seconds at which the frames were acquired, on the events' clock."""
         if self.tr is None:
-            raise InputError(f"{self.name} has no repetition time. Give it in the manifest's tr column.")
+            raise InputError(f"{self.name} has no repetition time. Give --tr, or a tr column.")
         return self.start_time + self.frame_numbers * self.tr
 
     @property

@@ -1,20 +1,14 @@
 """A sequence of prepared scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
+from boldkit.readers.records import Exclusion, columns_of
+from boldkit.readers.selection import find_column
 from boldkit.study.scan import Scan
-
-
-@dataclass(frozen=True)
-class Exclusion:
-    participant_id: str
-    scan: str
-    reason: str
 
 
 class Study(Sequence[Scan]):
@@ -56,6 +50,10 @@ class Study(Sequence[Scan]):
                 "onset": np.array([scan.onset for scan in self], dtype=float),
             }
         )
+
+    def column(self, name: str) -> str:
+        """The column of `labels` that the user means by `name`, in whatever case it was typed."""
+        return find_column(name, [*columns_of(scan.labels for scan in self), "participant_id"])
 
     @property
     def labels(self) -> pd.DataFrame:

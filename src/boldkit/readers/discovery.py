@@ -1,0 +1,149 @@
+"""From DATA to the list of its scans, with their labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boldkit.errors import InputError
+from boldkit.readers.abide import read_abide
+from boldkit.readers.bids import bids_tables, read_bids
+from boldkit.readers.companions import Companions
+from boldkit.readers.disk import files_under, require
+from boldkit.readers.folder import lone_record, read_folder
+from boldkit.readers.hcp import read_hcp
+from boldkit.readers.manifest import read_manifest
+from boldkit.readers.names import TEXT_ENDINGS, heading, split_name
+from boldkit.readers.phenotypes import ID_COLUMNS, join_sessions, join_table
+from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.readers.selection import select_people, select_scans, select_versions
+from boldkit.readers.series import read_text_series
+from boldkit.readers.tables import read_table
+
+_MANIFESTS = [f"{stem}.{ending}" for stem in ("manifest", "scans") for ending in ("tsv", "csv", "xlsx")]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which scans the user wants, and with which tables."""
+
+    labels: list[Path] = field(default_factory=list)
+    participant_label: Sequence[str] = ()
+    select: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def discover(data: Path, choice: Choice) -> Listing:
+    companions = Companions()
+    listing = _read_layout(data, choice, companions)
+    if not listing.records:
+        raise InputError(
+            f"{data} holds no scans. Give a folder with images or region series in it, or a manifest."
+        )
+    if listing.layout in ("BIDS", "one scan"):
+        listing.tables += bids_tables(listing.records, companions)
+    choose(listing, choice)
+    if listing.layout != "manifest":
+        for record in listing.records:
+            companions.complete(record, [name for name in ("mask", "confounds") if getattr(record, name)])
+    name_apart(listing.records)
+    _advise(listing)
+    return listing
+
+
+def choose(listing: Listing, choice: Choice) -> None:
+    """Join the tables and apply the selection, by file names first, so that unwanted scans raise nothing."""
+    has_versions = listing.layout in ("BIDS", "HCP", "ABIDE")
+    entities = columns_of(record.labels for record in listing.records) if has_versions else []
+    early = {key: values for key, values in choice.select.items() if key in (*entities, "file", "ses")}
+    is_whole = not choice.participant_label and not choice.select and listing.layout != "one scan"
+    if choice.participant_label:
+        select_people(listing, choice.participant_label)
+    select_scans(listing, early)
+    select_versions(listing, early, entities)
+    _join(listing, choice.labels, is_whole)
+    select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})
+
+
+def name_apart(records: list[Record]) -> None:
+    """Make the names unique: with the person's ID where that is enough, or else with a number."""
+    counts = Counter(record.name for record in records)
+    for record in records:
+        if counts[record.name] > 1 and record.participant_id not in record.name:
+            record.name = f"{record.participant_id}_{record.name}"
+    taken, used = {record.name for record in records}, Counter[str]()
+    for record in records:
+        stem = record.name
+        used[stem] += 1
+        if used[stem] > 1:
+            while (name := f"{stem}_{used[stem]}") in taken:
+                used[stem] += 1
+            record.name = name
+            taken.add(name)
+
+
+def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
+    if not data.is_dir():
+        require(data)
+        if _is_manifest(data):
+            return read_manifest(data, companions)
+        listing = read_abide(data.parent, [data]) or Listing(
+            data, "", [lone_record(data, split_name(data.name)[0])]
+        )
+        listing.path, listing.layout = data, "one scan"
+        return listing
+    manifests = [data / name for name in _MANIFESTS if (data / name).exists()]
+    manifests = [file for file in manifests if file.stem == "manifest" or _has_column(file, ["path"])]
+    if manifests and not (data / "dataset_description.json").exists():
+        return read_manifest(manifests[0], companions)
+    files = files_under(data)
+    if known := read_hcp(data, files) or read_abide(data, files) or read_bids(data, files):
+        return known
+    return read_manifest(manifests[0], companions) if manifests else read_folder(data, files, choice.labels)
+
+
+def _is_manifest(path: Path) -> bool:
+    """A text table is one, unless it is nothing but the numbers of a region series."""
+    ending = split_name(path.name)[1].removesuffix(".gz")
+    if ending in TEXT_ENDINGS and not _has_column(path, ["path", "onset", *ID_COLUMNS]):
+        with suppress(InputError):
+            return not read_text_series(path)
+    return ending in (*TEXT_ENDINGS, ".xlsx")
+
+
+def _has_column(path: Path, names: list[str]) -> bool:
+    with suppress(InputError):
+        return bool(read_table(path, names))
+    return False
+
+
+def _join(listing: Listing, given: list[Path], is_whole: bool) -> None:
+    by_person = defaultdict(list)
+    for record in listing.records:
+        by_person[record.participant_id].append(record)
+    for table in [table for table in listing.tables if table not in given] + given:
+        try:
+            if table not in given and table.name.endswith("_sessions.tsv"):
+                join_sessions(by_person[table.parent.name], table)
+            else:
+                listed = table in given or not given
+                join_table(listing, table, given=table in given, scans=listed, rows=listed and is_whole)
+        except InputError as error:
+            listing.report("warning" if given and table not in given else "error", str(error), table)
+
+
+def _advise(listing: Listing) -> None:
+    columns = {heading(column) for column in columns_of(record.labels for record in listing.records)}
+    if listing.layout == "HCP" and "family_id" not in columns:
+        listing.report(
+            "warning",
+            "HCP has twins and siblings, and without Family_ID they cannot be kept in one fold, which makes "
+            "scores optimistic. Add the restricted table with --labels if you have it.",
+        )
+    in_template = any(record.labels.get("space") or record.labels.get("desc") for record in listing.records)
+    if listing.layout == "BIDS" and not in_template:
+        listing.report(
+            "warning",
+            "The names give no space or desc, so these may be raw scans. boldkit does not correct motion or "
+            "register: give it preprocessed scans, such as fMRIPrep's.",
+        )

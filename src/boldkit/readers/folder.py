@@ -1,0 +1,167 @@
+"""A folder of scans in no particular layout."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from boldkit.errors import InputError
+from boldkit.readers.bids import entity_labels
+from boldkit.readers.names import (
+    IMAGE_ENDINGS,
+    SERIES_ENDINGS,
+    TEXT_ENDINGS,
+    bare,
+    counted,
+    natural_order,
+    some,
+    split_name,
+)
+from boldkit.readers.phenotypes import ID_COLUMNS, ids_in
+from boldkit.readers.records import Listing, Record
+from boldkit.readers.sources import open_source
+from boldkit.readers.tables import read_table
+
+_TABLE = re.compile(r"(participants|labels|.*phenotyp.*|oasis_cross.*)\.(tsv|csv|xlsx)(\.gz)?", re.IGNORECASE)
+_NO_SCAN = re.compile(
+    r"(^|_)((brain)?mask|atlas|dseg|probseg|boldref|sbref|events|motion|(desc-)?confounds|readme|license)(_|$)",
+    re.IGNORECASE,
+)
+_ANATOMY = re.compile(r"(^|_)(t1w?|t2w?|anat|mprage)(_|$)", re.IGNORECASE)
+_PERSON = re.compile(r"(?:^|_)(sub-[^_]+)")
+_VISIT = re.compile(
+    r"(?:^|[_-])(run|ses|session)[_-]?(\d+)(?=$|[_-])|(?:^|_)(ses|task|acq|dir)-([^_]+)", re.I
+)
+_NO_PERSON = re.compile(r"(func|bold|rest|anat|fmri|run|ses|session|visit)([_-]?\d+)?|ses-.+", re.IGNORECASE)
+_FRAME = re.compile(r"(.*?)\d+")
+
+
+def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
+    """`labels` are the tables that the user gave. Their IDs show which part of a name is the person's."""
+    listing = Listing(root, "folder of scans")
+    beside = [file for file in files if file.parent == root and _TABLE.fullmatch(file.name)]
+    listing.tables = sorted(beside, key=lambda file: not file.name.startswith("participants"))[:1]
+    scans = _scans(listing, [file for file in files if file not in labels and file not in beside])
+    known = {bare(person) for table in labels or listing.tables for person in ids_in(table)}
+    sources = _grouped(root, scans, known, listing)
+    places = [_place(root, source) for source in sources]
+    homes = defaultdict(set)
+    for *folders, stem in places:
+        homes[_VISIT.sub("", stem)].add(tuple(name for name in folders if not _NO_PERSON.fullmatch(name)))
+    for source, (*folders, stem) in zip(sources, places, strict=True):
+        person = _person(folders, stem, known, is_shared=len(homes[_VISIT.sub("", stem)]) > 1)
+        listing.records.append(
+            Record(source=source, participant_id=person, name=stem, labels=visit(folders, stem))
+        )
+    return listing
+
+
+def lone_record(source: Path | list[Path], stem: str) -> Record:
+    """A scan given by itself. It is its own person, unless its path says whose it is."""
+    folders = (source[0] if isinstance(source, list) else source).parts[-4:-1]
+    person = _named_person([*folders, stem]) or stem
+    return Record(source=source, participant_id=person, name=stem, labels=visit([], stem))
+
+
+def visit(folders: list[str], stem: str) -> dict[str, str | None]:
+    """The session, run and other entities in a path."""
+    labels = entity_labels(stem) if _PERSON.search(stem) else {}
+    for match in _VISIT.finditer("_".join([*folders, stem])):
+        key = (match[1] or match[3]).lower()
+        labels["session" if key == "ses" else key] = match[2] or match[4]
+    return labels
+
+
+def _scans(listing: Listing, files: list[Path]) -> list[Path]:
+    """Images if there are any, else arrays, else text tables: motion files lie beside images, for one."""
+    names = {file: split_name(file.name) for file in files}
+    headers = {(file.parent, stem) for file, (stem, ending) in names.items() if ending in IMAGE_ENDINGS}
+    orphans = [
+        file
+        for file, (stem, ending) in names.items()
+        if ending.removesuffix(".gz") in (".img", ".brik") and (file.parent, stem) not in headers
+    ]
+    for endings in (IMAGE_ENDINGS, SERIES_ENDINGS, TEXT_ENDINGS):
+        found = [file for file in files if names[file][1] in endings] + orphans
+        scans = [file for file in found if not _NO_SCAN.search(names[file][0])]
+        scans = [file for file in scans if not _ANATOMY.search(names[file][0])] or scans
+        if endings is TEXT_ENDINGS:
+            scans = [file for file in scans if not _lists_people(file)]
+        if scans:
+            if others := sorted(set(found) - set(scans)):
+                listing.report("info", f"These are not taken as scans: {some(file.name for file in others)}.")
+            return sorted(scans, key=natural_order)
+    return []
+
+
+def _lists_people(file: Path) -> bool:
+    with suppress(InputError):
+        return bool(read_table(file, ID_COLUMNS))
+    return False
+
+
+def _grouped(
+    root: Path, scans: list[Path], known: Collection[str], listing: Listing
+) -> list[Path | list[Path]]:
+    """Join 3D images that differ only in a last number into one scan, unless that number is a person's."""
+    groups = defaultdict(list)
+    for file in scans:
+        stem, ending = split_name(file.name)
+        numbered = _FRAME.fullmatch(stem) if ending in IMAGE_ENDINGS else None
+        groups[file.parent, numbered[1] if numbered else file.name, ending].append(file)
+    sources: list[Path | list[Path]] = []
+    for (folder, prefix, _), files in groups.items():
+        says_frames = re.search(r"(vol|volume|frame)[_-]?$", prefix, re.IGNORECASE)
+        says_other = re.search(r"(sub|subj|subject|run|ses|session|echo)[_-]?$", prefix, re.IGNORECASE)
+        people = {_known_part(list(_place(root, file)), known) for file in files}
+        has_owner = folder != root or re.search(r"\d", prefix)
+        is_run = says_frames or (has_owner and not says_other and len(people) == 1)
+        if len(files) > 2 and is_run and _is_3d(files[0]):
+            sources.append(files)
+        else:
+            sources += files
+    if runs := [source for source in sources if isinstance(source, list)]:
+        listing.report(
+            "warning",
+            f"Numbered 3D images are read as the frames of {counted(len(runs), 'scan')}, such as "
+            f"{runs[0][0]} to {runs[0][-1].name}. If each is a scan of its own, list them in a manifest.",
+        )
+    return sources
+
+
+def _is_3d(file: Path) -> bool:
+    with suppress(InputError):
+        return open_source(file, file.name).n_frames == 1
+    return False
+
+
+def _place(root: Path, source: Path | list[Path]) -> tuple[str, ...]:
+    """The folders below the root, and then the scan's stem."""
+    first = source[0] if isinstance(source, list) else source
+    stem = split_name(first.name)[0]
+    if isinstance(source, list):
+        stem = re.sub(r"[_-]?(vol|volume|frame)?[_-]?\d+$", "", stem) or first.parent.name
+    return (*first.parts[len(root.parts) : -1], stem)
+
+
+def _person(folders: list[str], stem: str, known: Collection[str], is_shared: bool) -> str:
+    if person := _named_person([*folders, stem]) or _known_part([*folders, stem], known):
+        return person
+    own = _VISIT.sub("", stem).strip("_-")
+    owners = [name for name in folders if not _NO_PERSON.fullmatch(name)]
+    is_anonymous = is_shared or not own or _NO_PERSON.fullmatch(own)
+    return owners[-1] if is_anonymous and owners else own or "participant"
+
+
+def _named_person(parts: list[str]) -> str | None:
+    return next((match[1] for part in reversed(parts) if (match := _PERSON.search(part))), None)
+
+
+def _known_part(parts: list[str], known: Collection[str]) -> str | None:
+    """The start of the name, a folder, or the name's first number, if a table lists it as an ID."""
+    *folders, stem = parts
+    cuts = [match.start() for match in re.finditer(r"[_. -]|$", stem)]
+    starts = [stem[:cut] for cut in reversed(cuts)]
+    numbered = re.findall(r"[^\W_]*\d[^\W_]*", _VISIT.sub("", stem))[:1]
+    return next((part for part in (*reversed(folders), *starts, *numbered) if bare(part) in known), None)

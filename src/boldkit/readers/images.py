@@ -1,0 +1,127 @@
+"""Images, read a few frames at a time and turned to the closest canonical (RAS) axes."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.openers import ImageOpener
+from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+from nibabel.volumeutils import apply_read_scaling
+
+from boldkit.errors import InputError
+from boldkit.readers.disk import reading, require
+from boldkit.readers.headers import extent, header_tr, same_place, world
+
+_CHUNK_VALUES = 1 << 20
+
+
+class Volumes:
+    """A scan in one image. Opening it reads only the header, and checks that the file is long enough."""
+
+    def __init__(self, image: Any, name: str) -> None:
+        if not isinstance(image, nib.spatialimages.SpatialImage):
+            raise InputError(f"{name} is surface data, with no voxel grid. Give the volume of that run.")
+        self.name, self._data = name, image.dataobj
+        self._stored_shape, self.n_frames = extent(image, name)
+        with reading(name):
+            affine, self.notes = world(image, self._stored_shape, name)
+            self.tr, self.tr_note = header_tr(image) if self.n_frames > 1 else (None, None)
+            self._turn = io_orientation(affine)
+            self.affine = affine @ inv_ornt_aff(self._turn, self._stored_shape)
+        self.shape = tuple(self._stored_shape[axis] for axis in np.argsort(self._turn[:, 0]))
+        self.files: list[Path] = []
+        self._streams = isinstance(self._data, ArrayProxy) and isinstance(self._data.file_like, str)
+        if self._streams:
+            names = (holder.filename for holder in image.file_map.values())
+            self.files = [Path(name) for name in names if name and Path(name).exists()]
+            n_bytes = math.prod(self._stored_shape) * self.n_frames * self._data.dtype.itemsize
+            _require_length(Path(self._data.file_like), self._data.offset + n_bytes)
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Successive (frames, z, y, x) float32 arrays: the order in which most files hold them."""
+        for stored in self._stored_chunks():
+            turned = apply_orientation(stored, self._turn).T
+            chunk = np.empty(turned.shape, dtype=np.float32)
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.add(turned, np.float32(0), out=chunk, casting="unsafe")  # a copy in which -0.0 is 0.0
+            yield chunk
+
+    def _stored_chunks(self) -> Iterator[np.ndarray]:
+        data, n_voxels = self._data, math.prod(self._stored_shape)
+        step = max(1, _CHUNK_VALUES // n_voxels)
+        with reading(self.name):
+            if not self._streams:
+                values = np.asanyarray(data).reshape(*self._stored_shape, self.n_frames)
+                yield from (values[..., start : start + step] for start in range(0, self.n_frames, step))
+                return
+            afni_factors = getattr(data, "scaling", None)
+            with ImageOpener(data.file_like) as file:
+                file.seek(data.offset)
+                for start in range(0, self.n_frames, step):
+                    count = min(step, self.n_frames - start)
+                    raw = np.frombuffer(file.read(count * n_voxels * data.dtype.itemsize), data.dtype)
+                    raw = raw.reshape((*self._stored_shape, count), order="F")
+                    if afni_factors is not None:
+                        yield raw * afni_factors[start : start + count]
+                    else:
+                        yield apply_read_scaling(raw, np.float64(data.slope), np.float64(data.inter))
+                file.read(1)  # gzip verifies its checksum only on reaching the end
+
+
+class FrameFiles(Volumes):
+    """A scan in one 3D image for each frame."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        super().__init__(load_image(paths[0]), str(paths[0]))
+        self._frames, self.files, faults = [], [], []
+        for path in paths:
+            try:
+                frame = Volumes(load_image(path), str(path))
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            in_line = frame.shape == self.shape and same_place(frame.affine, self.affine, self.shape)
+            if frame.n_frames > 1 or not in_line:
+                raise InputError(
+                    f"{path} is not a 3D image on the grid of {paths[0].name}, so they are not frames of one "
+                    "scan. Reslice them, or list each scan in a manifest."
+                )
+            self._frames.append(frame)
+            self.files += frame.files
+        if faults:
+            raise InputError(" ".join(faults))
+        self.n_frames = len(paths)
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        for frame in self._frames:
+            yield from frame.chunks()
+
+
+def load_image(path: Path) -> Any:
+    require(path)
+    with reading(path):
+        return nib.load(path)
+
+
+def _require_length(path: Path, needed: int) -> None:
+    size = require(path)
+    if path.suffix.lower() in (".gz", ".mgz", ".bz2", ".zst"):
+        with reading(path):
+            # A gzip file ends with its unpacked length, so only a suspect one has to be unpacked.
+            with path.open("rb") as file:
+                file.seek(-4, 2)
+                if int.from_bytes(file.read(), "little") == needed % 2**32:
+                    return
+            with ImageOpener(path) as file:
+                size = 0
+                while size < needed and (block := file.read(1 << 20)):
+                    size += len(block)
+    if size < needed:
+        raise InputError(
+            f"{path} is cut off: it holds {size:,} of the {needed:,} bytes that its header claims. "
+            "Copy or download it again."
+        )

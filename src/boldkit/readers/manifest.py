@@ -1,0 +1,56 @@
+"""A table with one row for each scan."""
+
+from pathlib import Path
+
+from boldkit.errors import InputError
+from boldkit.readers.companions import Companions
+from boldkit.readers.names import absolute, some, split_name
+from boldkit.readers.phenotypes import ID_COLUMNS, standard_row
+from boldkit.readers.records import Listing, Record
+from boldkit.readers.sources import frame_files
+from boldkit.readers.tables import read_table
+
+COMPANION_COLUMNS = ("mask", "confounds", "events")
+
+
+def read_manifest(path: Path, companions: Companions) -> Listing:
+    table = read_table(path, ["path"])
+    id_column = next((name for name in ID_COLUMNS if name in table.headings), None)
+    if id_column is None:
+        raise InputError(f"{path} has no column named participant_id, only {some(table.headings)}. Add it.")
+    if not table.rows:
+        raise InputError(f"{path} lists no scans. Add a row for each.")
+    listing = Listing(path, "manifest")
+    seen: dict[tuple[str, str], tuple[Record, int, object]] = {}
+    for line, cells in zip(table.lines, table.rows, strict=True):
+        row = standard_row(cells)
+        person, place, tr = row.pop(id_column), row.pop("path"), row.pop("tr", None)
+        file = _located(path, place) if place else path
+        source = frame_files(file)
+        name = split_name(file.name)[0].replace("*", "").strip("_-") or file.parent.name
+        record = Record(source=source, participant_id=person or "n/a", name=name)
+        given = {name: row.pop(name) for name in COMPANION_COLUMNS if name in row}
+        for field, cell in given.items():
+            setattr(record, field, _located(path, cell) if cell else None)
+        record.labels = row
+        if tr is not None:
+            record.take_tr(tr, f"{path}, line {line},")
+        if not person or not place:
+            record.report("error", f"{path}, line {line}, lacks a participant_id or a path. Fill it in.")
+        else:
+            first, first_line, first_cells = seen.setdefault((person, str(file)), (record, line, cells))
+            if first is not record:
+                both = f"{path} lists {place} twice, on lines {first_line} and {line}"
+                if first_cells == cells:
+                    first.report("warning", f"{both}. It is used once.")
+                else:
+                    first.report("error", f"{both}, with conflicting values. Keep one row.")
+                continue
+            companions.complete(record, given)
+        listing.records.append(record)
+    return listing
+
+
+def _located(manifest: Path, cell: str) -> Path:
+    # Backslashes come from manifests written on Windows.
+    return absolute(manifest.parent / Path(cell.replace("\\", "/")).expanduser())

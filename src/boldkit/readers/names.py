@@ -1,0 +1,85 @@
+"""What file names and IDs say, and how to list them in a message."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+IMAGE_ENDINGS = (".nii", ".nii.gz", ".nii.bz2", ".hdr", ".hdr.gz", ".head", ".mgz", ".mgh")
+SERIES_ENDINGS = (".npy", ".1d", ".ptseries.nii")
+TEXT_ENDINGS = (".tsv", ".csv", ".txt")
+
+_ENDING = re.compile(r"(\.(pt|dt)series|\.[dp]scalar|\.dlabel|\.func)?\.[A-Za-z0-9]+(\.gz|\.bz2)?$")
+_INDEX = re.compile(r"^(run|echo)-0+(?=\d)")
+_PREFIX = re.compile(r"^(sub|ses|run|task)([-_]|(?=\d))")
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A file name's stem, and its whole ending in lower case, such as `.nii.gz`."""
+    match = _ENDING.search(name)
+    return (name[: match.start()], match[0].lower()) if match else (name, "")
+
+
+def words(stem: str) -> list[str]:
+    """The parts of a BIDS name. Indices lose their zeros, since fMRIPrep wrote `run-01` as `run-1`."""
+    return [_INDEX.sub(r"\1-", word) for word in stem.split("_")]
+
+
+def entities(stem: str) -> dict[str, str]:
+    pairs = (word.partition("-") for word in stem.split("_"))
+    return {key: value for key, _, value in pairs if value and key.isalpha()}
+
+
+def heading(text: str) -> str:
+    """The one spelling of a column's name: lower case, with underscores."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().lower())
+
+
+def without_prefix(identifier: str) -> str:
+    return _PREFIX.sub("", identifier.lower())
+
+
+def bare(identifier: str) -> str:
+    """An ID without its prefix, its leading zeros, or the `.0` that a spreadsheet adds."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", without_prefix(identifier))
+
+
+def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Pair IDs as they are, then without prefix, then without zeros, but only ever one to one.
+
+    Returns the pairs, and for each of ours that could not be paired safely, the IDs that it resembles.
+    """
+    pairs: dict[str, str] = {}
+    for form in (str, without_prefix, bare):
+        groups: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+        for side, identifiers in enumerate((ours, theirs)):
+            for identifier in identifiers:
+                groups[form(identifier)][side].add(identifier)
+        for mine, others in groups.values():
+            if len(mine) == len(others) == 1:
+                pairs.setdefault(min(mine), min(others))
+    taken = set(pairs.values())
+    free = {one: sorted(groups[bare(one)][1] - taken) for one in ours if one not in pairs}
+    return pairs, {one: others for one, others in free.items() if others}
+
+
+def natural_order(path: Path | str) -> list[str | int]:
+    """A sort key under which frame 2 comes before frame 10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def absolute(path: Path | str) -> Path:
+    """Resolved up to the file itself, whose name matters and may be a DataLad link."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def some(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

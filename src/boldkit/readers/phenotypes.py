@@ -1,0 +1,144 @@
+"""Joining tables of labels to scans, by participant and, where IDs repeat, by session, run or task."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from boldkit.errors import InputError
+from boldkit.readers.abide import decoded, is_abide_table
+from boldkit.readers.names import bare, counted, heading, match_ids, some
+from boldkit.readers.records import Exclusion, Listing, Record, columns_of
+from boldkit.readers.tables import Row, Table, read_table
+
+ID_COLUMNS = (
+    *("participant_id", "participantid", "participant", "file_id", "subject_id", "subjectid", "sub_id"),
+    *("subject", "subj", "sub", "id"),
+)
+_VISITS = ("session", "run", "task")
+_SYNONYMS = {"session_id": "session", "ses": "session", "run_id": "run", "repetition_time": "tr"}
+_SYNONYMS |= {"repetitiontime": "tr"}
+_USED_BY_NAME = {*_VISITS, "tr", "site", "family_id", "mean_fd"}
+
+
+def standard_row(row: Row) -> Row:
+    return {(name if _SYNONYMS.get(name) in row else _SYNONYMS.get(name, name)): row[name] for name in row}
+
+
+def ids_in(path: Path) -> set[str]:
+    """The IDs that a table lists. Whatever is wrong with it is reported when it is joined."""
+    with suppress(InputError):
+        table = read_table(path, (*ID_COLUMNS, ""))
+        return _ids(table, _id_columns(table)[0])
+    return set()
+
+
+def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: bool) -> None:
+    """Add a table's columns to the records, over any that they have, and list unmatched `scans` and `rows`."""
+    table = read_table(path, (*ID_COLUMNS, ""))
+    people = dict.fromkeys(record.participant_id for record in listing.records)
+    choices = [(column, *match_ids(people, _ids(table, column))) for column in _id_columns(table)]
+    column, pairs, unclear = next((choice for choice in choices if choice[1] or choice[2]), choices[0])
+    if not pairs and not unclear:
+        message = (
+            f"No row of {path} matches a scan: it has the IDs {some(sorted(_ids(table, column)), 3) or 'none'}, "
+            f"and the scans {some(people, 3)}. Spell them alike, or list the scans in a manifest."
+        )
+        if given:
+            raise InputError(message)
+        listing.report("warning", message, path)
+        return
+    rows_of = defaultdict(list)
+    for line, row in zip(table.lines, table.rows, strict=True):
+        rows_of[row[column]].append((line, _labels(table, row, column, listing.layout == "HCP")))
+    columns = dict.fromkeys(name for own in rows_of.values() for _, labels in own for name in labels)
+    replaced = {heading(name) for name in columns} - set(_VISITS)
+    for record in listing.records:
+        if record.participant_id in unclear:
+            record.report(
+                "error",
+                f"{record.participant_id} cannot be matched one to one with a row of {path}, which has the "
+                f"ambiguous {some(unclear[record.participant_id])}. Write the IDs as the scans have them.",
+            )
+        if given:
+            record.labels = {
+                name: cell for name, cell in record.labels.items() if heading(name) not in replaced
+            }
+        own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
+        if not _apply(record, own, path) and scans:
+            record.report("warning", f"It has no row in {path}, and gets no labels from it.")
+    if loose := [f"{ours} with {theirs}" for ours, theirs in pairs.items() if ours != theirs]:
+        listing.report("warning", f"IDs are matched without prefix or leading zeros: {some(loose, 3)}.", path)
+    if rows:
+        _list_spare_rows(listing, table, column, pairs.values())
+
+
+def join_sessions(records: list[Record], path: Path) -> None:
+    """Add one person's BIDS sessions table to that person's records."""
+    table = read_table(path, ["session_id"])
+    rows = [(line, standard_row(row)) for line, row in zip(table.lines, table.rows, strict=True)]
+    for record in records:
+        _apply(record, rows, path)
+
+
+def _id_columns(table: Table) -> list[str]:
+    found = [name for name in (*ID_COLUMNS, "") if name in table.headings]
+    # Elsewhere a second such column may be a row number, which would match the wrong people.
+    return found[:2] if is_abide_table(table.headings) else found[:1]
+
+
+def _ids(table: Table, column: str) -> set[str]:
+    return {cell for row in table.rows if (cell := row[column]) and cell != "no_filename"}
+
+
+def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:
+    labels = standard_row({name: cell for name, cell in row.items() if name not in (id_column, "")})
+    is_abide = is_abide_table(table.headings)
+    if is_abide or is_hcp:  # their published headings are the names that researchers know
+        published = {
+            name if name in _USED_BY_NAME else table.headings.get(name, name): labels[name] for name in labels
+        }
+        return {**published, **(decoded(row) if is_abide else {})}
+    return labels
+
+
+def _apply(record: Record, rows: list[tuple[int, Row]], path: Path) -> bool:
+    """Give the record the labels of those of its person's rows that are about it, if there are any."""
+
+    def is_about(row: Row) -> bool:
+        pairs = ((row.get(name), record.labels.get(name)) for name in _VISITS)
+        return all(bare(theirs) == bare(ours) for theirs, ours in pairs if theirs and ours)
+
+    rows = [(line, row) for line, row in rows if is_about(row)]
+    for name in columns_of(row for _, row in rows):
+        values = list(dict.fromkeys(cell for _, row in rows if (cell := row.get(name)) is not None))
+        if name in _VISITS:
+            if len(values) == 1 and not record.labels.get(name):
+                record.labels[name] = values[0]
+        elif len(values) > 1:
+            record.report(
+                "error",
+                f"{path} has conflicting rows for {record.participant_id}: on lines "
+                f"{some(line for line, _ in rows)}, {name} is {' and '.join(values[:3])}. "
+                "Keep one row, or tell them apart with a session or run column.",
+            )
+            break
+        elif name == "tr":
+            if values:
+                record.take_tr(values[0], f"{path}, line {rows[0][0]},")
+        else:
+            record.labels[name] = values[0] if values else record.labels.get(name)
+    return bool(rows)
+
+
+def _list_spare_rows(listing: Listing, table: Table, column: str, matched: Collection[str]) -> None:
+    if spare := sorted(_ids(table, column) - set(matched)):
+        listing.report(
+            "warning", f"It lists {counted(len(spare), 'ID')} with no scan: {some(spare)}.", table.path
+        )
+        told = {exclusion.participant_id for exclusion in listing.excluded}
+        reason = f"listed in {table.path.name}, but no scan was found"
+        listing.excluded += [Exclusion(person, "n/a", reason) for person in spare if person not in told]
+    blank = [line for line, row in zip(table.lines, table.rows, strict=True) if row[column] is None]
+    if blank:
+        listing.report("warning", f"These lines have no ID, and are not used: {some(blank)}.", table.path)

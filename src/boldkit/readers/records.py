@@ -1,0 +1,96 @@
+"""What is known of a scan before its values are read, and what is wrong with it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from boldkit.errors import InputError
+from boldkit.readers.limits import LONGEST_TR, SHORTEST_TR
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: str
+    severity: Severity
+    message: str
+    kind: str = field(default="", repr=False)
+    """Problems of one kind are told together. Without one, those of one message are."""
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    participant_id: str
+    scan: str
+    reason: str
+    labels: Mapping[str, str | None] = field(default_factory=dict, repr=False, compare=False)
+    """For counting losses by site and class. They are phenotypes: keep them out of reports."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Record:
+    source: Any
+    """A path, a list of the paths of 3D frames, a nibabel image or a (frames, regions) array."""
+    participant_id: str
+    name: str
+    origin: str = ""
+    labels: dict[str, str | None] = field(default_factory=dict)
+    tr: float | None = None
+    start_time: float = 0.0
+    mask: Any = None
+    confounds: Path | None = None
+    events: Path | None = None
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        first = self.source[0] if isinstance(self.source, list) else self.source
+        return str(first) if isinstance(first, Path) else self.name
+
+    @property
+    def errors(self) -> list[str]:
+        return [problem.message for problem in self.problems if problem.severity == "error"]
+
+    def report(self, severity: Severity, message: str, kind: str = "") -> None:
+        self.problems.append(Problem(self.path, severity, message, kind))
+
+    def take_tr(self, value: object, source: object) -> None:
+        try:
+            self.tr = repetition_time(value, source)
+        except InputError as error:
+            self.report("error", str(error))
+
+
+@dataclass
+class Listing:
+    """The scans that DATA holds. An error here, unlike one of a record, is not cured by leaving scans out."""
+
+    path: Path
+    layout: str
+    records: list[Record] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)
+    """Tables of labels that came with the scans."""
+    problems: list[Problem] = field(default_factory=list)
+    excluded: list[Exclusion] = field(default_factory=list)
+
+    def report(self, severity: Severity, message: str, path: Path | None = None) -> None:
+        self.problems.append(Problem(str(path or self.path), severity, message))
+
+
+def repetition_time(value: Any, source: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = 0.0
+    if not SHORTEST_TR <= seconds <= LONGEST_TR:
+        raise InputError(
+            f"{source} gives a repetition time of {value!r}. "
+            f"Give it as a number of seconds, from {SHORTEST_TR:g} to {LONGEST_TR:g}."
+        )
+    return seconds
+
+
+def columns_of(labels: Iterable[Mapping[str, object]]) -> list[str]:
+    return list(dict.fromkeys(column for row in labels for column in row))

@@ -1,0 +1,108 @@
+"""Region series: (frames, regions) arrays, text tables and parcellated CIFTI."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from boldkit.errors import InputError
+from boldkit.readers.disk import reading, require
+from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_REGIONS, MAX_SERIES_VALUES, SHORTEST_TR
+from boldkit.readers.matrices import read_matrix
+from boldkit.readers.names import heading, some
+
+UNNAMED = "column-"
+_NOT_REGIONS = {"", "unnamed:_0", "index", "frame", "volume", "time", "timepoint", "tr", "file", "sub_brick"}
+
+
+@dataclass
+class Series:
+    name: str
+    values: Any
+    """(frames, regions), possibly still on disk."""
+    labels: list[str] | None = None
+    tr: float | None = None
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    tr_note: str | None = None
+
+    def __post_init__(self) -> None:
+        shape = self.values.shape
+        if len(shape) != 2 or not all(shape) or self.values.dtype.kind not in "fiu":
+            raise InputError(
+                f"{self.name} holds {self.values.dtype} of shape {shape}, and a region series is numbers of "
+                "shape (frames, regions). Give volumes as NIfTI images, which say where their voxels are."
+            )
+        if shape[0] > MAX_FRAMES or shape[1] > MAX_REGIONS or shape[0] * shape[1] > MAX_SERIES_VALUES:
+            raise InputError(
+                f"{self.name} claims {shape[0]:,} frames of {shape[1]:,} regions. The limits are "
+                f"{MAX_FRAMES:,} frames, {MAX_REGIONS:,} regions and {MAX_SERIES_VALUES:,} values."
+            )
+        if repeated := [label for label, count in Counter(self.labels or []).items() if count > 1]:
+            raise InputError(f"{self.name} has several regions named {some(repeated)}. Name each once.")
+
+    @property
+    def n_frames(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def regions(self) -> tuple[str, ...]:
+        # Not plain numbers, which would be joined to an atlas's labels as if they were the same.
+        return tuple(self.labels or (f"{UNNAMED}{place + 1}" for place in range(self.values.shape[1])))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The (frames, regions) float32 values. A region that is missing throughout reads 0."""
+        with reading(self.name), np.errstate(over="ignore"):
+            values = np.ascontiguousarray(self.values, dtype=np.float32) + np.float32(0)
+        missing = ~np.isfinite(values)
+        partly = np.argwhere(missing & ~missing.all(axis=0))
+        if len(partly):
+            frame, region = partly[0]
+            raise InputError(
+                f"{self.name} has {len(partly)} missing or infinite values, the first in frame {frame + 1} "
+                f"of region {self.regions[region]}. Extract the series again without them."
+            )
+        values[missing] = 0
+        yield values
+
+
+def read_npy(path: Path) -> Series:
+    require(path)
+    with reading(path):
+        try:
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+        except ValueError as error:
+            if "pickle" in str(error) or "Python objects" in str(error):
+                raise InputError(
+                    f"{path} holds pickled objects, which are never loaded, or is no .npy file. "
+                    "Save a plain (frames, regions) array of numbers."
+                ) from None
+            raise
+        return Series(str(path), values, files=[path])
+
+
+def read_text_series(path: Path) -> Series:
+    matrix = read_matrix(path)
+    if matrix.headings is None:
+        return Series(str(path), matrix.values(), files=[path])
+    columns = [place for place, name in enumerate(matrix.headings) if heading(name) not in _NOT_REGIONS]
+    labels = [matrix.headings[place] for place in columns]
+    return Series(str(path), matrix.values(columns), labels, files=[path])
+
+
+def cifti_series(image: nib.Cifti2Image, name: str) -> Series:
+    with reading(name):
+        axes = [image.header.get_axis(place) for place in range(image.ndim)]
+    if [type(axis) for axis in axes] != [nib.cifti2.SeriesAxis, nib.cifti2.ParcelsAxis]:
+        raise InputError(
+            f"{name} is CIFTI, but not a parcellated series: dense surface data have no voxel grid. "
+            "Use the volume of that run, or make a .ptseries.nii with `wb_command -cifti-parcellate`."
+        )
+    time, parcels = axes
+    tr = round(float(time.step), 6) if time.unit == "SECOND" else 0.0
+    labels = [str(label) for label in parcels.name]
+    return Series(name, image.dataobj, labels, tr if SHORTEST_TR <= tr <= LONGEST_TR else None)

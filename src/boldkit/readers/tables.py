@@ -1,0 +1,195 @@
+"""Tables with headings, as people and spreadsheets save them. Every cell stays text."""
+
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from boldkit.errors import InputError
+from boldkit.readers.disk import reading, require
+from boldkit.readers.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
+from boldkit.readers.names import heading, some
+
+MISSING = {"", "n/a", "na", "nan", "null", "#n/a", "<na>", "-9999", "-9999.0", "-", "–", "—", ".", "?"}
+MISSING |= {"#value!", "#div/0!", "#ref!"}
+
+_TITLE_ROWS = 30
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+Row = dict[str, str | None]
+Lines = list[tuple[int, list[str]]]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    headings: dict[str, str]
+    """Each column's name, as `names.heading` spells it, and its heading as it was typed."""
+    rows: list[Row]
+    """Missing cells are None."""
+    lines: list[int]
+
+
+def read_table(path: Path, wanted: Sequence[str]) -> Table:
+    """Read the table whose heading row has one of the `wanted` columns, whatever stands above it."""
+    delimiter, lines = _workbook(path, wanted) if path.suffix.lower() == ".xlsx" else _delimited(path, wanted)
+    (_, typed), *body = lines
+    names = [heading(cell) for cell in typed]
+    # Data frames are saved with a first column that has no heading.
+    columns = {name: place for place, name in enumerate(names) if name or (place == 0 and "" in wanted)}
+    if repeated := sorted({name for place, name in enumerate(names) if name and columns[name] != place}):
+        raise InputError(f"{path} has more than one column named {some(repeated)}. Rename or remove one.")
+    _limit_cells(path, len(body) * len(columns))
+    rows, numbers = [], []
+    for number, cells in body:
+        is_remark = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+        if not any(cells) or is_remark or cells == typed:
+            continue
+        if any(cells[max(columns.values()) + 1 :]):
+            raise InputError(
+                f"{path}, line {number}, has more cells than there are headings. "
+                "Give every column a heading, and quote any value that holds the separator."
+            )
+        if len(cells) <= max(columns.values()) and re.search(r"\t|;|  ", cells[0]):
+            raise InputError(f"{path}, line {number}, is not separated as the headings are. Mend the line.")
+        cells += [""] * (len(names) - len(cells))
+        rows.append({name: _value(cells[place]) for name, place in columns.items()})
+        numbers.append(number)
+    for name in columns:
+        _read_decimal_commas(rows, name, certain=delimiter == ";")
+    return Table(path, {name: typed[place] for name, place in columns.items()}, rows, numbers)
+
+
+def number(text: str | None) -> float | None:
+    """The finite number that a cell holds, if it holds one."""
+    value = float(text) if text and _NUMBER.fullmatch(text) else None
+    return value if value is not None and abs(value) < float("inf") else None
+
+
+def read_text(path: Path) -> str:
+    require(path)
+    with reading(path), gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        too_large = path.stat().st_size > MAX_TABLE_BYTES
+        content = b"" if too_large else file.read(MAX_TABLE_BYTES + 1 if path.suffix == ".gz" else -1)
+    if too_large or len(content) > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES // 10**6} MB for a table. Trim it.")
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not text in the UTF-8 encoding. Save it as 'CSV UTF-8', or as .xlsx.")
+    return text
+
+
+def _delimited(path: Path, wanted: Sequence[str]) -> tuple[str, Lines]:
+    text = read_text(path)
+    top = list(islice(io.StringIO(text, newline=None), _TITLE_ROWS))
+    with reading(path):
+        readings = {
+            (delimiter, place): [_clean(cell) for cell in next(_reader([line], delimiter), [])]
+            for place, line in enumerate(top)
+            for delimiter in "\t;,|"
+        }
+    scores = {key: _heading_score(cells, wanted) for key, cells in readings.items()}
+    if not any(scores.values()):
+        raise _no_heading(path, wanted, next((line.strip() for line in top if line.strip()), ""))
+    delimiter, first = max(scores, key=scores.__getitem__)
+    _limit_cells(path, text.count(delimiter) + text.count("\n"))
+    reader = _reader(islice(io.StringIO(text, newline=None), first, None), delimiter)
+    lines: Lines = []
+    with reading(path):
+        for cells in reader:
+            start = lines[-1][0] + 1 if lines else first + 1
+            # A quote left open swallows the rows below it without a word.
+            if any("\n" in cell and cell.count(delimiter) >= len(lines[0][1]) - 1 for cell in cells if lines):
+                raise InputError(f"{path}, line {start}, opens a quote that it does not close. Mend it.")
+            lines.append((first + reader.line_num, [_clean(cell) for cell in cells]))
+    return delimiter, lines
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _workbook(path: Path, wanted: Sequence[str]) -> tuple[str, Lines]:
+    import openpyxl
+
+    require(path)
+    with reading(path), path.open("rb") as file:
+        if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_TABLE_BYTES:
+            raise InputError(f"{path} unpacks to over {MAX_TABLE_BYTES // 10**6} MB, the limit. Trim it.")
+        found = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some programs record them wrongly
+            lines, n_cells = [], 0
+            for line, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+                _limit_cells(path, n_cells := n_cells + len(cells) + 1)
+                lines.append((line, [_cell_text(cell) for cell in cells]))
+            scores = [_heading_score(cells, wanted) for _, cells in lines[:_TITLE_ROWS]]
+            if any(scores) and sheet.sheet_state == "visible":
+                found[sheet.title] = lines[scores.index(max(scores)) :]
+    if not found:
+        raise _no_heading(path, wanted, "")
+    if len(found) > 1:
+        raise InputError(f"{path} has several sheets that could be meant ({some(found)}). Keep only one.")
+    return "", found.popitem()[1]
+
+
+def _heading_score(cells: list[str], wanted: Sequence[str]) -> int:
+    """0 where the row cannot be the headings. A title may hold a wanted word, but has fewer cells."""
+    names = [heading(cell) for cell in cells]
+    filled = sum(map(bool, names))
+    if any(name and name in wanted for name in names):
+        return 1 + filled
+    return int("" in wanted and filled > 1 and not names[0])
+
+
+def _no_heading(path: Path, wanted: Sequence[str], first_line: str) -> InputError:
+    starts = f" It starts with {first_line[:80]!r}." if first_line else ""
+    return InputError(
+        f"{path} has no column named {wanted[0]}.{starts} "
+        "Give it a row of headings, separated by tabs, commas or semicolons."
+    )
+
+
+def _limit_cells(path: Path, count: int) -> None:
+    if count > MAX_TABLE_CELLS:
+        raise InputError(f"{path} is over the limit of {MAX_TABLE_CELLS:,} cells for a table. Trim it.")
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return "" if cell is None else _clean(str(cell))
+
+
+def _clean(cell: str) -> str:
+    if not cell.isascii() or "\x1a" in cell:
+        cell = unicodedata.normalize("NFC", cell).translate(_INVISIBLE).replace("\xa0", " ").replace("−", "-")
+    return cell.strip()
+
+
+def _value(cell: str) -> str | None:
+    return None if cell.lower() in MISSING else cell
+
+
+def _read_decimal_commas(rows: list[Row], name: str, certain: bool) -> None:
+    """Turn 23,5 into 23.5. A column that only has the likes of 1,234 could mean thousands, and stays text."""
+    cells = [cell for row in rows if (cell := row[name])]
+    commas = [cell for cell in cells if "," in cell]
+    if not commas or not all(map(_COMMA_NUMBER.fullmatch, cells)):
+        return
+    if certain or not all(map(_THOUSANDS.fullmatch, commas)):
+        for row in rows:
+            row[name] = _value((row[name] or "").replace(",", "."))

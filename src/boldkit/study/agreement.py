@@ -1,0 +1,136 @@
+"""Checks across the scans of a study: whether they are of one kind, in one space, and each filed once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from boldkit.readers.headers import corners
+from boldkit.readers.names import counted, some
+from boldkit.readers.records import Listing, Record
+from boldkit.readers.series import UNNAMED
+from boldkit.study.grid import Grid
+from boldkit.study.inspection import Inspected
+from boldkit.study.preparation import Preparation
+from boldkit.study.scan import Scan
+from boldkit.study.space import MIN_OVERLAP
+
+_PROBES = 2000
+
+
+def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: Preparation) -> None:
+    whole = [scan for scan in found if not scan.record.errors]
+    images, series = [scan for scan in whole if scan.grid], [scan for scan in whole if not scan.grid]
+    if images and series:
+        fewer, kind = (series, "a region series") if len(series) <= len(images) else (images, "an image")
+        for scan in fewer:
+            scan.record.report(
+                "error", f"{scan.record.path} is {kind}, unlike most scans. Give one kind only."
+            )
+    elif images:
+        _compare_grids(listing, images)
+    elif series:
+        _compare_regions(series)
+    trs = sorted({round(scan.record.tr, 3) for scan in whole if scan.record.tr})
+    if len(trs) > 1 and not preparation.resample_tr:
+        listing.report(
+            "warning",
+            f"The scans have mixed repetition times (TR {some(f'{tr:g}' for tr in trs)} s), and each keeps its "
+            "own. --resample-tr gives them one.",
+        )
+    if untimed := sum(scan.record.tr is None and scan.n_frames != 1 for scan in whole):
+        listing.report(
+            "info",
+            f"No repetition time (TR) is known for {counted(untimed, 'scan')}. Only events, filters and "
+            "resampling need one: give --tr, or a tr column.",
+        )
+    if len(lengths := {scan.n_frames or 0 for scan in whole}) > 1:
+        listing.report(
+            "warning",
+            f"The scans have mixed lengths ({min(lengths)} to {max(lengths)} frames), and each keeps its own.",
+        )
+
+
+def report_copies(keyed: Iterable[tuple[Record, str]]) -> None:
+    """Tell of records with the same key, which stands for their values."""
+    groups = defaultdict(list)
+    for record, key in keyed:
+        groups[key].append(record)
+    for key, (first, *copies) in groups.items():
+        for copy in copies if key else ():
+            two_people = copy.participant_id != first.participant_id
+            consequence = (
+                f"so one scan is filed under two people, {first.participant_id} and {copy.participant_id}. "
+                "They are never split across training and test, but one of them is probably wrong."
+                if two_people
+                else "so that scan counts twice."
+            )
+            copy.report("warning", f"It is a duplicate of {first.path}, {consequence}", f"copy {two_people}")
+
+
+def compare_brains(stored: Sequence[tuple[Record, Scan]]) -> None:
+    """Refuse the scans that miss most of the brain that the others share."""
+    images = [(record, scan, scan.grid) for record, scan in stored if scan.grid]
+    if len(images) < 2:
+        return
+    common = Counter(grid for _, _, grid in images).most_common(1)[0][0]
+    on_common = [scan for _, scan, grid in images if grid == common]
+    votes = np.zeros(np.prod(common.shape), dtype=np.int32)
+    for scan in on_common:
+        votes[scan.voxels] += 1
+    shared = np.flatnonzero(2 * votes >= min(len(on_common), 2 * votes.max()))
+    probes = common.coordinates(np.random.default_rng(0).permutation(shared)[:_PROBES])
+    for record, scan, grid in images:
+        nearest = np.rint(apply_affine(np.linalg.inv(grid.affine), probes)).astype(int)
+        nearest = nearest[((nearest >= 0) & (nearest < grid.shape)).all(axis=1)]
+        overlap = np.isin(np.ravel_multi_index(tuple(nearest.T), grid.shape), scan.voxels).sum() / len(probes)
+        if overlap < MIN_OVERLAP:
+            record.report(
+                "error", _unregistered(record, f"covers {overlap:.0%} of the brain of the other scans")
+            )
+
+
+def _compare_grids(listing: Listing, images: Sequence[Inspected]) -> None:
+    counts = Counter(scan.grid for scan in images if scan.grid)
+    common = counts.most_common(1)[0][0]
+    overlaps = {grid: _box_overlap(grid, common) for grid in counts}
+    others = []
+    for scan in images:
+        if scan.grid and overlaps[scan.grid] < MIN_OVERLAP:
+            fault = f"({scan.grid}) overlaps the commonest grid ({common}) by {overlaps[scan.grid]:.0%}"
+            scan.record.report("error", _unregistered(scan.record, fault))
+        elif scan.grid != common:
+            others.append(scan.record.name)
+    if others:
+        listing.report(
+            "info", f"These are on another grid than {common}, and are aligned by affine: {some(others)}."
+        )
+
+
+def _box_overlap(one: Grid, other: Grid) -> float:
+    """The share of the smaller field of view that lies in the larger."""
+    boxes = np.array([corners(grid.shape, grid.affine) for grid in (one, other)])
+    low, high = boxes.min(axis=1), boxes.max(axis=1)
+    return float((high.min(axis=0) - low.max(axis=0)).clip(min=0).prod() / (high - low).prod(axis=1).min())
+
+
+def _unregistered(record: Record, fault: str) -> str:
+    return f"{record.path} {fault}, so it is not registered to them. Put all scans in one template space."
+
+
+def _compare_regions(series: Sequence[Inspected]) -> None:
+    common = Counter(frozenset(scan.regions) for scan in series).most_common(1)[0][0]
+    for scan in series:
+        own = frozenset(scan.regions)
+        if own == common:
+            continue
+        if scan.regions[0].startswith(UNNAMED) or 2 * len(own & common) <= len(common):
+            scan.record.report(
+                "error",
+                f"{scan.record.path} has {len(own)} regions ({some(scan.regions, 3)}), which cannot be joined to "
+                f"the {len(common)} of most scans. Use one atlas, with frames as rows and its labels as headings.",
+            )
+        else:
+            message = f"Unlike most scans, it lacks or adds the regions {some(sorted(own ^ common))}."
+            scan.record.report("warning", f"{message} Regions are joined by label.", "regions")

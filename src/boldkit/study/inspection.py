@@ -1,0 +1,150 @@
+"""All that can be learned of one scan from its header and the tables beside it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldkit.errors import InputError
+from boldkit.files import digest
+from boldkit.readers.confounds import Confounds
+from boldkit.readers.disk import stamp
+from boldkit.readers.events import Event, read_events
+from boldkit.readers.images import Volumes
+from boldkit.readers.names import some
+from boldkit.readers.records import Record
+from boldkit.readers.sources import Source, open_source
+from boldkit.study.cleaning import Cleaning
+from boldkit.study.grid import Grid
+from boldkit.study.masking import open_mask
+from boldkit.study.preparation import Preparation
+from boldkit.study.sampling import lattice
+
+
+@dataclass(eq=False)
+class Inspected:
+    record: Record
+    n_frames: int | None = None
+    """As acquired."""
+    n_values: int = 0
+    """That preparing has to read or write, whichever is more."""
+    frame_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    """Of the frames that preparing will store."""
+    grid: Grid | None = None
+    """That it will be stored on."""
+    regions: tuple[str, ...] = ()
+    events: tuple[Event, ...] = ()
+    stamps: list[tuple[str, int, int]] = field(default_factory=list)
+    """Of the files that decide the stored values."""
+    copy_key: str = ""
+    """The same for links to one file and for copies of one gzip file."""
+
+
+def inspect(record: Record, preparation: Preparation, default_tr: float | None) -> Inspected:
+    """Check every part of a scan, also after one has failed, and note the problems on its record."""
+    found = Inspected(record)
+    if record.errors and record.participant_id == "n/a":
+        return found
+    source = _attempt(record, lambda: open_source(record.source, record.name))
+    record.tr = record.tr or default_tr
+    if record.events is not None:
+        _attempt(record, lambda: _read_events(found, record.events))
+    if record.mask is not None and (source is None or isinstance(source, Volumes)):
+        _attempt(record, lambda: found.stamps.extend(map(stamp, open_mask(record.mask).files)))
+    if source is not None:
+        _attempt(record, lambda: _read_header(found, source, preparation))
+        _attempt(record, lambda: _plan_cleaning(found, source, preparation))
+    if not record.errors:
+        _check_events(found)
+    return found
+
+
+def _attempt(record: Record, step: Callable[[], Any]) -> Any:
+    try:
+        return step()
+    except InputError as error:
+        record.report("error", str(error))
+
+
+def _read_header(found: Inspected, source: Source, preparation: Preparation) -> None:
+    record = found.record
+    found.n_frames = source.n_frames
+    found.stamps += map(stamp, source.files)
+    for note in source.notes:
+        record.report("warning", note)
+    if record.tr is None:
+        record.tr = source.tr
+        if source.tr_note:
+            record.report("warning", source.tr_note)
+    elif source.tr and not source.tr_note and abs(source.tr - record.tr) > 0.01 * record.tr:
+        record.report(
+            "warning", f"Its header's repetition time, {source.tr:g} s, gives way to {record.tr:g} s."
+        )
+    if isinstance(source, Volumes):
+        size = preparation.voxel_size
+        found.grid = lattice(source, size) if size else Grid.of(source.shape, source.affine)
+        found.n_values = source.n_frames * max(math.prod(source.shape), math.prod(found.grid.shape))
+    else:
+        found.regions = source.regions
+        found.n_values = source.n_frames * len(found.regions)
+        if preparation.voxel_size or preparation.smoothing or record.mask is not None:
+            record.report("warning", "It is a region series, so mask, voxel size and smoothing do not apply.")
+    if source.files:
+        found.copy_key = digest([_content_key(file) for file in source.files])
+
+
+def _content_key(file: Path) -> object:
+    status = file.stat()
+    if file.suffix != ".gz":
+        return status.st_dev, status.st_ino
+    with file.open("rb") as opened:
+        opened.seek(max(status.st_size - 8, 0))
+        return status.st_size, opened.read().hex()  # the checksum and length of what it unpacks to
+
+
+def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -> None:
+    record, confounds = found.record, None
+    if record.confounds is not None:
+        try:
+            confounds = Confounds(record.confounds, source.n_frames)
+            if record.labels.get("mean_fd") is None and (mean_fd := confounds.mean_fd()) is not None:
+                record.labels["mean_fd"] = f"{mean_fd:.6g}"
+        except InputError as error:
+            if preparation.confounds:
+                raise
+            record.report("warning", f"Its head motion is not known: {error}", "confounds")
+    cleaning = Cleaning(source.name, source.n_frames, record.tr, confounds, preparation)
+    found.frame_numbers = cleaning.frame_numbers
+    if preparation.confounds and record.confounds:
+        sidecar = record.confounds.with_suffix(".json")
+        found.stamps += map(stamp, [record.confounds, *[sidecar] * (preparation.confounds == "compcor")])
+        if 2 * len(cleaning.kept) < source.n_frames:
+            message = f"Only {len(cleaning.kept)} of its {source.n_frames} frames are left after scrubbing."
+            record.report("warning", message, "scrubbed")
+        if cleaning.leaves_no_signal:
+            message = "It has as many confounds as frames, so cleaning leaves no signal. Use fewer confounds."
+            record.report("warning", message)
+
+
+def _read_events(found: Inspected, path: Any) -> None:
+    found.events, untimed = read_events(path)
+    if untimed:
+        found.record.report("warning", f"{path} has no onset on lines {some(untimed)}: not used.", "untimed")
+
+
+def _check_events(found: Inspected) -> None:
+    record = found.record
+    if not found.events or not record.tr or not found.n_frames:
+        return
+    end = record.start_time + found.n_frames * record.tr
+    outside = [e.onset for e in found.events if e.onset >= end or (e.onset < 0 and e.onset + e.duration <= 0)]
+    if outside:
+        record.report(
+            "warning",
+            f"{record.events} has events outside the scan's {end:g} s, which cover no frame: onsets "
+            f"{some(f'{onset:g}' for onset in outside)}. Onsets are in seconds from the first frame.",
+            "events outside",
+        )

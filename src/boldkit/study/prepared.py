@@ -1,0 +1,90 @@
+"""A prepared study on disk: study.json, which lists the scans and their labels, beside the folder scans/."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from boldkit.errors import InputError
+from boldkit.files import check_format, read_json, write_json
+from boldkit.readers.discovery import Choice, choose
+from boldkit.readers.disk import reading, stamp
+from boldkit.readers.events import Event
+from boldkit.readers.records import Exclusion, Listing, Record
+from boldkit.study.inspection import Inspected
+from boldkit.study.preparation import Preparation
+from boldkit.study.store import FORMAT, SCAN_FOLDER, read_scan
+from boldkit.study.survey import Survey, scan_of
+
+INDEX = "study.json"
+SCANS = "scans"
+_RECORD_FIELDS = ("participant_id", "name", "origin", "tr", "start_time", "labels")
+
+
+def is_prepared(path: Path) -> bool:
+    return (path / INDEX).exists() and ((path / SCANS).is_dir() or (path / ".boldkit").is_dir())
+
+
+def read_index(folder: Path) -> dict[str, Any]:
+    with reading(folder / INDEX):
+        index = dict(read_json(folder / INDEX))
+    check_format(folder / INDEX, index.get("format"), FORMAT)
+    return index
+
+
+def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
+    scans = [
+        {
+            **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
+            "folder": survey.scans[found.record].folder.name,
+            "path": found.record.path,
+            "frames": found.n_frames,
+            "events": [asdict(event) for event in found.events],
+            "sources": found.stamps,
+        }
+        for found in survey.found
+        if not found.record.errors
+    ]
+    excluded = [asdict(exclusion) for exclusion in survey.excluded]
+    write_json(folder / INDEX, {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded})
+
+
+def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Survey:
+    index = read_index(folder)
+    listing = Listing(folder, "prepared study")
+    entries = {}
+    with reading(folder / INDEX):
+        survey = Survey(listing, Preparation.of(index["settings"]["preparation"]))
+        listing.excluded = [Exclusion(**exclusion) for exclusion in index["excluded"]]
+        for entry in index["scans"]:
+            if not SCAN_FOLDER.fullmatch(entry["folder"]):
+                raise ValueError(f"{entry['folder']!r} is not a scan's folder")
+            record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
+            events = tuple(Event(**event) for event in entry["events"])
+            stamps = [(path, size, time) for path, size, time in entry["sources"]]
+            entries[record] = (
+                entry["folder"],
+                Inspected(record, entry["frames"], events=events, stamps=stamps),
+            )
+    listing.records = list(entries)
+    choose(listing, choice)
+    for record in listing.records:
+        name, found = entries[record]
+        record.tr = record.tr or default_tr
+        survey.found.append(found)
+        try:
+            survey.scans[record] = scan_of(found, folder / SCANS / name, read_scan(folder / SCANS / name))
+        except InputError as error:
+            record.report("error", str(error))
+        if any(_has_changed(known) for known in found.stamps):
+            record.report(
+                "warning", f"It has changed since {folder} was prepared. Run `boldkit prepare` again."
+            )
+    return survey
+
+
+def _has_changed(known: tuple[str, int, int]) -> bool:
+    """A source that is gone has not changed: the study may have been moved to another machine."""
+    with suppress(OSError):
+        return stamp(Path(known[0])) != known
+    return False

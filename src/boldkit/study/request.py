@@ -1,0 +1,118 @@
+"""The keywords of `load_study`, `prepare` and `check`, checked, and the survey of DATA that they ask for."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from boldkit.errors import InputError
+from boldkit.readers.discovery import Choice, discover
+from boldkit.readers.names import absolute
+from boldkit.readers.records import repetition_time
+from boldkit.study.agreement import compare_headers
+from boldkit.study.masking import open_mask
+from boldkit.study.preparation import Preparation, differences
+from boldkit.study.prepared import INDEX, is_prepared, open_prepared, read_index
+from boldkit.study.survey import Survey
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    choice: Choice
+    mask: Any
+    tr: float | None
+    jobs: int
+    skip_bad: bool
+    given: Mapping[str, Any]
+    """The preparation's options that the user gave."""
+    preparation: Preparation
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        *,
+        labels: Any = None,
+        participant_label: Any = None,
+        select: Mapping[str, Any] | None = None,
+        mask: Any = None,
+        tr: float | None = None,
+        jobs: int = 1,
+        skip_bad: bool = False,
+        like: Mapping[str, Any] | None = None,
+        **preparation: Any,
+    ) -> "Request":
+        if not isinstance(data, str | os.PathLike):
+            raise InputError(f"DATA must be a path, not a {type(data).__name__}. Models take lists of scans.")
+        if not isinstance(jobs, int) or (jobs < 1 and jobs != -1):
+            raise InputError(f"jobs is {jobs!r}, but must be 1 or more, or -1 for every core.")
+        if not all(isinstance(table, str | os.PathLike) for table in _listed(labels)) or hasattr(
+            labels, "columns"
+        ):
+            raise InputError("labels must be the path of a table, or a list of such paths. Save it as TSV.")
+        path = absolute(Path(data))
+        choice = Choice(
+            [absolute(table) for table in _listed(labels)],
+            [str(label) for label in _listed(participant_label)],
+            {key: [str(value) for value in _listed(values)] for key, values in (select or {}).items()},
+        )
+        given = {key: value for key, value in preparation.items() if value is not None}
+        return cls(
+            data=path.parent if path.name == INDEX else path,
+            choice=choice,
+            mask=absolute(Path(mask)) if isinstance(mask, str | os.PathLike) else mask,
+            tr=None if tr is None else repetition_time(tr, "--tr"),
+            jobs=(os.cpu_count() or 1) if jobs == -1 else jobs,
+            skip_bad=skip_bad,
+            given=given,
+            preparation=Preparation.of(given, like),
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What makes one prepared study another, as opposed to the same one brought up to date."""
+        return {
+            "data": str(self.data),
+            "labels": [str(table) for table in self.choice.labels],
+            "participant_label": list(self.choice.participant_label),
+            "select": dict(self.choice.select),
+            "mask": str(self.mask) if isinstance(self.mask, Path) else self.mask is not None,
+            "tr": self.tr,
+            "preparation": self.preparation.as_dict(),
+        }
+
+    def survey(self) -> Survey:
+        """Read names, tables and headers. Only a prepared study's survey has stored scans yet."""
+        if is_prepared(self.data):
+            return self._prepared()
+        if (self.data / ".boldkit").is_dir() and (self.data / "scans").is_dir():
+            raise InputError(f"{self.data} is not fully prepared. Run `boldkit prepare` again to finish it.")
+        if self.mask is not None:
+            open_mask(self.mask)
+        survey = Survey(discover(self.data, self.choice), self.preparation)
+        for record in survey.listing.records if self.mask is not None else ():
+            record.mask = self.mask
+        survey.read_headers(self.tr, self.jobs)
+        compare_headers(survey.listing, survey.found, self.preparation)
+        return survey
+
+    def _prepared(self) -> Survey:
+        survey = open_prepared(self.data, self.choice, self.tr)
+        stored = survey.preparation.as_dict()
+        unlike = differences(stored, Preparation.of(self.given, stored).as_dict())
+        if self.mask is not None and self.settings["mask"] != read_index(self.data)["settings"]["mask"]:
+            unlike = unlike or "another mask"
+        if unlike:
+            raise InputError(
+                f"{self.data} is already prepared, and otherwise than asked ({unlike}). "
+                "Leave those options out, or prepare the original scans with them."
+            )
+        return survey
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

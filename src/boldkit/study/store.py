@@ -1,0 +1,124 @@
+"""A folder of prepared scans, each named after all that decides its values, and whole or absent."""
+
+import atexit
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from boldkit.errors import InputError
+from boldkit.files import digest, read_json, write_json
+from boldkit.readers.series import Series
+from boldkit.readers.sources import open_source
+from boldkit.study.inspection import Inspected
+from boldkit.study.preparation import Preparation
+from boldkit.study.writing import write_scan
+
+FORMAT = 1
+SCAN_FOLDER = re.compile(r"[0-9a-f]{20}")
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    durable: bool = True
+
+    @classmethod
+    def temporary(cls) -> "Store":
+        """One for the process, so that scans given again are not prepared again. It is removed at exit."""
+        return cls(_temporary_folder(), durable=False)
+
+    def add(self, scan: Inspected, preparation: Preparation) -> tuple[Path, dict[str, Any]]:
+        """Prepare the scan unless it is there already. Returns its folder and its scan.json."""
+        folder = self.folder / _address(scan, preparation)
+        with suppress(InputError):
+            return folder, read_scan(folder)
+        partial = self.folder / f".partial-{uuid.uuid4().hex}"
+        try:
+            partial.mkdir(parents=True)
+            facts = {"format": FORMAT, **write_scan(scan.record, preparation, partial)}
+            facts["preparation"] = preparation.as_dict()
+            facts["files"] = {file.name: file.stat().st_size for file in sorted(partial.iterdir())}
+            write_json(partial / "scan.json", facts)
+            for name in facts["files"] if self.durable else ():
+                with (partial / name).open("rb+") as file:
+                    os.fsync(file.fileno())
+            _put_in_place(partial, folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.folder)) from error
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return folder, read_scan(folder)
+
+    def remove_partial_scans(self) -> None:
+        for leftover in list(self.folder.glob(".partial-*")):
+            _discard(leftover)
+
+    def keep_only(self, folders: Collection[Path]) -> None:
+        for folder in list(self.folder.iterdir()):
+            if SCAN_FOLDER.fullmatch(folder.name) and folder not in folders:
+                _discard(folder)
+
+
+def read_scan(folder: Path) -> dict[str, Any]:
+    """A stored scan's scan.json, if all of its files are whole."""
+    with suppress(OSError, InputError, KeyError, TypeError):
+        facts: dict[str, Any] = read_json(folder / "scan.json")
+        if all((folder / name).stat().st_size == size for name, size in facts["files"].items()):
+            return facts
+    raise InputError(f"{folder} is missing or damaged. Copy the study again, or prepare it again.")
+
+
+def _address(scan: Inspected, preparation: Preparation) -> str:
+    record = scan.record
+    in_memory = [item for item in (record.source, record.mask) if not isinstance(item, Path | list | None)]
+    timing = record.tr if preparation.needs_tr else None
+    return digest(
+        [FORMAT, scan.stamps, [_content(item) for item in in_memory], preparation.as_dict(), timing]
+    )
+
+
+def _content(item: Any) -> str:
+    """Stands in for the path, size and time of an image or array that is no file."""
+    source = open_source(item, "An item")
+    place = source.regions if isinstance(source, Series) else (source.shape, source.affine.tolist())
+    hashed = hashlib.sha256(str(place).encode())
+    for chunk in source.chunks():
+        hashed.update(chunk.data)
+    return hashed.hexdigest()
+
+
+def _put_in_place(partial: Path, folder: Path) -> None:
+    with suppress(InputError):
+        read_scan(folder)
+        return  # another worker had the same file
+    if folder.exists():
+        _discard(folder)
+    try:
+        partial.rename(folder)
+    except OSError:
+        if not folder.exists():
+            raise
+
+
+def _discard(folder: Path) -> None:
+    # Renamed first, so that nobody finds half of it, and a worker of a killed run cannot put it in place.
+    trash = folder.with_name(f".partial-{uuid.uuid4().hex}")
+    with suppress(FileNotFoundError):
+        folder.rename(trash)
+    shutil.rmtree(trash, ignore_errors=True)
+
+
+@cache
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="boldkit-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

@@ -1,0 +1,138 @@
+"""Preparing one scan: one pass over its file, then one over blocks of its voxels, in bounded memory."""
+
+import hashlib
+import io
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from boldkit.errors import InputError
+from boldkit.readers.confounds import Confounds
+from boldkit.readers.images import Volumes
+from boldkit.readers.records import Record
+from boldkit.readers.sources import open_source
+from boldkit.study.cleaning import Cleaning
+from boldkit.study.masking import brain_of
+from boldkit.study.preparation import Preparation
+from boldkit.study.sampling import Sampler
+
+_BLOCK_VALUES = 1 << 22
+
+
+class _Matrix:
+    """A (frames, voxels) array in a file. It is not mapped: on a full disk, a map kills the process."""
+
+    def __init__(self, file: IO[bytes], n_frames: int, n_voxels: int, dtype: type) -> None:
+        self._file, self._start = file, file.tell()
+        self._shape, self._dtype = (n_frames, n_voxels), np.dtype(dtype)
+
+    def read(self, first: int, width: int) -> np.ndarray:
+        block = np.empty((self._shape[0], min(width, self._shape[1] - first)), self._dtype)
+        for piece in self._pieces(first, block):
+            self._file.readinto(piece)  # type: ignore[attr-defined]
+        return block
+
+    def write(self, first: int, block: np.ndarray) -> None:
+        for piece in self._pieces(first, np.ascontiguousarray(block)):
+            self._file.write(piece)
+
+    def _pieces(self, first: int, block: np.ndarray) -> Any:
+        """The block's stretches that are unbroken in the file, with the file set to each in turn."""
+        for frame, piece in enumerate([block] if block.shape == self._shape else block):
+            self._file.seek(self._start + (frame * self._shape[1] + first) * self._dtype.itemsize)
+            yield piece.data
+
+
+def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[str, Any]:
+    """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json."""
+    source = open_source(record.source, record.name)
+    table = record.confounds if preparation.confounds else None
+    confounds = Confounds(table, source.n_frames) if table else None
+    cleaning = Cleaning(source.name, source.n_frames, record.tr, confounds, preparation)
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        if isinstance(source, Volumes):
+            sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
+            _save(folder, "voxels", sampler.voxels)
+            facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
+            n_voxels = len(sampler.voxels)
+        else:
+            (values,) = source.chunks()
+            spool.write(values.data)
+            hashed = _hash_of(values.shape)
+            hashed.update(values.data)
+            facts = {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
+            n_voxels = values.shape[1]
+        spool.seek(0)
+        std = _write_cleaned(
+            _Matrix(spool, source.n_frames, n_voxels, np.float32), n_voxels, cleaning, folder
+        )
+    if not np.isfinite(std).all():
+        raise InputError(f"{source.name} holds values too large to be a signal. Check how it was exported.")
+    n_frames = len(cleaning.frame_numbers)
+    return {**facts, "n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
+
+
+def _spool_volumes(
+    scan: Volumes, brain: np.ndarray, preparation: Preparation, spool: IO[bytes]
+) -> tuple[Sampler, dict[str, Any]]:
+    """Write the masked frames. Voxels that are not finite in some frame leave the mask, at a second pass."""
+    inside = brain.copy()
+    while True:
+        sampler, hashed = Sampler(scan, inside, preparation), _hash_of((*scan.shape, scan.n_frames))
+        if not len(sampler.voxels):
+            raise InputError(f"Resampling leaves no voxel of {scan.name}. Give a smaller --voxel-size.")
+        finite = np.ones(scan.shape[::-1], dtype=bool)
+        for chunk in scan.chunks():
+            if not (known := np.isfinite(chunk)).all():
+                finite &= known.all(axis=0)
+                chunk[~known] = 0
+            hashed.update(chunk.data)
+            spool.write(sampler.resampled(sampler.masked(chunk)).data)
+        if finite.T[inside].all():
+            return sampler, {
+                "fingerprint": hashed.hexdigest()[:20],
+                "n_not_finite": int((brain & ~inside).sum()),
+            }
+        inside &= finite.T
+        if not inside.any():
+            raise InputError(
+                f"Every brain voxel of {scan.name} is NaN or infinite in some frame. Export it without them."
+            )
+        spool.seek(0)
+        spool.truncate()
+
+
+def _write_cleaned(frames: _Matrix, n_voxels: int, cleaning: Cleaning, folder: Path) -> np.ndarray:
+    n_frames = len(cleaning.frame_numbers)
+    width = max(16, _BLOCK_VALUES // max(n_frames, int(cleaning.kept[-1]) + 1))
+    means, stds, weights = [], [], []
+    with (folder / "frames.npy").open("wb") as file, np.errstate(over="ignore", invalid="ignore"):
+        header = {"descr": np.dtype(np.float16).str, "fortran_order": False, "shape": (n_frames, n_voxels)}
+        np.lib.format.write_array_header_1_0(file, header)
+        stored = _Matrix(file, n_frames, n_voxels, np.float16)
+        for first in range(0, n_voxels, width):
+            cleaned = cleaning.apply(frames.read(first, width))
+            stored.write(first, cleaned.z_scores)
+            means.append(cleaned.mean)
+            stds.append(cleaned.std)
+            weights.append(cleaned.removed_weights)
+    _save(folder, "mean", np.concatenate(means))
+    _save(folder, "std", np.concatenate(stds))
+    _save(folder, "frame_numbers", cleaning.frame_numbers)
+    if cleaning.can_be_undone:
+        _save(folder, "removed_series", cleaning.removed_series)
+        _save(folder, "removed_weights", np.hstack(weights))
+    return np.concatenate(stds)
+
+
+def _hash_of(shape: tuple[int, ...]) -> Any:
+    return hashlib.sha256(str([int(side) for side in shape]).encode())
+
+
+def _save(folder: Path, name: str, array: np.ndarray) -> None:
+    # Writing to a file itself, numpy does not say that the disk is full when it is.
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    (folder / f"{name}.npy").write_bytes(content.getbuffer())
