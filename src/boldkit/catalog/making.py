@@ -27,6 +27,8 @@ def make_model(name: str, task: str | None = None, **parameters: Any) -> Any:
     given = {key: value for key, value in parameters.items() if key in valid}
     if isinstance(given.get("init"), str | os.PathLike):
         given["init"] = load(given["init"])
+    if given.get("atlas") is not None:
+        given["atlas"] = import_module("boldkit.regions.atlas").Atlas.read(given["atlas"])
     model = kind(**given, **entry.fixed)
     check_parameters(model)
     return model

@@ -1,0 +1,103 @@
+"""The controls that never look at a scan: `constant` and `covariates`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from boldkit.errors import InputError
+from boldkit.regions.heads import tuning_units
+from boldkit.regions.ridge import fit_ridge
+from boldkit.regions.supervised import AsClassifier, AsRegressor, Supervised, are_classes
+from boldkit.storable import storable
+from boldkit.study import Study
+
+SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
+MOTION = re.compile(
+    r"(func_)?(mean|max|perc|num)?_?(fd|framewise_displacement|dvars|(head_)?motion)(_?(mean|max))?",
+    re.IGNORECASE,
+)
+
+
+def acquisition_columns(columns: Iterable[str]) -> list[str]:
+    """Those whose names say that they hold the site, the scanner or head motion."""
+    return [column for column in columns if SITE.fullmatch(column) or MOTION.fullmatch(column)]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Constant(Supervised):
+    """Predicts the training set's commonest class, or its mean."""
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        if are_classes(targets):
+            self.output_ = np.eye(targets.max() + 1)[np.bincount(targets).argmax()]
+        else:
+            self.output_ = np.array([targets.mean()])
+
+    def _apply(self, study: Study) -> np.ndarray:
+        outputs = np.tile(self.output_, (len(study), 1))
+        return outputs if len(self.output_) > 1 else outputs[:, 0]
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Covariates(Supervised):
+    """Ridge regression on label columns alone: by default, those for site and motion."""
+
+    columns: list[str] | str | None = None
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        given = [self.columns] if isinstance(self.columns, str) else self.columns
+        self.columns_ = list(given or acquisition_columns(study.labels.columns))
+        if not self.columns_:
+            raise InputError("No label is named like a site or head motion. Name the covariates' columns.")
+        self.levels_: dict[str, dict[str, float]] = {}
+        self.scales_: dict[str, list[float]] = {}
+        for column, text in self._table(study).items():
+            numbers = pd.to_numeric(text.dropna(), errors="coerce")
+            # Sites are often numbered, and their numbers are only names.
+            if len(numbers) and np.isfinite(numbers).all() and not SITE.fullmatch(column):
+                self.scales_[column] = [float(numbers.mean()), float(numbers.std(ddof=0)) or 1.0]
+            else:
+                self.levels_[column] = text.value_counts(normalize=True).sort_index().to_dict()
+        ridge = fit_ridge(self._features(study), targets, tuning_units(study))
+        self.head_ = ridge.head
+        self.settings_ = {"columns": self.columns_, "penalty": ridge.penalty}
+
+    def _features(self, study: Study) -> np.ndarray:
+        """A missing value, like a level that training never met, counts as average."""
+        table = self._table(study)
+        features = [np.zeros(len(study))]
+        for column, (mean, spread) in self.scales_.items():
+            numbers = pd.to_numeric(table[column], errors="coerce").to_numpy(float)
+            features.append(np.nan_to_num((numbers - mean) / spread, posinf=0, neginf=0))
+        for column, shares in self.levels_.items():
+            known = table[column].isin(list(shares))
+            features += [known * ((table[column] == level) - share) for level, share in shares.items()]
+        return np.column_stack(features)
+
+    def _apply(self, study: Study) -> np.ndarray:
+        return self.head_.predict(self._features(study))
+
+    def _table(self, study: Study) -> pd.DataFrame:
+        labels = study.labels
+        if absent := [column for column in self.columns_ if column not in labels]:
+            raise InputError(f"There is no covariate '{absent[0]}'. Choose from {', '.join(labels.columns)}.")
+        return labels[self.columns_]
+
+
+@storable
+class ConstantClassifier(AsClassifier, Constant): ...
+
+
+@storable
+class ConstantRegressor(AsRegressor, Constant): ...
+
+
+@storable
+class CovariatesClassifier(AsClassifier, Covariates): ...
+
+
+@storable
+class CovariatesRegressor(AsRegressor, Covariates): ...

@@ -1,0 +1,109 @@
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldkit.cli.app import command
+from boldkit.cli.data_options import Data, DataOptions, TargetOptions
+from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
+from boldkit.errors import InputError
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and the report.")]
+
+
+def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar)
+
+
+@dataclass(frozen=True)
+class ComparisonOptions:
+    positive: Annotated[str | None, _option("Target", "The class to detect.", metavar="CLASS")] = None
+    folds: Annotated[int | None, _option("Protocol", "The default is 5.", metavar="K")] = None
+    groups: Annotated[
+        str | None, _option("Protocol", "Never split these, such as family or run.", metavar="COL")
+    ] = None
+    leave_out: Annotated[
+        str | None, _option("Protocol", "Test on one of these at a time, such as site.", metavar="COL")
+    ] = None
+    repeats: Annotated[int, _option("Protocol", "Deal the folds this many times.", metavar="N")] = 1
+    covariates: Annotated[
+        str | None,
+        _option("Protocol", "Columns for that control, instead of site and motion.", metavar="A,B"),
+    ] = None
+    atlas: Annotated[
+        Path | None, _option("Model", "Regions, for the models that use them.", metavar="IMG")
+    ] = None
+    init: Annotated[Path | None, _option("Model", "A pre-trained TFF to start from.", metavar="BUNDLE")] = (
+        None
+    )
+    allow_seen: Annotated[
+        bool, _option("Model", "Accept an --init that has seen test people.", "--allow-seen")
+    ] = False
+    threads: Annotated[int, _option("Hardware", "Threads for each job.", metavar="N")] = 1
+    scheduler: Annotated[
+        str | None, _option("Hardware", "Send the jobs to a Dask scheduler, or to slurm.", metavar="ADDRESS")
+    ] = None
+
+
+@command
+def compare(
+    data: Data,
+    out: Out,
+    target: TargetOptions,
+    comparison: ComparisonOptions,
+    data_options: DataOptions,
+    options: ModelOptions,
+    hardware: DeviceOptions,
+    models: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Models, or variants such as small=tff.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cross-validate models and controls on the same folds, and report. Set parameters as model.key=value."""
+    if target.target is None:
+        raise InputError("There is nothing to predict. Name a column of labels or events with --target.")
+    flat = options.settings()
+    configured = flat.pop("models", [])
+    if not isinstance(configured, str | list):
+        raise InputError(f'models is {configured!r}, but must be a list such as ["tangent", "roi-svm"].')
+    settings: dict[str, Any] = {}
+    for key, value in flat.items():
+        model, dot, parameter = key.partition(".")
+        if not dot:
+            raise InputError(f"The setting '{key}' names no model. Write it as --set MODEL.{key}=VALUE.")
+        settings.setdefault(model, {})[parameter] = value
+
+    from boldkit.workflows.compare import compare
+
+    results = compare(
+        data,
+        models=",".join(models) if models else configured,
+        out=out,
+        settings=settings,
+        preset=options.preset,
+        seed=options.seed,
+        overwrite=overwrite,
+        **target.arguments(),
+        **asdict(comparison),
+        **asdict(hardware),
+        **data_options.arguments(),
+    )
+    _announce(out, failed=len(results.failures))
+
+
+@command
+def demo(out: Out = Path("boldkit-demo"), overwrite: Overwrite = False) -> None:
+    """Simulate a small study, compare tff, dmfa-svm and tangent on it, and report. Offline, on a CPU."""
+    from boldkit.workflows.demo import demo
+
+    _announce(out, failed=len(demo(out, overwrite).failures))
+
+
+def _announce(out: Path, failed: int) -> None:
+    from boldkit.comparison.summary import read_summary
+    from boldkit.report.comparison_answer import Findings, answer
+
+    print(*answer(Findings(read_summary(out))), f"The report is {out / 'report.html'}", sep="\n")
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,103 @@
+"""One fold of one model: a job that any process can run, resume, or find already done."""
+
+import shutil
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_limits
+
+from boldkit.errors import BoldkitWarning, InputError, TrainingError
+from boldkit.files import read_json, write_json, write_text
+from boldkit.study import Study
+from boldkit.training import resumable
+
+# Thread limits, warning filters and torch's generator belong to the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: list[Any]
+    """For each test sample, its probabilities or its value."""
+    seconds: float
+    settings: dict[str, Any]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    model: str
+    repeat: int
+    fold: int
+    estimator: Any
+    train: Study
+    y: np.ndarray
+    test: Study
+    threads: int
+    folder: Path
+    """Named after all that decides the outcome, so that whatever is found there can be used."""
+
+    def __str__(self) -> str:
+        return f"{self.model}, repeat {self.repeat}, fold {self.fold}"
+
+    @property
+    def is_done(self) -> bool:
+        return (self.folder / "outcome.json").exists()
+
+    def outcome(self) -> Outcome:
+        return Outcome(**read_json(self.folder / "outcome.json"))
+
+    def __call__(self) -> str | None:
+        """Do the job, unless it is done. Returns why it failed, if it did."""
+        with _ONE_AT_A_TIME:
+            if self.is_done:
+                return None
+            try:
+                write_json(self.folder / "outcome.json", asdict(self._work()))
+            except OSError:
+                raise  # a full disk would fail every other job too
+            except Exception as error:
+                write_text(self.folder / "error.txt", traceback.format_exc())
+                if isinstance(error, InputError | TrainingError):
+                    return str(error)
+                return f"{type(error).__name__}: {error} (details in {self.folder / 'error.txt'})"
+            shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
+            return None
+
+    def _work(self) -> Outcome:
+        started = time.perf_counter()
+        with _pinned(self.threads), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", BoldkitWarning)
+            with resumable(self.folder / "checkpoints"):
+                model = clone(self.estimator).fit(self.train, self.y)
+            outputs = model.predict_proba(self.test) if is_classifier(model) else model.predict(self.test)
+        if not np.isfinite(outputs).all():
+            raise TrainingError("Some predictions are not finite. Lower the learning rate with --set.")
+        return Outcome(
+            outputs=np.asarray(outputs, dtype=float).tolist(),
+            seconds=time.perf_counter() - started,
+            settings={key: str(value) for key, value in getattr(model, "settings_", {}).items()},
+            warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
+        )
+
+
+@contextmanager
+def _pinned(threads: int) -> Iterator[None]:
+    """Sums round differently on other numbers of threads, so a job takes the same number wherever it runs."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads):
+            yield
+    finally:
+        torch.set_num_threads(before)

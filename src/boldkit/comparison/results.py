@@ -1,0 +1,110 @@
+"""The tables of a comparison, from its jobs' outcomes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from boldkit.comparison.jobs import Outcome
+from boldkit.comparison.protocol import Protocol
+from boldkit.errors import InputError
+from boldkit.files import write_table
+from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
+
+MAX_SITES = 100
+_NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Each table is also written to the output folder, as a TSV file of its name."""
+
+    scores: pd.DataFrame
+    differences: pd.DataFrame
+    predictions: pd.DataFrame
+    folds: pd.DataFrame
+    cohort: pd.DataFrame
+    sites: pd.DataFrame
+    failures: pd.DataFrame
+    """The jobs that failed. Their models are in no other table."""
+
+    def __repr__(self) -> str:
+        return f"Comparison(\n{self.scores.to_string(index=False, float_format='{:.3f}'.format)}\n)"
+
+    def write(self, folder: Path) -> None:
+        for name, table in reversed(vars(self).items()):
+            write_table(folder / f"{name}.tsv", table)
+
+
+def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:
+    """The class whose detection is scored: the one named, else the one that is no control, else the last."""
+    if classes is None:
+        if named is not None:
+            raise InputError("--positive names a class, and this is a regression. Drop it, or give --task.")
+        return None
+    if named is None:
+        return 0 if len(classes) == 2 and classes[1].lower() in _NEGATIVES else len(classes) - 1
+    if str(named) not in classes:
+        raise InputError(f"--positive is '{named}', which is not a class. Choose from {', '.join(classes)}.")
+    return classes.index(str(named))
+
+
+def gather(protocol: Protocol, outcomes: Mapping[str, Sequence[Outcome]]) -> dict[str, np.ndarray]:
+    """For each model, (repeats, samples[, classes]) outputs, from an outcome for each split."""
+    shape = (protocol.repeats, len(protocol.study), *([len(protocol.classes)] if protocol.classes else []))
+    outputs = {model: np.zeros(shape) for model in outcomes}
+    for model, parts in outcomes.items():
+        for split, outcome in zip(protocol.splits, parts, strict=True):
+            outputs[model][split.repeat - 1, split.test] = outcome.outputs
+    return outputs
+
+
+def scored_part(
+    protocol: Protocol,
+    outputs: Mapping[str, np.ndarray],
+    positive: int | None,
+    rows: np.ndarray | None = None,
+) -> Scored:
+    rows = np.arange(len(protocol.study)) if rows is None else rows
+    chosen = {model: values[:, rows] for model, values in outputs.items()}
+    return Scored.of(protocol.targets[rows], protocol.groups[rows], protocol.units[rows], chosen, positive)
+
+
+def fold_table(protocol: Protocol) -> pd.DataFrame:
+    keys = protocol.study.keys.assign(group=protocol.groups + 1)
+    if protocol.leave_out:
+        keys["left_out"] = protocol.study.labels[protocol.leave_out]
+    parts = [keys.iloc[split.test].assign(repeat=split.repeat, fold=split.fold) for split in protocol.splits]
+    return pd.concat(parts, ignore_index=True)
+
+
+def prediction_table(protocol: Protocol, outputs: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    rows = np.concatenate([split.test for split in protocol.splits])
+    folds = fold_table(protocol)
+    keys = folds[["participant_id", "scan", "onset"]].assign(observed=protocol.samples.y[rows])
+    parts = []
+    for model, values in outputs.items():
+        found = values[folds["repeat"] - 1, rows]
+        columns = {"predicted": found}
+        if protocol.classes:
+            columns = {"predicted": np.array(protocol.classes)[found.argmax(axis=1)]}
+            columns |= {f"p_{name}": column for name, column in zip(protocol.classes, found.T, strict=True)}
+        parts.append(keys.assign(**columns, model=model, repeat=folds["repeat"], fold=folds["fold"]))
+    return pd.concat(parts, ignore_index=True) if parts else keys[:0]
+
+
+def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: int | None) -> pd.DataFrame:
+    """The same predictions, scored within each site."""
+    empty = pd.DataFrame(columns=["site", *SCORE_COLUMNS])
+    if protocol.site_column is None:
+        return empty
+    sites = protocol.study.labels[protocol.site_column]
+    if not 2 <= sites.nunique() <= MAX_SITES:
+        return empty
+    parts = []
+    for site, rows in sites.groupby(sites).indices.items():
+        scores, _ = score_tables(scored_part(protocol, outputs, positive, rows), protocol.seed, paired=False)
+        parts.append(scores.assign(site=site)[empty.columns])
+    return pd.concat(parts, ignore_index=True)

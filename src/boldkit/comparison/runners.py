@@ -1,0 +1,167 @@
+"""Running jobs here, in other processes, on a Dask cluster or on SLURM.
+
+Each runner yields every job as it ends, with why it failed or None. Jobs leave their outcomes in the output
+folder, which other machines must therefore share.
+"""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
+
+from joblib import Parallel, delayed
+
+from boldkit.comparison.jobs import Job
+from boldkit.errors import InputError
+from boldkit.progress import console
+
+Ended = Iterator[tuple[Job, str | None]]
+_KILLED = "Its process was killed, most often for lack of memory. Lower --jobs, or raise --voxel-size."
+_CONNECT_SECONDS = 10
+_SLURM_DEFAULTS = {"job_name": "boldkit", "time": 240, "mem": "8G"}
+
+
+class Runner(Protocol):
+    def __call__(self, jobs: Sequence[Job]) -> Ended: ...
+
+
+@contextmanager
+def runner(scheduler: str | None, processes: int, slurm: Mapping[str, Any], logs: Path) -> Iterator[Runner]:
+    if slurm and scheduler != "slurm":
+        raise InputError("There are slurm settings, but no --scheduler slurm. Add it, or drop them.")
+    with ExitStack() as stack:
+        if scheduler is None:
+            yield partial(_locally, processes=processes)
+        elif scheduler == "slurm":
+            yield partial(_on_slurm, executor=_slurm_executor(slurm, logs))
+        else:
+            yield partial(_on_dask, client=stack.enter_context(_dask_client(scheduler)))
+
+
+def _locally(jobs: Sequence[Job], processes: int) -> Ended:
+    if min(processes, len(jobs)) <= 1:
+        yield from ((job, job()) for job in jobs)
+        return
+    waiting = dict(enumerate(jobs))
+
+    def attempt(places: Sequence[int]) -> Ended:
+        workers = Parallel(
+            min(processes, len(jobs)), return_as="generator_unordered", batch_size=1, max_nbytes=None
+        )
+        for place, failure in workers(
+            delayed(_as_child)(place, jobs[place], os.getpid()) for place in places
+        ):
+            yield waiting.pop(place), failure
+
+    try:
+        yield from attempt(list(waiting))
+    except BrokenProcessPool:
+        # One death ends the whole pool. Alone, each job has all the memory, and can take no other with it.
+        console.print("A process was killed. The remaining jobs run one at a time.")
+        for place in list(waiting):
+            try:
+                yield from attempt([place])
+            except BrokenProcessPool:
+                yield waiting.pop(place), _KILLED
+
+
+def _as_child(place: int, job: Job, parent: int) -> tuple[int, str | None]:
+    if os.getppid() == parent:
+        _end_with(parent)
+    return place, _quietly(job)
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """A killed command must leave no worker behind to race with the command that resumes it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _quietly(job: Job) -> str | None:
+    """Several jobs' progress bars would draw over each other."""
+    before, console.quiet = console.quiet, True
+    try:
+        return job()
+    finally:
+        console.quiet = before
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        return _extra("distributed").Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Give the address that `dask scheduler` "
+            "printed, such as tcp://HOST:8786, or give slurm."
+        ) from error
+
+
+def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
+    distributed = _extra("distributed")
+    if jobs and not client.nthreads():
+        console.print("The Dask cluster has no workers yet. Waiting for some.")
+    futures = {client.submit(partial(_quietly, job), key=f"boldkit-{uuid.uuid4().hex}"): job for job in jobs}
+    for future in distributed.as_completed(futures, loop=client.loop):
+        try:
+            yield futures[future], future.result()
+        except distributed.KilledWorker:
+            yield futures[future], _KILLED
+        except Exception as error:
+            yield futures[future], f"The cluster could not run it ({type(error).__name__}: {error})."
+
+
+def _slurm_executor(settings: Mapping[str, Any], logs: Path) -> Any:
+    try:
+        executor = _extra("submitit").SlurmExecutor(logs)
+        executor.update_parameters(**{**_SLURM_DEFAULTS, **settings})
+    except RuntimeError as error:
+        raise InputError(f"SLURM was not found ({error}). Run this on the cluster, or use --jobs.") from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"A slurm setting is not one of submitit's. {error}") from error
+    return executor
+
+
+def _on_slurm(jobs: Sequence[Job], executor: Any) -> Ended:
+    if not jobs:
+        return
+    submitit = _extra("submitit")
+    executor.update_parameters(**{"cpus_per_task": jobs[0].threads, **executor.parameters})
+    try:
+        waiting = dict(zip(executor.map_array(_quietly, jobs), jobs, strict=True))
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"SLURM refused the jobs ({error}). Mend the slurm settings.") from error
+    try:
+        for task in submitit.helpers.as_completed(list(waiting), poll_frequency=1):
+            job = waiting.pop(task)
+            error = None if job.is_done else task.exception()
+            if error is not None:
+                yield job, f"SLURM job {task.job_id} did not finish. See {task.paths.stderr}."
+            else:
+                yield job, None if job.is_done else task.result()
+    finally:
+        for task in waiting:
+            task.cancel(check=False)
+
+
+def _extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(f"--scheduler needs {module}. Run: pip install 'boldkit[cluster]'") from error

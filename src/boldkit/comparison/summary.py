@@ -1,0 +1,140 @@
+"""`comparison.json`: what the report needs beside the scores, with nothing about any one person's labels."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.metrics import confusion_matrix, roc_curve
+
+from boldkit.catalog.entries import CONTROLS
+from boldkit.comparison.contenders import Contender
+from boldkit.comparison.jobs import Outcome
+from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.results import Comparison
+from boldkit.errors import InputError
+from boldkit.files import PathLike, check_format, read_json
+from boldkit.regions.region_model import RegionModel
+from boldkit.scoring.tables import Scored
+
+SUMMARY = "comparison.json"
+FORMAT_VERSION = 1
+ROC_POINTS = np.linspace(0, 1, 101)
+_PEOPLE_IN_A_BIN, _MAX_BINS = 5, 12
+
+
+def read_summary(folder: PathLike) -> dict[str, Any]:
+    path = Path(folder, SUMMARY)
+    if not path.is_file():
+        raise InputError(f"{folder} has no {SUMMARY}. Give a folder that `boldkit compare` wrote.")
+    summary = read_json(path)
+    check_format(path, summary.get("format_version") if isinstance(summary, dict) else None, FORMAT_VERSION)
+    return dict(summary)
+
+
+def summarise(
+    protocol: Protocol,
+    contenders: Sequence[Contender],
+    outcomes: Mapping[str, Sequence[Outcome]],
+    scored: Scored,
+    tables: Comparison,
+) -> dict[str, Any]:
+    study, classes = protocol.study, protocol.classes
+    return {
+        "format_version": FORMAT_VERSION,
+        "versions": {name: version(name) for name in ("boldkit", "torch", "scikit-learn", "nilearn")},
+        "target": protocol.samples.target,
+        "task": protocol.samples.task,
+        "classes": classes,
+        "positive": classes[scored.positive] if classes and scored.positive is not None else None,
+        "class_counts": np.bincount(scored.observed).tolist() if classes else None,
+        "scored": _what_is_scored(protocol, len(scored.observed)),
+        "n_scored": len(scored.observed),
+        "n_people": len(set(study.participant_ids)),
+        "n_scans": len({(scan.participant_id, scan.name) for scan in study}),
+        "n_groups": len(set(protocol.groups)),
+        "grouped_by": protocol.grouped_by,
+        "people_split": len(set(zip(study.participant_ids, protocol.groups, strict=True)))
+        > len(set(study.participant_ids)),
+        "leave_out": protocol.leave_out,
+        "site_column": protocol.site_column,
+        "folds": protocol.splits[-1].fold,
+        "repeats": protocol.repeats,
+        "seed": protocol.seed,
+        "preparation": dict(study[0].preparation),
+        "excluded": dict(Counter(tables.cohort["reason"])),
+        "models": {
+            contender.name: _model(
+                contender, outcomes.get(contender.name, []), scored, study[0].grid is not None
+            )
+            for contender in contenders
+        },
+        **{
+            name: table.astype(object).where(table.notna(), None).to_dict("records")
+            for name, table in vars(tables).items()
+            if name in ("scores", "differences", "sites", "failures")
+        },
+    }
+
+
+def _what_is_scored(protocol: Protocol, count: int) -> str:
+    if protocol.scores_events:
+        return "events"
+    return "people" if count == len(set(protocol.study.participant_ids)) else "scans"
+
+
+def _model(contender: Contender, outcomes: Sequence[Outcome], scored: Scored, images: bool) -> dict[str, Any]:
+    estimator = contender.estimator
+    keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
+    described = {
+        "kind": contender.kind,
+        "control": contender.kind in CONTROLS,
+        "preset": estimator.preset,
+        "train_share": contender.train_share,
+        "init": getattr(estimator, "init", None) is not None,
+        "seen_people": contender.seen_people,
+        "columns": getattr(estimator, "columns", None),
+        "regions": None,
+        "seconds": [outcome.seconds for outcome in outcomes],
+        "settings": {key: sorted({outcome.settings.get(key, "n/a") for outcome in outcomes}) for key in keys},
+        "warnings": sorted({message for outcome in outcomes for message in outcome.warnings}),
+    }
+    if isinstance(estimator, RegionModel):
+        described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
+    if outcomes:
+        outputs = scored.outputs[contender.name]
+        described |= (
+            _binned(scored.observed, outputs) if scored.positive is None else _curves(scored, outputs)
+        )
+    return described
+
+
+def _curves(scored: Scored, outputs: np.ndarray) -> dict[str, Any]:
+    """The confusion matrix and the ROC curve, averaged over repeats and, beyond two, over classes."""
+    classes = range(outputs.shape[-1])
+    curves = [
+        np.interp(ROC_POINTS, *roc_curve(scored.observed == code, repeat[:, code])[:2])
+        for repeat in outputs
+        for code in ([scored.positive] if len(classes) == 2 else classes)
+    ]
+    confusions = [
+        confusion_matrix(scored.observed, repeat.argmax(axis=1), labels=classes) for repeat in outputs
+    ]
+    return {
+        "roc": np.mean(curves, axis=0).round(4).tolist(),
+        "confusion": np.mean(confusions, axis=0).tolist(),
+    }
+
+
+def _binned(observed: np.ndarray, outputs: np.ndarray) -> dict[str, Any]:
+    """The mean true value in each bin, with the quartiles of the predictions there."""
+    count = np.clip(len(observed) // _PEOPLE_IN_A_BIN, 1, _MAX_BINS)
+    bins = (rankdata(observed, "ordinal") - 1) * count // len(observed)
+    rows = [
+        [observed[bins == place].mean(), *np.quantile(outputs[:, bins == place], [0.25, 0.5, 0.75])]
+        for place in range(count)
+    ]
+    return {"bins": np.array(rows).tolist()}

@@ -1,0 +1,169 @@
+"""Region series: read as they are, or averaged from images through an atlas."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import sparse
+
+from boldkit.errors import InputError, warn
+from boldkit.readers.images import Volumes
+from boldkit.readers.series import UNNAMED
+from boldkit.readers.sources import open_source
+from boldkit.regions.connectomes import standardised
+from boldkit.storable import storable
+from boldkit.study import Grid, Scan
+
+MAX_REGIONS = 2000
+MIN_COVERED = 0.1
+_CHUNK_FRAMES = 64
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    grid: Grid
+    volume: np.ndarray
+    """Each voxel's label, and 0 outside every region."""
+
+    @classmethod
+    def read(cls, source: Any) -> "Atlas":
+        """From a path or a nibabel image of whole-number labels."""
+        if isinstance(source, Atlas):
+            return source
+        name = "The atlas" if isinstance(source, nib.spatialimages.SpatialImage) else str(source)
+        image = open_source(Path(source) if isinstance(source, str | os.PathLike) else source, name)
+        if not isinstance(image, Volumes) or image.n_frames != 1:
+            raise InputError(f"{name} is not one 3D image. Give an atlas with a label in each voxel.")
+        values, affine = next(iter(image.chunks()))[0].T, image.affine
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        if np.abs(values - np.round(values)).max() > 0.01 or values.min() < 0:
+            raise InputError(
+                f"{name} holds values other than the labels 0, 1, 2 and so on. Give an atlas of labels, and "
+                "resample it only by nearest neighbour."
+            )
+        atlas = cls(Grid.of(values.shape, affine), np.round(values).astype(np.int32))
+        _check_count(len(atlas.labels), name)
+        return atlas
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.unique(self.volume[self.volume > 0])
+
+    def at(self, coordinates: np.ndarray) -> np.ndarray:
+        """The label nearest to each of (points, 3) positions in millimetres."""
+        position = np.round(apply_affine(np.linalg.inv(self.grid.affine), coordinates), 3)
+        nearest = np.floor(position + 0.5).astype(int)
+        inside = ((nearest >= 0) & (nearest < self.grid.shape)).all(axis=1)
+        labels = np.zeros(len(nearest), dtype=np.int32)
+        labels[inside] = self.volume[tuple(nearest[inside].T)]
+        return labels
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """The columns that a model works on. Scans are joined to them by label, never by position."""
+
+    labels: tuple[str, ...]
+    atlas: Atlas | None = None
+
+    @classmethod
+    def of(cls, scans: Sequence[Scan], atlas: Atlas | None) -> "Regions":
+        """The atlas's labels where there are images, or else all that the series have."""
+        if atlas is not None and any(scan.grid for scan in scans):
+            return cls(tuple(map(str, atlas.labels)), atlas)
+        if image := next((scan for scan in scans if scan.grid), None):
+            raise InputError(
+                f"The study mixes region series with images, such as {image.name}. "
+                "Give the series' atlas with --atlas, or use one kind."
+            )
+        labels = tuple(dict.fromkeys(label for scan in scans for label in scan.regions))
+        _check_count(len(labels), scans[0].name)
+        return cls(labels, atlas)
+
+    def series(self, scans: Sequence[Scan]) -> Iterator[np.ndarray]:
+        """Each sample's (frames, regions), z-scored over its whole scan. Empty regions read 0."""
+        folder, whole = None, np.empty(0)
+        for scan in scans:
+            if scan.folder != folder:
+                folder, whole = scan.folder, self._extract(scan.whole())
+            yield whole[scan.start : scan.stop]
+
+    def check(self, scans: Sequence[Scan]) -> dict[str, int]:
+        """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
+        stored = list({scan.folder: scan for scan in scans}.values())
+        counts = np.zeros(len(self.labels), dtype=int)
+        for scan in stored:
+            if scan.whole().n_frames < 2:
+                raise InputError(f"{scan.name} has one frame, and this model needs time. Try voxel-linear.")
+            counts += self._averaging(scan) @ scan.std == 0
+        empty = {label: int(count) for label, count in zip(self.labels, counts, strict=True) if count}
+        if empty:
+            listed = ", ".join(list(empty)[:12]) + (", …" if len(empty) > 12 else "")
+            warn(
+                f"{len(empty)} of {len(self.labels)} regions are empty or constant in at least one scan, "
+                f"where they count as unconnected: {listed}."
+            )
+        return empty
+
+    def _extract(self, scan: Scan) -> np.ndarray:
+        averaging = self._averaging(scan).multiply(scan.std).tocsr()
+        starts = range(0, scan.n_frames, _CHUNK_FRAMES)
+        parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
+        return standardised(np.hstack(parts).T).astype(np.float32)
+
+    def _averaging(self, scan: Scan) -> sparse.csr_matrix:
+        """(regions, the scan's voxels or columns) weights."""
+        rows = self._rows_of_columns(scan) if scan.grid is None else self._rows_of_voxels(scan, scan.grid)
+        columns = np.flatnonzero(rows >= 0)
+        weights = 1 / np.bincount(rows[columns])[rows[columns]]
+        return sparse.csr_matrix(
+            (weights.astype(np.float32), (rows[columns], columns)), shape=(len(self.labels), len(rows))
+        )
+
+    def _rows_of_columns(self, scan: Scan) -> np.ndarray:
+        row_of = {label: row for row, label in enumerate(self.labels)}
+        rows = np.array([row_of.get(label, -1) for label in scan.regions])
+        unnamed = _are_unnamed(scan.regions) and _are_unnamed(self.labels)
+        # Without names, a column more or less shifts all the later ones.
+        if 2 * np.sum(rows >= 0) <= len(self.labels) or (unnamed and len(rows) != len(self.labels)):
+            raise InputError(
+                f"{scan.name} has {len(rows)} regions ({', '.join(scan.regions[:3])}, …), which are not the "
+                f"model's {len(self.labels)} ({', '.join(self.labels[:3])}, …). Use series from one atlas, "
+                "with its labels as their header."
+            )
+        return rows
+
+    def _rows_of_voxels(self, scan: Scan, grid: Grid) -> np.ndarray:
+        row_of = {label: row for row, label in enumerate(self.labels)}
+        found = self.atlas.at(grid.coordinates(scan.voxels)) if self.atlas else np.zeros(1, dtype=int)
+        present, place = np.unique(found, return_inverse=True)
+        rows = np.array([row_of.get(str(label), -1) if label else -1 for label in present])
+        if self.atlas is None or not set(self.labels) <= set(map(str, self.atlas.labels)):
+            raise InputError(
+                f"{scan.name} is an image, and the model was fitted on region series with no atlas of their "
+                "labels. Give it series, or fit it again with that --atlas."
+            )
+        reached = np.sum(rows >= 0)
+        if reached < 2 or (np.mean(found > 0) < 0.5 and reached < MIN_COVERED * len(self.labels)):
+            raise InputError(
+                f"The grid of {scan.name} ({grid}) does not fit the atlas ({self.atlas.grid}): "
+                f"it reaches only {reached} of {len(self.labels)} regions. Use scans and an atlas that are "
+                "registered to one template."
+            )
+        return rows[place]
+
+
+def _are_unnamed(labels: Sequence[str]) -> bool:
+    return all(label.startswith(UNNAMED) for label in labels)
+
+
+def _check_count(regions: int, name: str) -> None:
+    if not 2 <= regions <= MAX_REGIONS:
+        raise InputError(f"{name} has {regions} regions. Use an atlas of 2 to {MAX_REGIONS}.")

@@ -1,0 +1,83 @@
+"""Parcels and independent components, learned from the training scans alone."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import kneighbors_graph
+
+from boldkit.errors import InputError
+from boldkit.regions.atlas import Atlas
+from boldkit.study import Scan, Space
+
+# Group maps settle long before this many frames, so larger studies give a part of each scan.
+MAX_FRAMES = 12_000
+_SPARE_COMPONENTS = 50
+_CHUNK_FRAMES = 256
+
+
+def default_count(space: Space) -> int:
+    """How many regions or components: 100, or fewer where each would have under 40 voxels."""
+    return int(np.clip(len(space.voxels) // 40, min(4, len(space.voxels)), 100))
+
+
+def learn_parcels(scans: Sequence[Scan], space: Space, n_regions: int) -> Atlas:
+    """Ward's clustering of neighbouring voxels with similar signals."""
+    if not 2 <= n_regions <= len(space.voxels):
+        raise InputError(f"n_regions is {n_regions}. Choose from 2 to the {len(space.voxels)} voxels.")
+    profiles = principal_maps(scans, space, min(n_regions, 100)).T
+    neighbours = kneighbors_graph(space.indices, min(6, len(space.voxels) - 1))
+    with warnings.catch_warnings():
+        # Islands of a mask are joined to their nearest neighbours, which is what is wanted.
+        warnings.filterwarnings("ignore", "the number of connected components")
+        labels = AgglomerativeClustering(n_regions, connectivity=neighbours).fit_predict(profiles)
+    volume = np.zeros(space.grid.shape, dtype=np.int32)
+    volume.flat[space.voxels] = labels + 1
+    return Atlas(space.grid, volume)
+
+
+def independent_maps(scans: Sequence[Scan], space: Space, n_components: int, seed: int) -> np.ndarray:
+    """(components, voxels) from spatial ICA, or as many as the frames allow."""
+    principal = principal_maps(scans, space, min(n_components, len(space.voxels) - 1))
+    if len(principal) < 2:
+        raise InputError("The training scans vary in fewer than two ways. Check that they are 4D BOLD.")
+    with warnings.catch_warnings():
+        # Gaussian directions never settle, and any rotation of them serves.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        ica = FastICA(whiten_solver="svd", tol=1e-3, random_state=seed).fit(principal.T.astype(np.float64))
+    maps = ica.components_ @ principal
+    return (maps * np.sign(np.sum(maps**3, axis=1, keepdims=True))).astype(np.float32)
+
+
+def principal_maps(scans: Sequence[Scan], space: Space, count: int) -> np.ndarray:
+    """(count, voxels) principal components of all frames, scaled by their singular values.
+
+    A running set is updated with one chunk of frames at a time, so memory does not grow with the study.
+    """
+    maps = np.empty((0, len(space.voxels)), dtype=np.float32)
+    for chunk in _chunks(scans, space):
+        stack = np.vstack([maps, chunk])
+        variances, mixtures = np.linalg.eigh((stack @ stack.T).astype(np.float64))
+        real = np.flatnonzero(variances > 1e-5 * variances[-1])[::-1]
+        maps = mixtures[:, real[: count + _SPARE_COMPONENTS]].T.astype(np.float32) @ stack
+    if not len(maps):
+        raise InputError("The training scans never change over time. Check that they are 4D BOLD.")
+    return maps[:count]
+
+
+def _chunks(scans: Sequence[Scan], space: Space) -> Iterator[np.ndarray]:
+    share = min(1.0, MAX_FRAMES / sum(scan.n_frames for scan in scans))
+    waiting: list[np.ndarray] = []
+    for scan in scans:
+        count = max(1, round(share * scan.n_frames))
+        first = (scan.n_frames - count) // 2
+        for start in range(first, first + count, _CHUNK_FRAMES):
+            waiting.append(space.view(scan).normalised(start, min(start + _CHUNK_FRAMES, first + count)))
+            if sum(map(len, waiting)) >= _CHUNK_FRAMES:
+                yield np.vstack(waiting)
+                waiting = []
+    if waiting:
+        yield np.vstack(waiting)

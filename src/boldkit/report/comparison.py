@@ -1,0 +1,134 @@
+"""The report of a comparison, drawn from its `comparison.json` alone."""
+
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+from boldkit.comparison.summary import read_summary
+from boldkit.files import PathLike
+from boldkit.report import comparison_figures as figures
+from boldkit.report.comparison_answer import METRIC_NAMES, Findings, answer, listed, with_interval
+from boldkit.report.comparison_methods import limits, methods, people
+from boldkit.report.page import Section, write_page
+
+_MAX_REASONS = 30
+
+
+def write_comparison_report(folder: PathLike) -> Path:
+    findings = Findings(read_summary(folder))
+    sections = [_failures(findings)] if findings["failures"] else []
+    if findings["scores"]:
+        sections += [_scores(findings), _differences(findings), _predictions(findings)]
+    if findings["sites"]:
+        sections.append(_sites(findings))
+    sections += [
+        _cohort(findings),
+        _runs(findings),
+        Section("What the intervals leave out", limits(findings)),
+        Section("Methods", methods(findings)),
+    ]
+    path = Path(folder, "report.html")
+    title = f"Predicting {findings['target']}" + (
+        " in a simulated study" if findings.summary.get("simulated") else ""
+    )
+    write_page(path, title, answer(findings), sections)
+    return path
+
+
+def _everyone(findings: Findings) -> list[str]:
+    return [*findings.ranked(control=False), *findings.ranked(control=True)]
+
+
+def _failures(findings: Findings) -> Section:
+    advice = "Remove the cause and run the same command again: the jobs that finished are kept."
+    return Section("Failed jobs", [advice], tables=[pd.DataFrame(findings["failures"])])
+
+
+def _scores(findings: Findings) -> Section:
+    metrics = list(dict.fromkeys(row["metric"] for row in findings["scores"]))
+    rows = [
+        {"model": name} | {METRIC_NAMES[metric]: findings.stated(name, metric) for metric in metrics}
+        for name in _everyone(findings)
+    ]
+    # Intervals must not break across lines.
+    table = pd.DataFrame(rows).map(
+        lambda cell: cell.replace(" to ", "\u00a0to\u00a0").replace("-", "-\u2060")
+    )
+    return Section("Scores", pictures=[figures.forest(findings)], tables=[table])
+
+
+def _differences(findings: Findings) -> Section:
+    rows = [
+        {
+            "model": model,
+            "against": other,
+            "difference": with_interval(row["difference"], row["low"], row["high"]),
+            "verdict": row["verdict"],
+        }
+        for model, other in combinations(_everyone(findings), 2)
+        for row in [findings.differences[model, other]]
+        if not findings["models"][model]["control"]
+    ]
+    note = (
+        f"Differences in {METRIC_NAMES[findings.metric]} on the same {findings['scored']}, with 95% intervals. "
+        "differences.tsv has every metric."
+    )
+    return Section("Paired differences", [note], tables=[pd.DataFrame(rows)] if rows else [])
+
+
+def _predictions(findings: Findings) -> Section:
+    if findings["classes"]:
+        return Section("Predictions", pictures=[figures.roc(findings), figures.confusions(findings)])
+    return Section("Predictions", pictures=[figures.predicted_against_true(findings)])
+
+
+def _sites(findings: Findings) -> Section:
+    column = findings["site_column"]
+    note = f"Each {column} was tested by models that had never seen it."
+    if not findings["leave_out"]:
+        note = (
+            f"Models were trained on all sites. To see how they do at a new one, give --leave-out {column}."
+        )
+    return Section(f"By {column}", [note], [figures.by_site(findings)])
+
+
+def _cohort(findings: Findings) -> Section:
+    sentences = [f"Every model met the same {findings['n_scans']} scans of {people(findings['n_people'])}."]
+    if findings["classes"]:
+        counts = zip(findings["classes"], findings["class_counts"], strict=True)
+        sentences.append(
+            f"The {findings['scored']} are {listed([f'{count} {name}' for name, count in counts])}."
+        )
+    excluded = sorted(findings["excluded"].items(), key=lambda item: -item[1])
+    total = sum(count for _, count in excluded)
+    sentences.append(f"Left out: {total}, named in cohort.tsv." if total else "Nobody was left out.")
+    table = pd.DataFrame(excluded[:_MAX_REASONS], columns=["reason", "left out"])
+    return Section("Cohort", [" ".join(sentences)], tables=[table] if total else [])
+
+
+def _runs(findings: Findings) -> Section:
+    rows = [
+        {
+            "model": name,
+            "seconds a fold": f"{sum(model['seconds']) / len(model['seconds']):.1f}",
+            "in all": f"{sum(model['seconds']):.0f}",
+            "settings": "; ".join(f"{key} {_span(values)}" for key, values in model["settings"].items()),
+        }
+        for name, model in findings["models"].items()
+        if model["seconds"]
+    ]
+    notes = [
+        f"{name}: {message}"
+        for name, model in findings["models"].items()
+        for message in model["warnings"][:1]
+    ]
+    return Section("Run times and settings", notes, tables=[pd.DataFrame(rows)])
+
+
+def _span(values: list[str]) -> str:
+    """One setting's values over the folds."""
+    numbers = pd.to_numeric(pd.Series(values), errors="coerce")
+    if numbers.isna().any():
+        return " or ".join(values)
+    return " to ".join(dict.fromkeys(f"{value:.4g}" for value in (numbers.min(), numbers.max())))

@@ -1,0 +1,160 @@
+"""The answer of a comparison, in a few sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "mae": "MAE",
+    "mse": "MSE",
+    "nmse": "NMSE",
+    "r2": "R²",
+}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A comparison's summary, and the questions that the report asks of it."""
+
+    summary: dict[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.summary[key]
+
+    @property
+    def metric(self) -> str:
+        """The one that decides. Unlike MAE, R² cannot be won by guessing the median of a skewed target."""
+        return "balanced_accuracy" if self["classes"] else "r2"
+
+    @property
+    def chance(self) -> float:
+        return 1 / len(self["classes"]) if self["classes"] else 0.0
+
+    @cached_property
+    def scores(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {(row["model"], row["metric"]): row for row in self["scores"]}
+
+    @cached_property
+    def differences(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {
+            (row["model"], row["other"]): row for row in self["differences"] if row["metric"] == self.metric
+        }
+
+    def ranked(self, control: bool) -> list[str]:
+        """The models, or the controls, that finished, best first."""
+        names = [
+            name for name, model in self["models"].items() if model["control"] == control and model["seconds"]
+        ]
+        return sorted(names, key=lambda name: -self.scores[name, self.metric]["value"])
+
+    def beats_chance(self, name: str) -> bool:
+        low = self.scores[name, self.metric]["low"]
+        return low is not None and low > self.chance
+
+    def beats(self, name: str, other: str) -> bool:
+        return bool(self.differences[name, other]["verdict"] == "better")
+
+    def stated(self, name: str, metric: str | None = None) -> str:
+        row = self.scores[name, metric or self.metric]
+        return with_interval(row["value"], row["low"], row["high"])
+
+
+def answer(findings: Findings) -> list[str]:
+    models = findings.ranked(control=False)
+    sentences = [_best(findings, models[0]), *_rivals(findings, models)] if models else []
+    for control in findings.ranked(control=True):
+        if findings["models"][control]["kind"] != "constant":
+            sentences.append(_control(findings, control, models))
+    return [*_cautions(findings), *sentences] or ["Only the constant control was scored."]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    size = abs(value) if abs(value) > 1e-12 else 0.0
+    text = (
+        f"{size:.2f}" if 0.01 <= size < 100 or not size else f"{size:.0f}" if size >= 100 else f"{size:.2g}"
+    )
+    return f"−{text}" if value < 0 and size else text
+
+
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    return number(value) if low is None else f"{number(value)} ({number(low)} to {number(high)})"
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _best(findings: Findings, best: str) -> str:
+    row, target = findings.scores[best, findings.metric], findings["target"]
+    score = (
+        f"{METRIC_NAMES[findings.metric]} {number(row['value'])} (95% interval {number(row['low'])} to "
+        f"{number(row['high'])}) on {findings['n_scored']} held-out {findings['scored']}, where chance is "
+        f"{number(findings.chance)}"
+    )
+    alone = len(findings.ranked(control=False)) == 1
+    if findings.beats_chance(best):
+        return f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
+    above = [name for name in findings.ranked(control=False) if findings.beats_chance(name)]
+    if above:
+        return (
+            f"{best} has the highest score, {score}. Only for {listed(above)} is the interval above chance."
+        )
+    return f"No model predicts {target} clearly better than chance. {best} reaches {score}."
+
+
+def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:
+    best, others = models[0], models[1:]
+    beaten = [f"{name} at {findings.stated(name)}" for name in others if findings.beats(best, name)]
+    level = [f"{name} at {findings.stated(name)}" for name in others if not findings.beats(best, name)]
+    parts = [f"{best} is better than {listed(beaten)}."] if beaten else []
+    parts += [f"These data cannot tell {best} apart from {listed(level, 'or')}."] if level else []
+    return [" ".join(parts)] if parts else []
+
+
+def _control(findings: Findings, control: str, models: Sequence[str]) -> str:
+    described, score = findings["models"][control], findings.stated(control)
+    if described["kind"] == "mean-image":
+        subject, cause = "The mean image", "anatomy or the scanner, and not on brain activity"
+    else:
+        subject, cause = (
+            f"The covariates control ({listed(described['columns'])})",
+            "those, and not on the brain",
+        )
+    if not findings.beats_chance(control):
+        return f"{subject} is not clearly above chance, at {score}."
+    matched = [name for name in models if not findings.beats(name, control)]
+    ahead = [name for name in models if findings.beats(name, control)]
+    if not matched:
+        tail = f", but less well than {listed(ahead)}" if ahead else ""
+        return f"{subject} predicts {findings['target']} above chance, at {score}{tail}."
+    outdone = [name for name in matched if findings.beats(control, name)]
+    better = (
+        "" if not outdone else ", indeed better" + ("" if outdone == matched else f" than {listed(outdone)}")
+    )
+    escapes = f" It does less well than {listed(ahead)}." if ahead else ""
+    return (
+        f"{subject} does as well as {listed(matched)}{better}, at {score}. "
+        f"Such a score may rest on {cause}.{escapes}"
+    )
+
+
+def _cautions(findings: Findings) -> list[str]:
+    cautions = []
+    if failed := list(dict.fromkeys(row["model"] for row in findings["failures"])):
+        cautions.append(f"This comparison is incomplete: {listed(failed)} failed, and cannot be scored.")
+    for name, model in findings["models"].items():
+        if model["seen_people"]:
+            cautions.append(
+                f"Caution: {name} started from a model that had already seen {model['seen_people']} of the test "
+                "people (--allow-seen). Its scores may be too high."
+            )
+    return cautions

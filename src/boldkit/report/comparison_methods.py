@@ -1,0 +1,139 @@
+"""A methods paragraph, with its references, written from what a comparison did."""
+
+from typing import Any
+
+from boldkit.report.comparison_answer import METRIC_NAMES, Findings, listed
+from boldkit.scoring.intervals import RESAMPLES
+
+REFERENCES = {
+    "Dadi et al., 2019": "Dadi K, Rahim M, Abraham A, Chyzhyk D, Milham M, Thirion B, Varoquaux G (2019). "
+    "Benchmarking functional connectome-based predictive models for resting-state fMRI. NeuroImage 192:115–134.",
+    "Farnoosh and Ostadabbas, 2021": "Farnoosh A, Ostadabbas S (2021). Deep Markov factor analysis. NeurIPS 34.",
+    "Gadgil et al., 2020": "Gadgil S, Zhao Q, Pfefferbaum A, Sullivan EV, Adeli E, Pohl KM (2020). "
+    "Spatio-temporal graph convolution for resting-state fMRI analysis. MICCAI, 528–538.",
+    "Malkiel et al., 2022": "Malkiel I, Rosenman G, Wolf L, Hendler T (2022). "
+    "Self-supervised transformers for fMRI representation. MIDL.",
+    "Riaz et al., 2020": "Riaz A, Asad M, Alonso E, Slabaugh G (2020). DeepFMRI: end-to-end deep learning for "
+    "functional connectivity and classification of ADHD using fMRI. J Neurosci Methods 335:108506.",
+    "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). Detection of "
+    "brain functional-connectivity difference in post-stroke patients using group-level covariance modeling. "
+    "MICCAI.",
+}
+
+_SVM = "a support vector machine on the correlations between"
+DESCRIPTIONS = {
+    "tff": "a transformer over encoded frames (Malkiel et al., 2022)",
+    "tff-vanilla": "a transformer over encoded frames, without pre-training (Malkiel et al., 2022)",
+    "stgcn": "a spatio-temporal graph convolutional network on region series, after Gadgil et al., 2020",
+    "deep-fmri": "an end-to-end connectivity network on region series, after Riaz et al., 2020",
+    "roi-svm": f"{_SVM} regions",
+    "ica-svm": f"{_SVM} spatially independent components",
+    "dmfa-svm": f"{_SVM} the weights of deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)",
+    "tangent": "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
+    "voxel-linear": "ridge regression on screened voxels",
+    "best": "a weighted combination of linear models, chosen by inner cross-validation",
+    "constant": "the training set's commonest class or mean",
+    "covariates": "ridge regression on covariates alone",
+    "mean-image": "ridge regression on screened voxels of each scan's temporal mean",
+}
+_REGIONS = {
+    "atlas": "Region series were the mean signals of an atlas's regions.",
+    "learned": "Regions were learned from each training set by Ward's clustering of voxels.",
+}
+
+
+def methods(findings: Findings) -> list[str]:
+    """The paragraph, then one line for each work that it cites."""
+    models = findings["models"]
+    described = {
+        control: [_describe(name, model) for name, model in models.items() if model["control"] == control]
+        for control in (False, True)
+    }
+    sentences = [
+        f"We predicted {findings['target']} from {findings['n_scans']} scans of {people(findings['n_people'])} "
+        f"with boldkit {findings['versions']['boldkit']}.",
+        _preparation(findings["preparation"]),
+        f"The models were {'; '.join(described[False])}." if described[False] else "",
+        *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
+        f"The controls were {'; '.join(described[True])}.",
+        _folds(findings),
+        "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
+        _scoring(findings),
+    ]
+    paragraph = " ".join(filter(None, sentences))
+    return [paragraph, *(reference for cited, reference in REFERENCES.items() if cited in paragraph)]
+
+
+def limits(findings: Findings) -> list[str]:
+    """What the intervals leave out."""
+    whom = "these people" if findings["people_split"] else "people like these, at these sites"
+    sentences = [
+        f"The intervals show how the scores might vary among further {findings['scored']} from {whom}."
+        if findings["people_split"]
+        else f"The intervals show how the scores might vary among other {whom}.",
+        "No model was refitted for them: they allow only roughly for the luck of the training sets, and not at "
+        "all for new scanners, other preprocessing, or settings chosen after looking at these results.",
+        "They are not corrected for the number of comparisons, and the highest of several scores is on average "
+        "too high.",
+        "“Cannot tell apart” does not mean that two models are equal.",
+    ]
+    if findings["grouped_by"] == "participant_id":
+        sentences.append("Families were not grouped: if the study has relatives, give --groups.")
+    if findings["n_groups"] < 20:
+        sentences.append(f"With only {findings['n_groups']} groups to resample, the intervals are rough.")
+    return [" ".join(sentences)]
+
+
+def people(count: int) -> str:
+    return "one person" if count == 1 else f"{count} people"
+
+
+def _describe(name: str, model: dict[str, Any]) -> str:
+    details = [DESCRIPTIONS[model["kind"]]]
+    if model["kind"] == "tff":
+        source = "a pre-trained model" + (" that had seen test people" if model["seen_people"] else "")
+        details.append(f"started from {source}" if model["init"] else "trained wholly within each fold")
+    if model["columns"]:
+        details.append(f"namely {listed(model['columns'])}")
+    if model["preset"] == "paper" and not model["control"]:
+        details.append("with the paper preset")
+    if model["train_share"] < 1:
+        details.append(f"trained on {model['train_share']:.0%} of each training set")
+    return f"{name}, {', '.join(details)}"
+
+
+def _preparation(preparation: dict[str, Any]) -> str:
+    steps = [f"{key.replace('_', ' ')} {value}" for key, value in preparation.items() if _is_step(value)]
+    steps = [step.removesuffix(" True") for step in steps]
+    return f"Each scan was prepared on its own ({', '.join(steps)})." if steps else ""
+
+
+def _is_step(value: Any) -> bool:
+    return bool(value) and isinstance(value, str | int | float) and value != "none"
+
+
+def _folds(findings: Findings) -> str:
+    grouping = "person" if findings["grouped_by"] == "participant_id" else findings["grouped_by"]
+    scheme = f"{findings['folds']} stratified folds, grouped by {grouping}"
+    if findings["leave_out"]:
+        scheme = f"{findings['folds']} folds, each leaving out one {findings['leave_out']}"
+    repeated = f", in each of {findings['repeats']} repeats" if findings["repeats"] > 1 else ""
+    return f"All were cross-validated on the same {scheme}{repeated} (seed {findings['seed']})."
+
+
+def _scoring(findings: Findings) -> str:
+    averaged = (
+        "Predictions were averaged over each person's scans. "
+        if (findings["scored"] == "people" and findings["n_scans"] > findings["n_people"])
+        else ""
+    )
+    repeats = ", and averaged over repeats" if findings["repeats"] > 1 else ""
+    positive = (
+        f" The positive class was {findings['positive']}." if len(findings["classes"] or ()) == 2 else ""
+    )
+    return (
+        f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} of all test folds "
+        f"together{repeats}.{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of the "
+        f"{findings['n_groups']} groups, widened for the overlap between training sets. Two models were said to "
+        f"differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} excluded zero."
+    )

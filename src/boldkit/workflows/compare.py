@@ -1,0 +1,214 @@
+"""From data on disk to a comparison's tables and report."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from joblib import cpu_count
+from sklearn.base import clone
+
+import boldkit
+from boldkit.catalog import load
+from boldkit.comparison.contenders import Contender, Settings, make_contenders, named_models
+from boldkit.comparison.jobs import Job
+from boldkit.comparison.protocol import Protocol, plan
+from boldkit.comparison.results import (
+    Comparison,
+    fold_table,
+    gather,
+    positive_class,
+    prediction_table,
+    scored_part,
+    site_table,
+)
+from boldkit.comparison.runners import Runner, runner
+from boldkit.comparison.summary import SUMMARY, read_summary, summarise
+from boldkit.errors import InputError, warn
+from boldkit.files import PathLike, digest, write_json
+from boldkit.outputs import STATE, output_folder
+from boldkit.progress import console
+from boldkit.regions.atlas import Atlas
+from boldkit.report.comparison import write_comparison_report
+from boldkit.scoring.tables import score_tables
+from boldkit.study import Study, labelled, load_study
+from boldkit.training import Runtime
+from boldkit.workflows.identity import model_identity
+
+
+def compare(
+    data: Study | PathLike,
+    target: str,
+    models: Sequence[str] | str,
+    out: PathLike | None = None,
+    *,
+    task: str | None = None,
+    lag: float = 0.0,
+    classes: Sequence[str] | None = None,
+    positive: str | None = None,
+    folds: int | None = None,
+    groups: str | None = None,
+    leave_out: str | None = None,
+    repeats: int = 1,
+    covariates: Sequence[str] | str | None = None,
+    settings: Settings | None = None,
+    preset: str = "default",
+    seed: int = 0,
+    atlas: Any = None,
+    init: Any = None,
+    allow_seen: bool = False,
+    device: str = "auto",
+    devices: int = 1,
+    precision: str = "auto",
+    jobs: int | None = None,
+    threads: int = 1,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    **study_options: Any,
+) -> Comparison:
+    """Cross-validate models and controls on the same folds. Called again with the same `out`, it resumes.
+
+    `models` are names, or variants such as `"no-l1=tff"`. `settings` holds each one's parameters by name, as
+    in `{"tangent": {"penalty": 1}}`. `jobs` processes, by default as many as the cores allow, use `threads`
+    threads each. `study_options` go to `load_study`. A job that fails is listed in the result's `failures`.
+    """
+    settings = dict(settings or {})
+    slurm = settings.pop("slurm", {})
+    kinds = named_models(models, settings)
+    if threads < 1 or (jobs is not None and jobs < 1):
+        raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
+    init = load(init) if isinstance(init, str | Path) else init
+    shared = {
+        "preset": preset,
+        "random_state": seed,
+        "device": device,
+        "devices": devices,
+        "precision": precision,
+    }
+    shared["atlas"] = None if atlas is None else Atlas.read(atlas)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
+        output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
+        like = getattr(init, "preparation_", None)
+        study = load_study(data, out=output.scratch / "study", like=like, jobs=jobs or 1, **study_options)
+        samples = labelled(study, target, task=task, lag=lag, classes=classes)
+        protocol = plan(samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed)
+        positive_place = positive_class(protocol.classes, positive)
+        contenders = make_contenders(
+            kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
+        )
+        work = {contender.name: _jobs(contender, protocol, threads, folder) for contender in contenders}
+        scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
+        if not overwrite:
+            _check_only_adds(folder, work, scoring)
+        processes = jobs or _default_processes(contenders, threads, scheduler)
+        with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
+            failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
+        tables, summary = _conclude(protocol, contenders, work, failures, positive_place)
+        if out is not None:
+            # The record of what is finished comes first, since only it can vouch for the other files.
+            write_json(folder / SUMMARY, summary | {"scoring": scoring})
+            tables.write(folder)
+            write_comparison_report(folder)
+    return tables
+
+
+def _jobs(contender: Contender, protocol: Protocol, threads: int, folder: Path) -> list[Job]:
+    study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
+    columns = getattr(estimator, "columns", None) or []
+    # A scan's folder is named after its source and preparation.
+    samples = [
+        [
+            scan.folder.name,
+            scan.participant_id,
+            scan.start,
+            scan.stop,
+            scan.tr,
+            *map(scan.labels.get, columns),
+        ]
+        for scan in study
+    ]
+    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.scores_events])
+    jobs = []
+    for split in protocol.splits:
+        train = protocol.training_part(split, contender.train_share)
+        key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
+        seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
+        where = folder / STATE / "jobs" / f"{contender.name}-{key}"
+        parts = study[train], y[train], study[split.test]
+        jobs.append(Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where))
+    return jobs
+
+
+def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: str) -> None:
+    """More models or more repeats lose nothing that is finished, and so need no --overwrite."""
+    remedy = "Choose another --out, or replace it with --overwrite."
+    if not (folder / SUMMARY).exists():
+        if (folder / "report.html").exists() or (folder / "scores.tsv").exists():
+            raise InputError(f"{folder} holds finished output of another kind. {remedy}")
+        return
+    earlier = read_summary(folder)
+    for name, keys in earlier["jobs"].items():
+        if name not in work:
+            raise InputError(
+                f"{folder} holds a comparison with {name}. To keep it, name it in --models. {remedy}"
+            )
+        if earlier["scoring"] != scoring or not set(keys) <= {job.folder.name for job in work[name]}:
+            raise InputError(f"{folder} holds results for {name} made from other data or settings. {remedy}")
+
+
+def _default_processes(contenders: Sequence[Contender], threads: int, scheduler: str | None) -> int:
+    networks = [contender.estimator for contender in contenders if hasattr(contender.estimator, "device")]
+    if scheduler or any(Runtime.of(model).device.type != "cpu" or model.devices > 1 for model in networks):
+        return 1
+    return max(1, cpu_count(only_physical_cores=False) // threads)
+
+
+def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:
+    waiting = [job for job in jobs if not job.is_done]
+    console.print(f"{len(jobs)} jobs, of which {len(jobs) - len(waiting)} are already done.")
+    failures = {}
+    for count, (job, failure) in enumerate(run(waiting), start=1):
+        if failure is None and not job.is_done:
+            failure = f"It left nothing in {job.folder}. Every machine must share the output folder."
+        if failure is not None:
+            failures[job] = failure
+        result = f"{job.outcome().seconds:.1f} s" if failure is None else f"failed. {failure}"
+        console.print(f"[{count}/{len(waiting)}] {job}: {result}")
+    return {job: failures[job] for job in jobs if job in failures}
+
+
+def _conclude(
+    protocol: Protocol,
+    contenders: Sequence[Contender],
+    work: Mapping[str, Sequence[Job]],
+    failures: Mapping[Job, str],
+    positive: int | None,
+) -> tuple[Comparison, dict[str, Any]]:
+    """A model with a failed fold is not scored, since it has not met the same people as the others."""
+    complete = {name: jobs for name, jobs in work.items() if not any(job in failures for job in jobs)}
+    if failed := [name for name in work if name not in complete]:
+        warn(f"{len(failures)} jobs failed, so the scores lack {', '.join(failed)}.")
+    outcomes = {name: [job.outcome() for job in jobs] for name, jobs in complete.items()}
+    outputs = gather(protocol, outcomes)
+    scored = scored_part(protocol, outputs, positive)
+    scores, differences = score_tables(scored, protocol.seed)
+    tables = Comparison(
+        scores=scores,
+        differences=differences,
+        predictions=prediction_table(protocol, outputs),
+        folds=fold_table(protocol),
+        cohort=pd.DataFrame(
+            [(left.participant_id, left.scan, left.reason) for left in protocol.study.excluded],
+            columns=["participant_id", "scan", "reason"],
+        ),
+        sites=site_table(protocol, outputs, positive),
+        failures=pd.DataFrame(
+            [(job.model, job.repeat, job.fold, reason) for job, reason in failures.items()],
+            columns=["model", "repeat", "fold", "reason"],
+        ),
+    )
+    keys = {name: [job.folder.name for job in jobs] for name, jobs in complete.items()}
+    return tables, summarise(protocol, contenders, outcomes, scored, tables) | {"jobs": keys}
