@@ -44,7 +44,12 @@ class DataOptions:
         float | None, _data("Repetition time, where no table or sidecar has it.", metavar="SECONDS")
     ] = None
     skip_bad: Annotated[bool | None, _data("Leave broken scans out, and list them.", "--skip-bad")] = None
-    jobs: Annotated[int, _data("Work in this many processes. The default is 1.", metavar="N")] = 1
+    jobs: Annotated[
+        int | None,
+        _data(
+            "Work in this many processes: by default 1, and for the folds of compare one a core.", metavar="N"
+        ),
+    ] = None
 
     mask: Annotated[Path | None, _cleaning("A brain mask for every scan.", metavar="IMG")] = None
     voxel_size: Annotated[float | None, _cleaning("Resample to voxels of this size.", metavar="MM")] = None
@@ -71,8 +76,6 @@ class DataOptions:
     def arguments(self) -> dict[str, Any]:
         """The keywords of `load_study` that the user gave."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, [], ())}
-        if self.jobs == 1:
-            del given["jobs"]
         if self.participant_label:
             given["participant_label"] = [item for text in self.participant_label for item in _items(text)]
         if self.select:

@@ -66,7 +66,7 @@ class Companions:
         parts = words(split_name(path.name)[0])
         suffixes = dict.fromkeys(["bold", parts[-1]] if "bold" in parts else parts[-1:])
         metadata: dict[str, Any] = {}
-        sources = {}
+        sources: dict[str, Path] = {}
         for file in self._applying(self.folders(path.parent), parts, [(end, ".json") for end in suffixes]):
             if file not in self._sidecars:
                 require(file)

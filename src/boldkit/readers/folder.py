@@ -50,7 +50,8 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
     for *folders, stem in places:
         homes[_VISIT.sub("", stem)].add(tuple(name for name in folders if not _NO_PERSON.fullmatch(name)))
     for source, (*folders, stem) in zip(sources, places, strict=True):
-        person = _person(folders, stem, known, is_shared=len(homes[_VISIT.sub("", stem)]) > 1)
+        is_shared = len(homes[_VISIT.sub("", stem)]) > 1
+        person = _person(folders, stem, known, folder_names_it=is_shared or isinstance(source, list))
         listing.records.append(
             Record(source=source, participant_id=person, name=stem, labels=visit(folders, stem))
         )
@@ -145,12 +146,12 @@ def _place(root: Path, source: Path | list[Path]) -> tuple[str, ...]:
     return (*first.parts[len(root.parts) : -1], stem)
 
 
-def _person(folders: list[str], stem: str, known: Collection[str], is_shared: bool) -> str:
+def _person(folders: list[str], stem: str, known: Collection[str], folder_names_it: bool) -> str:
     if person := _named_person([*folders, stem]) or _known_part([*folders, stem], known):
         return person
     own = _VISIT.sub("", stem).strip("_-")
     owners = [name for name in folders if not _NO_PERSON.fullmatch(name)]
-    is_anonymous = is_shared or not own or _NO_PERSON.fullmatch(own)
+    is_anonymous = folder_names_it or not own or _NO_PERSON.fullmatch(own)
     return owners[-1] if is_anonymous and owners else own or "participant"
 
 

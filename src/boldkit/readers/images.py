@@ -25,7 +25,8 @@ class Volumes:
     def __init__(self, image: Any, name: str) -> None:
         if not isinstance(image, nib.spatialimages.SpatialImage):
             raise InputError(f"{name} is surface data, with no voxel grid. Give the volume of that run.")
-        self.name, self._data = name, image.dataobj
+        self.name = name
+        self._data: Any = image.dataobj
         self._stored_shape, self.n_frames = extent(image, name)
         with reading(name):
             affine, self.notes = world(image, self._stored_shape, name)
@@ -116,9 +117,9 @@ def _require_length(path: Path, needed: int) -> None:
                 file.seek(-4, 2)
                 if int.from_bytes(file.read(), "little") == needed % 2**32:
                     return
-            with ImageOpener(path) as file:
+            with ImageOpener(str(path)) as unpacked:
                 size = 0
-                while size < needed and (block := file.read(1 << 20)):
+                while size < needed and (block := unpacked.read(1 << 20)):
                     size += len(block)
     if size < needed:
         raise InputError(

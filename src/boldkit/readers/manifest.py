@@ -32,7 +32,7 @@ def read_manifest(path: Path, companions: Companions) -> Listing:
         given = {name: row.pop(name) for name in COMPANION_COLUMNS if name in row}
         for field, cell in given.items():
             setattr(record, field, _located(path, cell) if cell else None)
-        record.labels = row
+        record.labels, record.names_confounds = row, record.confounds is not None
         if tr is not None:
             record.take_tr(tr, f"{path}, line {line},")
         if not person or not place:

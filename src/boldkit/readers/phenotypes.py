@@ -34,15 +34,15 @@ def ids_in(path: Path) -> set[str]:
 
 
 def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: bool) -> None:
-    """Add a table's columns to the records, over any that they have, and list unmatched `scans` and `rows`."""
+    """Add a table's columns to the records, over their own, and list unmatched `scans` and `rows`."""
     table = read_table(path, (*ID_COLUMNS, ""))
     people = dict.fromkeys(record.participant_id for record in listing.records)
     choices = [(column, *match_ids(people, _ids(table, column))) for column in _id_columns(table)]
     column, pairs, unclear = next((choice for choice in choices if choice[1] or choice[2]), choices[0])
     if not pairs and not unclear:
         message = (
-            f"No row of {path} matches a scan: it has the IDs {some(sorted(_ids(table, column)), 3) or 'none'}, "
-            f"and the scans {some(people, 3)}. Spell them alike, or list the scans in a manifest."
+            f"No row of {path} matches a scan. Its IDs are {some(sorted(_ids(table, column)), 3) or 'none'}"
+            f", and the scans' {some(people, 3)}. Spell them alike, or list the scans in a manifest."
         )
         if given:
             raise InputError(message)
@@ -98,7 +98,7 @@ def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:
         published = {
             name if name in _USED_BY_NAME else table.headings.get(name, name): labels[name] for name in labels
         }
-        return {**published, **(decoded(row) if is_abide else {})}
+        return {**(decoded(row) if is_abide else {}), **published}
     return labels
 
 

@@ -41,6 +41,8 @@ class Record:
     start_time: float = 0.0
     mask: Any = None
     confounds: Path | None = None
+    names_confounds: bool = False
+    """Whether the user named the confounds, which are otherwise only found beside the scan."""
     events: Path | None = None
     problems: list[Problem] = field(default_factory=list)
 

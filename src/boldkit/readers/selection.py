@@ -62,7 +62,7 @@ def select_scans(listing: Listing, select: Mapping[str, Sequence[str]]) -> None:
 
 
 def select_versions(listing: Listing, chosen: Collection[str], keys: Collection[str]) -> None:
-    """Keep one version of each run, by the entities `keys`. Where none is the evident one, the user must say."""
+    """Keep one version of each run, by the entities `keys`. Where none is evident, the user must say."""
     everyone = {record.participant_id: record for record in listing.records}
     chosen = {_entity(key) for key in chosen}
     undecided = []
@@ -75,7 +75,7 @@ def select_versions(listing: Listing, chosen: Collection[str], keys: Collection[
             listing.records = [one for one in listing.records if (one.labels.get(key) or NONE) in evident]
             listing.report(
                 "warning" if key == "space" else "info",
-                f"The scans come with several values of {key} ({some(values, 25)}), and {evident[0]} is used. "
+                f"There are several values of {key} ({some(values, 25)}), and {evident[0]} is used. "
                 f"Choose another with --select {key}=VALUE.",
             )
         else:

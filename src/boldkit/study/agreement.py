@@ -36,8 +36,8 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
     if len(trs) > 1 and not preparation.resample_tr:
         listing.report(
             "warning",
-            f"The scans have mixed repetition times (TR {some(f'{tr:g}' for tr in trs)} s), and each keeps its "
-            "own. --resample-tr gives them one.",
+            f"The scans have mixed repetition times (TR {some(f'{tr:g}' for tr in trs)} s), and each "
+            "keeps its own. --resample-tr gives them one.",
         )
     if untimed := sum(scan.record.tr is None and scan.n_frames != 1 for scan in whole):
         listing.report(
@@ -48,7 +48,7 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
     if len(lengths := {scan.n_frames or 0 for scan in whole}) > 1:
         listing.report(
             "warning",
-            f"The scans have mixed lengths ({min(lengths)} to {max(lengths)} frames), and each keeps its own.",
+            f"The scans have mixed lengths ({min(lengths)} to {max(lengths)} frames). Each keeps its own.",
         )
 
 
@@ -128,8 +128,9 @@ def _compare_regions(series: Sequence[Inspected]) -> None:
         if scan.regions[0].startswith(UNNAMED) or 2 * len(own & common) <= len(common):
             scan.record.report(
                 "error",
-                f"{scan.record.path} has {len(own)} regions ({some(scan.regions, 3)}), which cannot be joined to "
-                f"the {len(common)} of most scans. Use one atlas, with frames as rows and its labels as headings.",
+                f"{scan.record.path} has {len(own)} regions ({some(scan.regions, 3)}), which cannot be "
+                f"joined to the {len(common)} of most scans. Use one atlas, with frames as rows and its "
+                "labels as headings.",
             )
         else:
             message = f"Unlike most scans, it lacks or adds the regions {some(sorted(own ^ common))}."

@@ -78,9 +78,8 @@ class Findings:
         for scan in self.scans[:_SHOWN_SCANS]:
             tr = f"TR {scan['tr']:g} s" if scan["tr"] else "no TR"
             extent = f"{counted(scan['frames'], 'frame')}, {tr}" if scan["frames"] else "unreadable"
-            lines.append(
-                f"  {scan['participant_id']}  {scan['scan']}  {extent}{'' if scan['usable'] else '  (left out)'}"
-            )
+            verdict = "" if scan["usable"] else "  (left out)"
+            lines.append(f"  {scan['participant_id']}  {scan['scan']}  {extent}{verdict}")
         if len(self.scans) > _SHOWN_SCANS:
             lines.append(f"  and {len(self.scans) - _SHOWN_SCANS:,} more, which --json lists")
         if columns := columns_of(scan["labels"] for scan in self.scans):

@@ -113,7 +113,7 @@ def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -
             if record.labels.get("mean_fd") is None and (mean_fd := confounds.mean_fd()) is not None:
                 record.labels["mean_fd"] = f"{mean_fd:.6g}"
         except InputError as error:
-            if preparation.confounds:
+            if preparation.confounds or record.names_confounds:
                 raise
             record.report("warning", f"Its head motion is not known: {error}", "confounds")
     cleaning = Cleaning(source.name, source.n_frames, record.tr, confounds, preparation)

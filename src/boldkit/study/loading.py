@@ -174,7 +174,7 @@ def _warn_if_unlike(
         others = "the first scan" if preparation is None else "the model's training scans"
         warn(
             f"The preparation of {_named(unlike)} is not that of {others} "
-            f"({differences(unlike[0].preparation, expected)}), so results may be off. Give the original scans."
+            f"({differences(unlike[0].preparation, expected)}), so results may be off. Give their sources."
         )
     known = np.array(repetition_times or [])
     trs = {scan.tr for scan in study if scan.tr and len(known)}

@@ -51,7 +51,8 @@ class Preparation:
         if "resample_tr" in values:
             repetition_time(values["resample_tr"], "--resample-tr")
         exact = ("drop_frames", "detrend", "confounds")
-        return cls(**{key: value if key in exact else float(value) for key, value in values.items()})
+        values = {key: value if key in exact else float(value) for key, value in values.items()}
+        return cls(**values)
 
     @property
     def filters(self) -> bool:

@@ -1,4 +1,4 @@
-"""From whole volumes to rows of brain voxels: masked, smoothed and resampled, never averaging in the outside."""
+"""From whole volumes to rows of brain voxels: masked, then smoothed and resampled within the mask."""
 
 from itertools import product
 
