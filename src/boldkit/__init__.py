@@ -9,7 +9,9 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "errors": ["InputError", "BoldkitWarning"],
     "simulate": ["simulate_study"],
-    "study": ["Study", "load_study", "check"],
+    "study": ["Study", "load_study", "check", "prepare"],
+    "readers.public": ["fetch"],
+    "workflows.forecast": ["forecast"],
     "tff": ["TFF", "TFFClassifier", "TFFRegressor"],
     "factors": ["DMFA", "TFA", "HTFA", "NTFA"],
     "catalog": ["load", "make_model"],

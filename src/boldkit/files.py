@@ -66,12 +66,15 @@ def write_image(path: PathLike, image: Any) -> None:
         image.to_filename(partial)
 
 
-def write_table(path: PathLike, table: "pd.DataFrame") -> None:
+def write_table(path: PathLike, table: "pd.DataFrame", replace: bool = True) -> None:
     """Write BIDS-style TSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     inert = table.assign(**{column: table[column].map(_inert) for column in text_columns})
     inert = inert.rename(columns=_inert)
-    write_text(path, inert.to_csv(sep="\t", na_rep="n/a", index=False, lineterminator="\n"))
+    text = inert.to_csv(sep="\t", na_rep="n/a", index=False, lineterminator="\n")
+    if not replace and Path(path).exists() and Path(path).read_bytes() not in (b"", text.encode()):
+        raise InputError(f"{path} holds another table. Choose another --out, or replace it with --overwrite.")
+    write_text(path, text)
 
 
 def _inert(cell: Any) -> Any:

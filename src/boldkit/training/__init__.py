@@ -1,10 +1,11 @@
 """One resumable training loop for every network."""
 
+from boldkit.training.batches import on_device
 from boldkit.training.checkpoints import resumable
-from boldkit.training.holdout import hold_out
+from boldkit.training.holdout import hold_out, independent_units
 from boldkit.training.loop import train
 from boldkit.training.runtime import Runtime, seeded
-from boldkit.training.task import History, Schedule, Task, Terms, load_weights, weights_of
+from boldkit.training.task import History, Schedule, Task, Terms, backward, load_weights, weights_of
 
 __all__ = [
     "History",
@@ -12,8 +13,11 @@ __all__ = [
     "Schedule",
     "Task",
     "Terms",
+    "backward",
     "hold_out",
+    "independent_units",
     "load_weights",
+    "on_device",
     "resumable",
     "seeded",
     "train",

@@ -8,15 +8,8 @@ from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import Tensor
 
+from boldkit.launcher import launched_rank
 from boldkit.training.runtime import Runtime
-
-
-def launched_rank() -> int | None:
-    """This process's rank, if `torchrun` or `srun` started it as one of several."""
-    for rank, size in (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
-        if rank in os.environ and int(os.environ.get(size, 1)) > 1:
-            return int(os.environ[rank])
-    return None
 
 
 def make_fabric(runtime: Runtime) -> Fabric:

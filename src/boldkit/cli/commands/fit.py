@@ -1,0 +1,56 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldkit.cli.app import command
+from boldkit.cli.data_options import Data, DataOptions, TargetOptions
+from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
+
+Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder for the model and its report.")]
+
+
+@command
+def fit(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as tff, dmfa, tangent or roi-svm.")],
+    data: Data,
+    out: Out,
+    target: TargetOptions,
+    data_options: DataOptions,
+    options: ModelOptions,
+    hardware: DeviceOptions,
+    init: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")] = None,
+    atlas: Annotated[Path | None, typer.Option(metavar="IMG", help="Regions, for the models that use them.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train one model. Factor models need no target."""
+    given = {name: str(path) for name, path in (("init", init), ("atlas", atlas)) if path}
+    parameters = _parameters(model, options, hardware) | given
+    _fit(model, data, out, parameters=parameters, overwrite=overwrite, **target.arguments(), **data_options.arguments())
+
+
+@command
+def pretrain(
+    data: Data,
+    out: Out,
+    data_options: DataOptions,
+    options: ModelOptions,
+    hardware: DeviceOptions,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run TFF's two self-supervised stages. Needs no labels."""
+    parameters = _parameters("tff", options, hardware)
+    _fit("tff", data, out, parameters=parameters, overwrite=overwrite, **data_options.arguments())
+
+
+def _parameters(model: str, options: ModelOptions, hardware: DeviceOptions) -> dict[str, Any]:
+    settings = {key.removeprefix(f"{model}."): value for key, value in options.settings().items()}
+    return {"preset": options.preset, "random_state": options.seed, **asdict(hardware), **settings}
+
+
+def _fit(model: str, data: Path, out: Path, **arguments: Any) -> None:
+    from boldkit.workflows.fit import fit
+
+    fit(model, data, out, **arguments)
+    print(f"The model is in {out}, and its report is {out / 'report.html'}")

@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldkit.cli.app import command
+from boldkit.cli.model_options import Overwrite
+from boldkit.errors import InputError
+
+
+def _flag(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, show_default=False)
+
+
+@command
+def simulate(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    design: Annotated[str, typer.Option(help="cohort, or sources for the DMFA paper's design.")] = "cohort",
+    people: Annotated[int | None, _flag("How many people (40; sources: 1).")] = None,
+    frames: Annotated[int | None, _flag("Frames in a scan (120; sources: 150).")] = None,
+    voxel_size: Annotated[float | None, _flag("In mm (8; sources: 3).")] = None,
+    effect: Annotated[str | None, _flag("coupling (the default), amplitude, anatomy or none.")] = None,
+    effect_size: Annotated[float | None, _flag("A multiple of the usual size (1).")] = None,
+    target: Annotated[str | None, _flag("What the effect depends on: group (the default) or age.")] = None,
+    sites: Annotated[int | None, _flag("How many sites (2).")] = None,
+    runs: Annotated[int | None, _flag("Scans for each person (1).")] = None,
+    signal_to_noise: Annotated[float | None, _flag("For sources: a ratio of deviations (20).")] = None,
+    seed: Annotated[int, typer.Option(help="Seed of every random draw.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a simulated study as BIDS derivatives, with a manifest and its ground truth."""
+    shared = {"n_people": people, "n_frames": frames, "voxel_size": voxel_size, "seed": seed}
+    own: dict[str, dict[str, Any]] = {
+        "cohort": {"effect": effect, "effect_size": effect_size, "target": target, "n_sites": sites, "n_runs": runs},
+        "sources": {"signal_to_noise": signal_to_noise},
+    }
+    if design not in own:
+        raise InputError(f"There is no design '{design}'. Choose cohort or sources.")
+    for other, values in own.items():
+        if other != design and (unused := [name for name, value in values.items() if value is not None]):
+            flag = unused[0].removeprefix("n_").replace("_", "-")
+            raise InputError(f"--{flag} belongs to --design {other}. Leave it out.")
+
+    from boldkit.simulate.cohort import simulate_study
+    from boldkit.simulate.sources import simulate_sources
+
+    write: Any = simulate_study if design == "cohort" else simulate_sources
+    given = {name: value for name, value in (shared | own[design]).items() if value is not None}
+    print(f"Wrote a simulated study. Its manifest is {write(out, overwrite=overwrite, **given)}")
