@@ -76,6 +76,7 @@ def test_workbooks_and_packed_tables(scans, tmp_path):
         (CLEAN.replace("patient", "pâtient").encode("cp1252"), "UTF-8"),
         (CLEAN.replace("23.5", "23,5"), "line 2, has more cells"),
         (CLEAN.replace("patient", '"patient'), "line 2, opens a quote"),
+        ("id;age;icv\n1;23,5;1.200\n", "1.200 in the column icv could mean thousands"),
         (CLEAN.replace("age", "Group"), "more than one column named group"),
         (CLEAN.replace("participant_id", "code"), "no column named participant_id"),
         (CLEAN.replace("sub-", "rat-"), "No row of .* matches"),
@@ -86,6 +87,19 @@ def test_workbooks_and_packed_tables(scans, tmp_path):
 def test_an_unclear_table_gets_a_message_that_names_the_cause(scans, content, cause):
     with pytest.raises(InputError, match=cause):
         labels_of(scans, content)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("id;x\n1;1,200", "1.200"),
+        ("id\tx\ty\n1\t1,200\t0,5", "1.200"),
+        ("id;x;y\n1;1,200;0.5", "1,200"),
+        ("id\tx\n1\t1,200", "1,200"),
+    ],
+)
+def test_a_comma_before_three_digits_is_decimal_only_where_the_table_shows_it(tmp_path, text, value):
+    assert read_table(write(tmp_path / "a.csv", text), ["id"]).rows[0]["x"] == value
 
 
 def test_a_table_past_the_limit_is_refused_unread(tmp_path):

@@ -23,8 +23,8 @@ MISSING |= {"#value!", "#div/0!", "#ref!"}
 _TITLE_ROWS = 30
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_COMMA_NUMBER = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_EITHER_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 Row = dict[str, str | None]
 Lines = list[tuple[int, list[str]]]
@@ -65,9 +65,9 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
         cells += [""] * (len(names) - len(cells))
         rows.append({name: _value(cells[place]) for name, place in columns.items()})
         numbers.append(number)
-    for name in columns:
-        _read_decimal_commas(rows, name, certain=delimiter == ";")
-    return Table(path, {name: typed[place] for name, place in columns.items()}, rows, numbers)
+    table = Table(path, {name: typed[place] for name, place in columns.items()}, rows, numbers)
+    _read_decimal_commas(table, has_semicolons=delimiter == ";")
+    return table
 
 
 def number(text: str | None) -> float | None:
@@ -88,7 +88,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise InputError(f"{path} is not text in the UTF-8 encoding. Save it as 'CSV UTF-8', or as .xlsx.")
+        raise InputError(
+            f"{path} is not UTF-8 text: it has another encoding, or NUL bytes. Save it as 'CSV UTF-8'."
+        )
     return text
 
 
@@ -184,12 +186,21 @@ def _value(cell: str) -> str | None:
     return None if cell.lower() in MISSING else cell
 
 
-def _read_decimal_commas(rows: list[Row], name: str, certain: bool) -> None:
-    """Turn 23,5 into 23.5. A column that only has the likes of 1,234 could mean thousands, and stays text."""
-    cells = [cell for row in rows if (cell := row[name])]
-    commas = [cell for cell in cells if "," in cell]
-    if not commas or not all(map(_COMMA_NUMBER.fullmatch, cells)):
-        return
-    if certain or not all(map(_THOUSANDS.fullmatch, commas)):
-        for row in rows:
-            row[name] = _value((row[name] or "").replace(",", "."))
+def _read_decimal_commas(table: Table, has_semicolons: bool) -> None:
+    """Turn 23,5 into 23.5. The likes of 1,234 could mean thousands, and stay text unless the table tells."""
+    columns = {name: [cell for row in table.rows if (cell := row[name])] for name in table.headings}
+    numeric = {name: cells for name, cells in columns.items() if all(map(_EITHER_NUMBER.fullmatch, cells))}
+    clear = "".join(cell for cells in numeric.values() for cell in cells if not _THOUSANDS.fullmatch(cell))
+    commas_are_decimal = "." not in clear and ("," in clear or has_semicolons)
+    for name, cells in numeric.items():
+        marked = [cell for cell in cells if "," in cell or "." in cell]
+        is_ambiguous = all(map(_THOUSANDS.fullmatch, marked))
+        points = [cell for cell in marked if "." in cell]
+        if points and is_ambiguous and "," in clear:
+            raise InputError(
+                f"{table.path} has decimal commas, so {points[0]} in the column {name} could mean thousands. "
+                "Save it with one kind of decimal mark, and without thousands separators."
+            )
+        if len(points) < len(marked) and (commas_are_decimal or not is_ambiguous):
+            for row in table.rows:
+                row[name] = _value((row[name] or "").replace(",", "."))

@@ -1,6 +1,7 @@
 """From scans and a target column to samples and their labels."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from boldkit.study.study import Study
 TASKS = ("classification", "regression")
 _MANY_VALUES = 10
 _NOT_CHOSEN = "is of a class that was not chosen"
+_GROUPED_DIGITS = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 _MOMENT = 1e-6
 
 
@@ -73,7 +75,8 @@ def find_samples(
     target, samples, excluded = cut_samples(study, target, lag)
     values = [str(sample.labels[target]) for sample in samples]
     if not values:
-        raise InputError(f"No sample has a value of {target}: {excluded[0].scan} {excluded[0].reason}.")
+        first = f": {excluded[0].scan} {excluded[0].reason}" if excluded else ""
+        raise InputError(f"No sample has a value of {target}{first}. Check that column.")
     task = task or ("classification" if classes else _evident_task(target, values, samples))
     if task == "classification" and (mixed := mixed_spellings(values)):
         raise InputError(f"The column {target} has mixed spellings: {mixed}. Write each class in one way.")
@@ -168,8 +171,8 @@ def _evident_task(target: str, values: list[str], samples: list[Scan]) -> str:
     distinct = set(values)
     n_units = len({(sample.participant_id, sample.onset, sample.labels[target]) for sample in samples})
     mostly_unique = len(distinct) > 4 and 2 * len(distinct) > n_units
-    numbers = [value for text in distinct if (value := number(text)) is not None]
-    is_measured = len(distinct) > 5 and any(value % 1 for value in numbers)
+    numbers = [text for text in distinct if number(text) is not None or _GROUPED_DIGITS.fullmatch(text)]
+    is_measured = len(distinct) > 5 and any((number(text) or 0) % 1 for text in numbers)
     if 2 * len(numbers) > len(distinct) and (len(distinct) > _MANY_VALUES or mostly_unique or is_measured):
         return "regression"
     if len(distinct) > _MANY_VALUES and mostly_unique and target != "participant_id":
@@ -184,7 +187,8 @@ def _numbers(target: str, values: list[str]) -> list[float]:
     if words := sorted({value for value in values if number(value) is None}):
         raise InputError(
             f"The column {target} is to be read as numbers, but holds {some(map(repr, words))}. Write plain "
-            "numbers with a decimal point, and n/a where one is missing, or give --task classification."
+            "numbers, with a decimal point and no thousands separator, and n/a where one is missing, "
+            "or give --task classification."
         )
     return [float(value) for value in values]
 

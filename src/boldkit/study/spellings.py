@@ -14,6 +14,7 @@ def mixed_spellings(values: Iterable[str]) -> str:
     classes: dict[object, set[str]] = defaultdict(set)
     for value in set(values):
         as_number = number(value)
-        classes[_SHORT.get(heading(value), heading(value)) if as_number is None else as_number].add(value)
+        word = heading(value).rstrip(".,;")
+        classes[_SHORT.get(word, word) if as_number is None else as_number].add(value)
     mixed = sorted(sorted(spellings) for spellings in classes.values() if len(spellings) > 1)
     return "; ".join(", ".join(map(repr, group[:-1])) + f" and {group[-1]!r}" for group in mixed[:5])
