@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
+from scipy import ndimage
 
 from boldkit.errors import InputError
 from boldkit.parameters import Positive, Range
@@ -13,8 +14,9 @@ from boldkit.regions.supervised import AsClassifier, AsRegressor, Supervised, ar
 from boldkit.storable import storable
 from boldkit.study import Space, Study, View
 
-SHARES = (1.0, 0.2, 0.04, 0.008)
-MIN_VOXELS = 10
+SHARES = tuple(1 / 5**step for step in range(8))
+MIN_VOXELS = 2
+SHADING_SIGMA_MM = 20.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -45,7 +47,8 @@ class MapModel(Supervised):
         self, maps: np.ndarray, targets: np.ndarray, units: np.ndarray
     ) -> tuple[float, float | None]:
         """Voxels are screened again inside each split: once screened, any labels look predictable."""
-        shares = [self.voxel_share] if self.voxel_share else SHARES
+        usable = [1.0, *(share for share in SHARES[1:] if share * maps.shape[1] >= MIN_VOXELS)]
+        shares = [self.voxel_share] if self.voxel_share else usable
         splits = inner_splits(targets, units, self.random_state)
         if not splits:
             return shares[0], None
@@ -91,10 +94,9 @@ class VoxelLinear(MapModel):
     def _map(self, view: View) -> np.ndarray:
         if self.sample_kind_ == "events":
             return view.normalised().mean(axis=0)
-        mean = _relative(view.mean, view.covered)
         if self.sample_kind_ == "3D images":
-            return mean
-        return np.concatenate([mean, _relative(view.std, view.covered)])
+            return _anatomy(view, self.space_)
+        return np.concatenate([_anatomy(view, self.space_), _relative(view.std, view.covered)])
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -102,13 +104,25 @@ class MeanImage(MapModel):
     """Sees each scan with time averaged away, and so knows only anatomy and the scanner."""
 
     def _map(self, view: View) -> np.ndarray:
-        return _relative(view.mean, view.covered)
+        return _anatomy(view, self.space_)
 
 
 def _kind_of(study: Study) -> str:
     if all(scan.onset is not None for scan in study):
         return "events"
     return "3D images" if any(scan.n_frames == 1 for scan in study) else "whole scans"
+
+
+def _anatomy(view: View, space: Space) -> np.ndarray:
+    """The mean image twice over: as it is, and without the slow shading that hides local differences."""
+
+    def blurred(values: np.ndarray) -> np.ndarray:
+        volume = np.zeros(space.grid.shape, dtype=np.float32)
+        volume.flat[space.voxels] = values
+        return ndimage.gaussian_filter(volume, SHADING_SIGMA_MM / space.grid.voxel_size).flat[space.voxels]
+
+    mean = _relative(view.mean, view.covered)
+    return np.concatenate([mean, mean - blurred(mean) / blurred(np.ones_like(mean))])
 
 
 def _relative(values: np.ndarray, covered: np.ndarray) -> np.ndarray:

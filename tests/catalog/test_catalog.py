@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from boldkit.catalog import MODELS, make_model, name_of, needs_target
+from boldkit.catalog.controls import acquisition_columns
+from boldkit.errors import InputError
+from boldkit.study import as_study
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_knows_its_name(name):
+    assert {name_of(make_model(name, task, device="cpu")) for task in MODELS[name].classes} == {name}
+    assert needs_target(name) == (name not in ("tff", "dmfa", "tfa", "htfa", "ntfa"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "parameters", "message"),
+    [
+        (["tangnet"], {}, "no model 'tangnet'.*tangent"),
+        (["tangent"], {}, "--target"),
+        (["dmfa", "regression"], {}, "dmfa-svm"),
+        (["tangent", "regression"], {"alpha": 1}, "no parameter 'alpha'.*penalty"),
+        (["tangent", "regression"], {"penalty": -1}, "above 0"),
+    ],
+)
+def test_a_wrong_name_or_parameter_is_refused_with_the_right_ones(arguments, parameters, message):
+    with pytest.raises(InputError, match=message):
+        make_model(*arguments, **parameters)
+
+
+def test_site_and_motion_are_told_by_their_names():
+    wanted = ["site", "SITE_ID", "scanner", "mean_fd", "func_mean_fd", "fd_mean", "head_motion"]
+    assert acquisition_columns([*wanted, "age", "emotion", "composite", "diagnosis"]) == wanted
+
+
+def test_numbered_sites_are_names_and_an_unknown_one_is_average():
+    scan = as_study([np.random.default_rng(0).normal(size=(9, 3))])[0]
+
+    def at(sites):
+        return [replace(scan, participant_id=str(n), labels={"site": site}) for n, site in enumerate(sites)]
+
+    model = make_model("covariates", "regression").fit(at("123" * 8), [10.0, 40.0, 10.0] * 8)
+    assert model.predict(at(["1", "2", "3", "4", None])) == pytest.approx([10, 40, 10, 20, 20], abs=0.1)

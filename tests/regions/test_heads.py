@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from sklearn.svm import SVC
+
+from boldkit.regions.ridge import fit_ridge
+from boldkit.regions.supervised import balancing_weights
+from boldkit.regions.svm import fit_svm
+
+
+@given(st.integers(0, 10_000), st.sampled_from([3, 60]), st.booleans())
+def test_ridge_and_its_left_out_predictions_equal_fitting_again(seed, width, classes):
+    rng = np.random.default_rng(seed)
+    features, units = rng.normal(5, 1, (24, width)), rng.integers(9, size=24)
+    targets = np.arange(24) % 5 % 3 if classes else rng.normal(50, 5, 24)
+    wanted, weights = np.eye(3)[targets] if classes else targets[:, None], balancing_weights(targets)
+    centred = features - np.average(features, axis=0, weights=weights)
+    plain = Ridge(alpha=0.3 * np.mean(weights * np.square(centred).sum(axis=1)))
+
+    ridge = fit_ridge(features, targets, units, penalty=0.3)
+    expected = plain.fit(features, wanted, weights).predict(features).reshape(wanted.shape)
+    assert ridge.head.outputs(features) == pytest.approx(expected)
+    for unit in set(units):
+        out = units == unit
+        refitted = plain.fit(features[~out], wanted[~out], weights[~out]).predict(features[out])
+        assert ridge.held_out[out] == pytest.approx(refitted.reshape(wanted[out].shape))
+
+
+def test_the_penalty_follows_the_noise():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(80, 10))
+    clean = fit_ridge(features, features[:, 0], np.arange(80))
+    noise = fit_ridge(features, rng.normal(size=80), np.arange(80))
+    assert noise.penalty > 100 * clean.penalty
+
+
+def test_features_that_never_vary_give_even_odds():
+    features = np.full((10, 30), 0.1, dtype=np.float32)
+    head = fit_ridge(features, np.arange(10) // 7, np.arange(10)).head
+    assert head.predict(features) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_the_stored_machine_decides_as_scikit_learns(kernel):
+    rng = np.random.default_rng(0)
+    features, new, targets = rng.normal(size=(40, 6)), rng.normal(size=(9, 6)), np.arange(40) // 28
+    scale = np.sqrt(features.var(axis=0).sum())
+    plain = SVC(kernel=kernel, gamma=1, C=2, class_weight="balanced").fit(features / scale, targets)
+    head = fit_svm(features, targets, np.arange(40), 0, kernel, 2).head
+    assert head.outputs(new)[:, 1] == pytest.approx(plain.decision_function(new / scale), abs=0.01)
+
+
+def test_inner_folds_choose_the_kernel_that_the_data_need():
+    features = np.random.default_rng(0).normal(size=(120, 2))
+    ring = (np.linalg.norm(features, axis=1) > 1.2).astype(int)
+    svm = fit_svm(features, ring, np.arange(120), 0)
+    assert svm.kernel == "rbf"
+    assert np.mean(svm.head.predict(features).argmax(axis=1) == ring) > 0.9
