@@ -25,7 +25,6 @@ from boldkit.study import Space, Study
 from boldkit.training import seeded
 
 MAX_FACTORS = 500
-PREVIEW_FRAMES = 150
 # The bound's 100 samples: 10 draws of the factors, which are costly, each with 10 draws of the rest.
 _SHAPE_DRAWS, _WEIGHT_DRAWS = 10, 10
 
@@ -49,6 +48,8 @@ class FactorModel(Estimator):
     scaling: Scaling | None = None
     noise: Positive | None = None
 
+    _PREVIEW_FRAMES = 40
+
     def fit(self, X: Any, y: Any = None) -> Self:
         study = self._training_scans(X)
         self.space_ = Space.learn(study)
@@ -64,7 +65,7 @@ class FactorModel(Estimator):
             raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
         with seeded(self.random_state):
             self._fit(study)
-        first = replace(study[0], stop=min(study[0].stop, study[0].start + PREVIEW_FRAMES))
+        first = replace(study[0], stop=min(study[0].stop, study[0].start + self._PREVIEW_FRAMES))
         with torch.no_grad():
             scaled = self._scaled(first)
             self.preview_ = self._preview(scaled, self._infer(scaled), study)
@@ -161,7 +162,7 @@ class FactorModel(Estimator):
         return None
 
     def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
-        """What the generative model expects of the weights, as (draws or 1, frames or 1, factors), by score."""
+        """For each score, what the model expects of the weights, as (draws or 1, frames or 1, factors)."""
         raise NotImplementedError
 
     def _frame_latents(self, piece: Piece) -> dict[str, Tensor]:

@@ -61,6 +61,8 @@ class DMFA(VariationalModel):
     emission_width: Count | None = None
     anneal_epochs: Natural | None = None
 
+    _PREVIEW_FRAMES = 150
+
     @property
     def clusters_(self) -> pd.DataFrame:
         """What `clusters` gives for the training scans."""
@@ -81,11 +83,7 @@ class DMFA(VariationalModel):
             scan.uncleaned(0, 1)  # refuses, before any work, cleaning that cannot be undone
         frozen = self._frozen()
         parts = [forecast_scan(frozen, scaled, pieces, images) for scaled, pieces in self._inferred(study)]
-        return Forecast(
-            pd.concat([part.table for part in parts], ignore_index=True),
-            pd.concat([part.scores for part in parts], ignore_index=True),
-            [image for part in parts for image in part.images],
-        )
+        return Forecast.joined(parts)
 
     def sample(
         self, n_frames: int | None = None, cluster: int | None = None, seed: int = 0
@@ -189,9 +187,7 @@ class DMFA(VariationalModel):
     def _for_scoring(self, scaled: ScaledScan, pieces: list[Piece]) -> list[Piece]:
         frozen = self._frozen()
         projections, gram, _ = scaled.products(frozen.template)
-        filtered, steps = frozen.follow(
-            scaled.scan, projections, gram, torch.ones(len(projections), dtype=torch.bool)
-        )
+        filtered, steps = frozen.follow(scaled.scan, projections, gram)
         scored = []
         for piece in pieces:
             before, smoothed = steps[piece.start : piece.stop], piece.latents["states"]

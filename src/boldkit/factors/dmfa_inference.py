@@ -66,15 +66,23 @@ class FrozenDMFA:
         )
         return [piece for batch in batches for piece in self._infer(scaled, batch)]
 
-    def follow(self, scan: Scan, projections: Tensor, gram: Tensor, seen: Tensor) -> tuple[Filtered, Tensor]:
-        """Filter a whole scan in one run, coasting over scrubbed frames. Also gives each frame's step in it."""
+    def follow(
+        self, scan: Scan, projections: Tensor, gram: Tensor, seen: Tensor | None = None
+    ) -> tuple[Filtered, Tensor]:
+        """Filter a whole scan in one run, coasting over scrubbed frames. Also gives each frame's step in it.
+
+        `seen` is given for frames that were centred on their running mean, and marks the usable ones.
+        """
         numbers = np.arange(scan.frame_numbers[0], scan.frame_numbers[-1] + 1)
         steps = torch.from_numpy(scan.frame_numbers - numbers[0]).long()
         timeline = projections.new_zeros(len(numbers), len(gram)).index_copy_(0, steps, projections)
-        present = torch.zeros(len(numbers), dtype=torch.bool).index_copy_(0, steps, seen)
+        present = torch.zeros(len(numbers), dtype=torch.bool)
+        present[steps] = True if seen is None else seen
+        # A mean of n frames is off by about 1/n of their variance, which a sharp model takes for a jolt.
+        doubt = None if seen is None else 1 / (1 + present.double().cumsum(0))
         stimuli = self.stimuli(scan, numbers)
         observed = Observations.of(timeline[None], gram[None], self.noise, present[None], stimuli[None])
-        return run_filter(self.network, observed, *mixture_of(self.network.clusters)), steps
+        return run_filter(self.network, observed, *mixture_of(self.network.clusters), doubt), steps
 
     def expected_weights(self, before: States, stimuli: Tensor, n_draws: int) -> Normal:
         """Draw each previous state from its posterior and the next from the transition, and emit."""

@@ -1,6 +1,7 @@
 """DMFA's generative model, and the terms that it adds to the ELBO."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,14 @@ SPATIAL_SIZE = 2
 def perceptron(*sizes: int) -> nn.Sequential:
     """Affine layers with PReLU between them."""
     layers: list[nn.Module] = [nn.Linear(sizes[0], sizes[1])]
-    for inputs, outputs in zip(sizes[1:], sizes[2:], strict=False):
+    for inputs, outputs in pairwise(sizes[1:]):
         layers += [nn.PReLU(), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers)
+
+
+def _near(usual: Tensor, change: Tensor) -> Tensor:
+    """A log std that a state moves by at most 1. Unbounded, an odd state would blind the filter for good."""
+    return usual + change.tanh()
 
 
 class Transition(nn.Module):
@@ -32,12 +38,13 @@ class Transition(nn.Module):
         self.gate = perceptron(state_size + n_stimuli, width, state_size)
         self.proposal = perceptron(state_size + n_stimuli, width, state_size)
         self.log_std = nn.Sequential(nn.PReLU(), nn.Linear(state_size, state_size))
+        self.usual_log_std = nn.Parameter(torch.zeros(state_size))
 
     def forward(self, states: Tensor, stimuli: Tensor) -> Normal:
         inputs = torch.cat([states, stimuli.expand(*states.shape[:-1], -1)], -1)
         proposal = self.proposal(inputs)
         mean = torch.lerp(self.linear(inputs), proposal, self.gate(inputs).sigmoid())
-        return Normal(mean, self.log_std(proposal).clamp(-5, 2))
+        return Normal(mean, _near(self.usual_log_std, self.log_std(proposal)))
 
 
 class DMFANetwork(FactorNetwork):
@@ -52,6 +59,7 @@ class DMFANetwork(FactorNetwork):
         self.cluster_log_std = nn.Parameter(torch.zeros(settings["n_clusters"], state_size))
         self.transition = Transition(state_size, n_stimuli, settings["transition_width"])
         self.emission_layers = perceptron(state_size, width, 2 * width, 2 * n_factors)
+        self.usual_log_std = nn.Parameter(torch.zeros(n_factors))
         self.spatial_layers = perceptron(SPATIAL_SIZE, 4, 8, 8 * n_factors)
 
     @property
@@ -59,7 +67,8 @@ class DMFANetwork(FactorNetwork):
         return Normal(self.cluster_mean, self.cluster_log_std.clamp_min(-5))
 
     def emission(self, states: Tensor) -> Normal:
-        return self.weight_prior(self.emission_layers(states))
+        mean, change = self.emission_layers(states).chunk(2, -1)
+        return self.weight_prior(mean, _near(self.usual_log_std, change))
 
     def spatial(self, latents: Tensor) -> Normal:
         return self.shape_prior(self.spatial_layers(latents))

@@ -65,8 +65,8 @@ def start_dmfa(sequences: Sequences, settings: dict[str, Any], seed: int) -> DMF
         state_log_std = _copy_dynamics(network, linear, sample)
         _place_clusters(network, linear, sample, seed)
         head = network.spatial_layers[-1]
-        head.weight.mul_(0.3 * spread.min()), head.bias.zero_()
-        head.bias.view(2, -1, 4)[1] = spread.log()
+        head.weight.mul_(0.3 * spread.min())
+        head.bias.zero_().view(2, -1, 4)[1] = spread.log()
 
     states = torch.empty(len(sequences), 1 + sequences.length, size)
     everything = sample if len(sample) == len(sequences) else excerpts(range(len(sequences)))
@@ -101,7 +101,7 @@ def _excerpts(
 
 
 class _LinearModel:
-    """States as a linear map of the windows: uncorrelated, of unit variance, with uncorrelated innovations."""
+    """States as a linear map of the windows: white, and with uncorrelated innovations."""
 
     def __init__(self, sample: list[_Excerpt], size: int | None, noise: float) -> None:
         windows = torch.cat([excerpt.windows[1:] for excerpt in sample])
@@ -122,7 +122,9 @@ class _LinearModel:
     def states(self, excerpt: _Excerpt) -> Tensor:
         states = self._encode(excerpt)
         if not excerpt.has_before:
-            states[0] = states[1] @ self.backward[:-1] + self.backward[-1]
+            before = states[1] @ self.backward[:-1] + self.backward[-1]
+            # Run backwards, a fading mode grows.
+            states[0] = before * (states[1].norm() / before.norm().clamp_min(1e-9)).clamp_max(1)
         return states
 
     def _encode(self, excerpt: _Excerpt) -> Tensor:
@@ -142,11 +144,27 @@ def _leading_directions(covariance: Tensor, n_frames: int, size: int | None, noi
     importance = torch.cat([variances, more_variances / _AHEAD])
     directions = torch.cat([nn.functional.pad(components, (0, 0, 0, _AHEAD * n_factors)), residual @ more], 1)
     if size is None:
+        if not _has_momentum(covariance, n_frames, known[:, -_MAX_STATE_SIZE:]):
+            importance[n_factors:] = 0
         size = max(2, min(int((importance > edge).sum()), 2 * n_factors, _MAX_STATE_SIZE, n_frames // 8))
     chosen = directions[:, importance.argsort(descending=True)[:size]]
     variances, components = torch.linalg.eigh(chosen.T @ covariance @ chosen)
     whitened = chosen @ components / variances.clamp_min(1e-6 * variances[-1] + 1e-12).sqrt()
     return nn.functional.pad(whitened, (0, size - whitened.shape[1]))
+
+
+def _has_momentum(covariance: Tensor, n_frames: int, components: Tensor) -> bool:
+    """Whether two frames predict the next one's components better than one does, by generalised CV."""
+    n_factors, size = components.shape
+    three = torch.block_diag(*[components.contiguous()] * 3)
+    joint = three.T @ covariance[: 3 * n_factors, : 3 * n_factors] @ three + 1e-6 * torch.eye(3 * size)
+    variances, target, errors = components.square().sum(0) ** -1, slice(2 * size, None), []
+    for past in (slice(size, 2 * size), slice(0, 2 * size)):
+        left = joint[target, target] - joint[target, past] @ torch.linalg.solve(
+            joint[past, past], joint[past, target]
+        )
+        errors.append(left.diagonal() @ variances / max(1 - (past.stop - past.start) / n_frames, 1e-6) ** 2)
+    return bool(errors[1] < errors[0])
 
 
 def _regress(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,15 +178,18 @@ def _copy_dynamics(network: DMFANetwork, linear: _LinearModel, sample: list[_Exc
     """Make the transition and emission those of the linear model. Returns the states' posterior log stds."""
     states = torch.stack([linear.states(excerpt) for excerpt in sample])
     size, transition = states.shape[2], network.transition
-    stimuli = torch.cat([excerpt.stimuli for excerpt in sample])
-    step, surprises = _regress(
-        torch.cat([states[:, :-1].flatten(0, 1), stimuli], 1), states[:, 1:].flatten(0, 1)
-    )
+    inputs = torch.cat([states[:, :-1], torch.stack([excerpt.stimuli for excerpt in sample])], 2)
+    observed = torch.ones(inputs.shape[:2], dtype=torch.bool)
+    observed[:, 0] = torch.tensor([excerpt.has_before for excerpt in sample])
+    step, surprises = _regress(inputs[observed], states[:, 1:][observed])
     step_std = surprises.square().mean(0).sqrt().clamp_min(_MIN_STD)
     _set(transition.linear, step * (1 + math.exp(_CLOSED_GATE)))
-    for layer, bias in [(transition.gate[-1], _CLOSED_GATE), (transition.log_std[-1], step_std.log())]:
-        layer.weight.zero_(), layer.bias.copy_(torch.as_tensor(bias))
-    transition.proposal[-1].weight.mul_(0.1), transition.proposal[-1].bias.zero_()
+    for parameter in (*transition.gate[-1].parameters(), *transition.log_std[-1].parameters()):
+        parameter.zero_()
+    transition.gate[-1].bias.fill_(_CLOSED_GATE)
+    transition.usual_log_std.copy_(step_std.log())
+    transition.proposal[-1].weight.mul_(0.1)
+    transition.proposal[-1].bias.zero_()
 
     weights = (
         torch.cat([excerpt.weights[1:] for excerpt in sample]) - network.weight_mean
@@ -182,7 +203,8 @@ def _copy_dynamics(network: DMFANetwork, linear: _LinearModel, sample: list[_Exc
         bend.weight.fill_(1)
     last.weight.zero_()
     last.weight[: len(left_std), :passed] = loadings[:-1].T
-    last.bias.copy_(torch.cat([loadings[-1], left_std.log()]))
+    last.bias.zero_()[: len(left_std)] = loadings[-1]
+    network.usual_log_std.copy_(left_std.log())
 
     precision = step_std**-2 + (step[:size] / step_std).square().sum(1)
     precision[:passed] += (loadings[:-1] / left_std).square().sum(1)

@@ -1,6 +1,7 @@
 """The states of new frames under a frozen DMFA: a Kalman filter and smoother, in float64.
 
-The networks are linearised at each step by central differences over the state's own uncertainty.
+The networks are linearised at each step by central differences over the state's own uncertainty, and what
+the line misses is counted as noise.
 """
 
 import math
@@ -79,21 +80,32 @@ def mixture_of(clusters: Normal) -> tuple[Tensor, Tensor]:
     return mean[None], (apart.T @ apart / len(apart) + torch.diag(clusters.std.square().mean(0)))[None]
 
 
-def run_filter(network: DMFANetwork, observed: Observations, mean: Tensor, covariance: Tensor) -> Filtered:
-    """Start from (sequences, size) `mean` and `covariance` for z_0, and take in one frame after another."""
+def run_filter(
+    network: DMFANetwork,
+    observed: Observations,
+    mean: Tensor,
+    covariance: Tensor,
+    doubt: Tensor | None = None,
+) -> Filtered:
+    """Start from (sequences, size) `mean` and `covariance` for z_0, and take in one frame after another.
+
+    `doubt` is each frame's further error, as a share of the weights' own variance.
+    """
     filtered, predicted, crosses = [(mean, covariance)], [], []
     evidence, mixing = mean.new_zeros(len(mean)), observed.mixing
     white = torch.eye(mixing.shape[-1], dtype=mixing.dtype)
     for at in range(observed.values.shape[1]):
         root, stimuli = _root(covariance), observed.stimuli[:, at, None]
-        mean, slopes, std = _linearise(network.transition, mean, root, stimuli)
-        covariance = slopes.mT @ slopes + torch.diag_embed(std.square())
+        mean, slopes, bends, std = _linearise(network.transition, mean, root, stimuli)
+        covariance = slopes.mT @ slopes + bends.mT @ bends + torch.diag_embed(std.square())
         predicted.append((mean, covariance))
         crosses.append(root @ slopes)
 
         root, seen = _root(covariance), observed.seen[:, at, None, None]
-        weights, slopes, std = _linearise(network.emission, mean, root)
-        spread = torch.cat([slopes @ mixing, std[..., None] * mixing], 1)
+        weights, slopes, bends, std = _linearise(network.emission, mean, root)
+        if doubt is not None:
+            std = (std.square() + doubt[at] * network.weight_scale.square()).sqrt()
+        spread = torch.cat([torch.cat([slopes, bends], 1) @ mixing, std[..., None] * mixing], 1)
         scatter = torch.linalg.cholesky(spread.mT @ spread + white)
         surprise = observed.values[:, at, None] - weights[:, None] @ mixing
         both = torch.cat([surprise, root @ spread[:, : root.shape[1]]], 1) * seen
@@ -108,11 +120,12 @@ def run_filter(network: DMFANetwork, observed: Observations, mean: Tensor, covar
 def _linearise(
     network: Callable[..., Normal], mean: Tensor, root: Tensor, *more: Tensor
 ) -> tuple[Tensor, ...]:
-    """The network's mean and std at `mean`, with its slope along each column of `root`."""
+    """The network's mean and std at `mean`, with its slope and its bend along each column of `root`."""
     size, steps = mean.shape[1], _SPAN * root.mT
     output = network(mean[:, None] + torch.cat([torch.zeros_like(steps[:, :1]), steps, -steps], 1), *more)
-    slopes = (output.mean[:, 1 : 1 + size] - output.mean[:, 1 + size :]) / (2 * _SPAN)
-    return output.mean[:, 0], slopes, output.log_std[:, 0].exp()
+    middle, ahead, behind = output.mean.split([1, size, size], 1)
+    bends = (ahead + behind - 2 * middle) * math.sqrt(_SPAN**2 - 1) / (2 * _SPAN**2)
+    return middle[:, 0], (ahead - behind) / (2 * _SPAN), bends, output.log_std[:, 0].exp()
 
 
 def _root(covariance: Tensor) -> Tensor:

@@ -34,8 +34,18 @@ class Forecast:
     @property
     def summary(self) -> pd.DataFrame:
         """Each predictor's scores, averaged within each person and then over people."""
-        people = self.scores.drop(columns="scan").groupby(["predictor", "participant_id"], sort=False).mean()
-        return people.groupby("predictor", sort=False).mean().reset_index()
+        people = self.scores.groupby(["predictor", "participant_id"], sort=False)[
+            ["nrmse", "variance_explained"]
+        ]
+        return people.mean().groupby("predictor", sort=False).mean().reset_index()
+
+    @classmethod
+    def joined(cls, parts: list["Forecast"]) -> "Forecast":
+        return cls(
+            pd.concat([part.table for part in parts], ignore_index=True),
+            pd.concat([part.scores for part in parts], ignore_index=True),
+            [image for part in parts for image in part.images],
+        )
 
 
 @dataclass(frozen=True)

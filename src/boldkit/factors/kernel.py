@@ -17,7 +17,8 @@ from torch import Tensor
 from boldkit.study import Space
 
 CUTOFF = 1e-4
-TILE_VOXELS = 1024
+_STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step
+TILE_VOXELS = 512
 _LOWEST_EXPONENT = -30.0  # further down, products of factors are denormal numbers, which are slow
 
 
@@ -93,7 +94,7 @@ class Kernel:
         """
         coefficients, reach = self._coefficients(shapes)
         dtype = torch.bfloat16 if bf16 else shapes.dtype
-        both = _Products.apply(coefficients, self, frames, _active(reach, multiple=8), dtype)
+        both = _Products.apply(coefficients, self, frames, _active(reach, CUTOFF, 8 if bf16 else 1), dtype)
         n_factors = shapes.shape[1]
         return both[:, :-n_factors].reshape(-1, frames.values.shape[1], n_factors), both[:, -n_factors:]
 
@@ -111,19 +112,20 @@ class Kernel:
         polynomials[:, :, 1:4, :3] = slope[..., None] * torch.eye(3)
         polynomials[:, :, 1:4, 4] = -coefficients[:, 0, :, :3]
         polynomials[:, :, 4] = -coefficients[:, 0]
-        with_data = torch.zeros(n_factors * 5, len(rows), dtype=torch.float64)
-        gram = torch.zeros(n_factors * 5, n_factors * 5, dtype=torch.float64)
-        for tile, features, terms, active in zip(
-            self.tiles, self._tile_features(shapes), polynomials, _active(reach), strict=True
-        ):
-            basis = terms[active] @ features
-            basis[:, 1:] *= _exponential(basis[:, :1])
-            basis = basis.flatten(0, 1)
-            places = (5 * active[:, None] + torch.arange(5)).flatten()
-            with_data.index_add_(0, places, (basis @ rows[:, tile].T).double())
-            wide = gram.new_zeros(len(places), len(gram)).index_copy_(1, places, (basis @ basis.T).double())
-            gram.index_add_(0, places, wide)
-        return with_data.T.reshape(len(rows), n_factors, 5), gram.view(n_factors, 5, n_factors, 5)
+        width = len(rows) + 5 * n_factors
+        total, row_places = shapes.new_zeros(5 * n_factors * width), torch.arange(len(rows))
+        tiles = zip(self.tiles, self._tile_features(shapes), polynomials, strict=True)
+        for (tile, features, terms), active in zip(tiles, _active(reach, _STEP_CUTOFF), strict=True):
+            stack = shapes.new_empty(len(rows) + 5 * len(active), features.shape[1])
+            stack[: len(rows)] = rows[:, tile]
+            basis = torch.mm(terms[active].flatten(0, 1), features, out=stack[len(rows) :])
+            by_factor = basis.unflatten(0, (-1, 5))
+            by_factor[:, 1:].mul_(_exponential(by_factor[:, :1]))
+            own = (5 * active[:, None] + torch.arange(5)).flatten()
+            places = own[:, None] * width + torch.cat([row_places, len(rows) + own])
+            total.scatter_add_(0, places.flatten(), (basis @ stack.T).flatten())
+        with_data, gram = total.view(-1, width).double().split([len(rows), 5 * n_factors], 1)
+        return with_data.T.reshape(len(rows), n_factors, 5), gram.reshape(n_factors, 5, n_factors, 5)
 
     def _coefficients(self, shapes: Tensor) -> tuple[Tensor, Tensor]:
         """(tiles, sets, factors, 5) multipliers of x, y, z, r² and 1 in the exponent, and (tiles, factors)
@@ -199,12 +201,12 @@ def _exponential(exponent: Tensor) -> Tensor:
     return exponent.clamp_min_(_LOWEST_EXPONENT).exp_()
 
 
-def _active(reach: Tensor, multiple: int = 1) -> list[Tensor]:
+def _active(reach: Tensor, cutoff: float, multiple: int = 1) -> list[Tensor]:
     """For each tile, the factors that are not negligible in it.
 
     The count is rounded up to a multiple, since the bf16 product is compiled anew for every shape.
     """
-    counts = (reach > math.log(CUTOFF)).sum(1).tolist()
+    counts = (reach > math.log(cutoff)).sum(1).tolist()
     ranked = reach.argsort(dim=1, descending=True, stable=True)
     return [row[: -(-count // multiple) * multiple] for row, count in zip(ranked, counts, strict=True)]
 

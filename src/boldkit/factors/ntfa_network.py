@@ -67,7 +67,7 @@ class NTFANetwork(FactorNetwork):
 
     def weights(self, participants: Tensor, stimuli: Tensor) -> Normal:
         return self.weight_prior(
-            self.weight_layers(torch.cat(torch.broadcast_tensors(participants, stimuli), -1))
+            *self.weight_layers(torch.cat(torch.broadcast_tensors(participants, stimuli), -1)).chunk(2, -1)
         )
 
 

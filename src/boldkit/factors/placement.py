@@ -4,14 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from nibabel.affines import from_matvec
 from torch import Tensor
 
 from boldkit.factors.kernel import Kernel, log_width_of
 from boldkit.factors.refine import RIDGE, Solution, refine
+from boldkit.study import Grid, Space
 
 # Candidate widths, as shares of the distance between factors that are spread evenly over the mask.
 _WIDTHS = (0.3, 0.5, 0.8, 1.3)
 _EXCHANGES = 4
+_VOXELS_TO_COARSEN = 300  # for each factor
 
 
 def sketch(chunks: Iterable[Tensor], n_factors: int) -> Tensor:
@@ -19,22 +22,45 @@ def sketch(chunks: Iterable[Tensor], n_factors: int) -> Tensor:
     rank = n_factors + max(10, n_factors // 2)
     rows = None
     for chunk in chunks:
-        rows = chunk if rows is None else torch.cat([rows, chunk])
-        if len(rows) > rank:
-            rows = torch.linalg.eigh((rows @ rows.T).double()).eigenvectors[:, -rank:].T.float() @ rows
+        rows = _leading(chunk if rows is None else torch.cat([rows, chunk]), rank)
     assert rows is not None
     return rows
 
 
+def _leading(rows: Tensor, rank: int) -> Tensor:
+    if len(rows) <= rank:
+        return rows
+    return torch.linalg.eigh((rows @ rows.T).double()).eigenvectors[:, -rank:].T.float() @ rows
+
+
 def find_factors(kernel: Kernel, rows: Tensor, n_factors: int) -> Solution:
     """The factors that best explain (rows, voxels) data, most important first."""
-    candidates = _Candidates(kernel, rows, n_factors)
-    placed, _ = candidates.pursue(torch.empty(0, 4), n_factors)
+    best = refine(kernel, rows, _search(kernel, rows, n_factors))
+    return best.reordered(best.worth().argsort(descending=True))
+
+
+def _search(kernel: Kernel, rows: Tensor, n_factors: int) -> Tensor:
+    """Shapes near the best. Wide factors are found as well, and far sooner, in blocks of voxels."""
+    placed = None
+    if kernel.n_voxels > _VOXELS_TO_COARSEN * n_factors and (blocks := _in_blocks(kernel, rows, n_factors)):
+        placed = _search(*blocks, n_factors)
+        voxel = kernel.space.grid.voxel_size.min()
+        # Averaging two neighbours adds a quarter of their squared distance to a factor's variance.
+        placed[:, 3] = (placed[:, 3].exp() - voxel**2 / 2).clamp_min(voxel**2 / 2).log()
+        if placed[:, 3].quantile(0.1) > log_width_of(4 * voxel):
+            return placed
+    candidates = _Candidates(kernel, n_factors)
+    if placed is None:
+        placed, _ = candidates.pursue(rows, n_factors)
     best = refine(kernel, rows, placed, tolerance=1e-2)
     # Steps cannot carry a factor from where two share a source to where one covers two.
     for _ in range(_EXCHANGES if n_factors < kernel.n_voxels else 0):
-        spare, gains = candidates.pursue(best.shapes, max(2, n_factors // 10))
-        spare = spare[gains > 0.05 * best.worth().min()]
+        left, n_spare = (
+            rows - best.weights.float() @ kernel.maps(best.shapes.float()),
+            max(2, n_factors // 10),
+        )
+        spare, gains = candidates.pursue(_leading(left, 2 * n_spare), n_spare)
+        spare = spare[gains > 0.03 * best.worth().min()]
         if not len(spare):
             break
         crowd = refine(kernel, rows, torch.cat([best.shapes, spare]), steps=4, tolerance=1e-2)
@@ -43,7 +69,26 @@ def find_factors(kernel: Kernel, rows: Tensor, n_factors: int) -> Solution:
         best = trial if gain > 0 else best
         if gain < 1e-2 * best.explained / n_factors:
             break
-    return refine(kernel, rows, best.shapes[best.worth().argsort(descending=True)])
+    return best.shapes
+
+
+def _in_blocks(kernel: Kernel, rows: Tensor, n_factors: int) -> tuple[Kernel, Tensor] | None:
+    """The data averaged over 2 × 2 × 2 voxels, unless the mask is too thin to fill such blocks."""
+    space = kernel.space
+    corner = space.indices.min(0)
+    positions = space.indices[kernel.order] - corner
+    side = np.where(positions.max(0) > 0, 2, 1)
+    shape = positions.max(0) // side + 1
+    block_of = np.ravel_multi_index(tuple((positions // side).T), shape)
+    counts = np.bincount(block_of)
+    kept = np.flatnonzero(2 * counts > side.prod())
+    if counts[kept].sum() < 0.8 * kernel.n_voxels or len(kept) < 10 * n_factors:
+        return None
+    affine = space.grid.affine @ from_matvec(np.diag(side).astype(float), corner + (side - 1) / 2)
+    coarse = Kernel(Space(Grid.of(shape, affine), kept))
+    sums = rows.new_zeros(len(rows), len(counts))
+    sums.scatter_add_(1, torch.from_numpy(block_of).expand(len(rows), -1), rows)
+    return coarse, sums[:, kept[coarse.order]] / torch.from_numpy(counts[kept[coarse.order]])
 
 
 def _prune(crowd: Solution, n_factors: int) -> Tensor:
@@ -61,8 +106,7 @@ def _prune(crowd: Solution, n_factors: int) -> Tensor:
 class _Candidates:
     """Lattices of factors at a few widths, whose products with an image are three 1D smoothings."""
 
-    def __init__(self, kernel: Kernel, rows: Tensor, n_factors: int) -> None:
-        self.kernel, self.rows = kernel, rows
+    def __init__(self, kernel: Kernel, n_factors: int) -> None:
         indices, sizes = kernel.space.indices[kernel.order], kernel.space.grid.voxel_size
         corner = indices.min(0)
         self.box = tuple(int(side) for side in indices.max(0) - corner + 1)
@@ -89,23 +133,14 @@ class _Candidates:
         self.norms = torch.cat(norms)[self.inside]
         self.shapes = torch.from_numpy(np.concatenate(shapes))[self.inside]
         self.coordinates = torch.from_numpy(kernel.space.coordinates[kernel.order]).float().T.contiguous()
-        self.with_data = self._products(rows)
 
-    def pursue(self, present: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Orthogonal matching pursuit: `count` shapes to join those `present`, and what each explains."""
-        basis = torch.zeros(len(present) + count, self.kernel.n_voxels)
-        residual, unexplained = self.with_data.clone(), self.norms * (1 + RIDGE)
-        if len(present):
-            maps = self.kernel.maps(present.float())
-            gram = (maps @ maps.T).double()
-            root = torch.linalg.cholesky(gram + torch.diag(RIDGE * gram.diagonal() + 1e-6))
-            known = basis[: len(present)] = root.inverse().float() @ maps
-            overlaps = self._products(known)
-            residual -= (self.rows @ known.T) @ overlaps
-            unexplained -= overlaps.square().sum(0)
+    def pursue(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Orthogonal matching pursuit: `count` shapes, and how much of the data each adds."""
+        basis = torch.zeros(count, rows.shape[1])
+        residual, unexplained = self._products(rows), self.norms * (1 + RIDGE)
         energy = residual.square().sum(0)
         chosen, gains = [], []
-        for place in range(len(present), len(basis)):
+        for place in range(count):
             scores = energy / unexplained.maximum(0.01 * self.norms)
             scores[chosen] = -1
             pick = int(scores.argmax())
@@ -114,7 +149,7 @@ class _Candidates:
             factor = exponent.clamp_min_(-30).exp_()
             new = factor - (basis[:place] @ factor) @ basis[:place]
             basis[place] = new = new / (new @ factor + RIDGE * factor @ factor).clamp_min(1e-9).sqrt()
-            loading, overlap = self.rows @ new, self._products(new[None])[0]
+            loading, overlap = rows @ new, self._products(new[None])[0]
             energy += overlap * (overlap * (loading @ loading) - 2 * (loading @ residual))
             residual.addr_(loading, overlap, alpha=-1)
             unexplained -= overlap.square()

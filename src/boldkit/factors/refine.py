@@ -1,6 +1,6 @@
 """Damped Gauss-Newton steps on centres and widths, with the weights eliminated in closed form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -38,6 +38,17 @@ class Solution:
     descent: Tensor
     curvature: Tensor
 
+    def reordered(self, order: Tensor) -> "Solution":
+        each = (4 * order[:, None] + torch.arange(4)).flatten()
+        return replace(
+            self,
+            shapes=self.shapes[order],
+            weights=self.weights[:, order],
+            inverse_gram=self.inverse_gram[order][:, order],
+            descent=self.descent[each],
+            curvature=self.curvature[each][:, each],
+        )
+
     def worth(self) -> Tensor:
         """How much of the data would go unexplained without each factor."""
         return self.weights.square().sum(0) / self.inverse_gram.diagonal()
@@ -53,7 +64,7 @@ def refine(
     prior: ShapePrior | None = None,
     noise: float = 1.0,
 ) -> Solution:
-    """Fit `shapes` to (rows, voxels) data, until a step gains under `tolerance` of a typical factor's worth."""
+    """Fit `shapes` to (rows, voxels) data, until a step gains under `tolerance` of a factor's worth."""
     pull = None if prior is None else (prior.mean, noise**2 * prior.precision())
     best = _solve(kernel, rows, kernel.confine(shapes.double()), pull)
     damping = 1e-2

@@ -44,7 +44,7 @@ def check_stimuli(scans: Sequence[Scan], column: str | None, levels: Sequence[st
 def stimulus_input(
     scan: Scan, frame_numbers: np.ndarray, column: str | None, levels: Sequence[str], lag: float = 0.0
 ) -> np.ndarray:
-    """(frames, levels) float32: 1 where a stimulus is on, `lag` seconds before those frames of the acquisition."""
+    """(frames, levels) float32: 1 where a stimulus was on `lag` seconds before those acquired frames."""
     on = np.zeros((len(frame_numbers), len(levels)), dtype=np.float32)
     if column is None:
         return on

@@ -146,7 +146,7 @@ class FactorTask(Task):
 
     @abstractmethod
     def priors(self, batch: dict[str, Any]) -> tuple[Normal, Normal, Terms]:
-        """Draw the upper latents. Returns the priors of the rows' shapes and of the weights, and their KLs."""
+        """Draw the upper latents. Returns the priors of the shapes and weights, and the latents' KLs."""
 
     def annealing(self, progress: float) -> float:
         return 1.0
@@ -213,8 +213,7 @@ class FactorNetwork(nn.Module):
         mean, log_std = output.unflatten(-1, (2, -1, 4)).unbind(-3)
         return Normal(mean, log_std.clamp(-6, 1))
 
-    def weight_prior(self, output: Tensor) -> Normal:
-        mean, log_std = output.chunk(2, -1)
+    def weight_prior(self, mean: Tensor, log_std: Tensor) -> Normal:
         return Normal(
             self.weight_mean + self.weight_scale * mean, log_std.clamp(-5, 2) + self.weight_scale.log()
         )

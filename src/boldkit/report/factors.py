@@ -1,0 +1,207 @@
+"""The sections of a factor model's report, and the page of a forecast."""
+
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from boldkit.factors import Forecast
+from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
+
+_MAX_PANELS = 9
+_MNI_BOX = np.array([[-80, -115, -75], [80, 80, 90]])
+_PREDICTOR_COLOURS = dict(
+    zip(["dmfa", "dmfa-smoothed", "previous-frame", "running-mean"], COLOURS, strict=False)
+)
+_FORECAST_NOTE = (
+    "dmfa uses earlier frames only. dmfa-smoothed is the authors' figure, whose states were fitted to the "
+    "frames that it predicts, so it is no forecast."
+)
+
+
+@figure_style()
+def factor_sections(model: Any) -> list[Section]:
+    preview = model.preview_
+    sections = [_factors(model), _slices(preview)]
+    if "initial_states" in preview:
+        caption = "Each point is one training sequence's first state, on the two dimensions that show most."
+        sizes = model.clusters_["cluster"].value_counts().sort_index().rename("sequences").reset_index()
+        sections.append(
+            Section("Clusters", pictures=[_scatter(preview["initial_states"], caption)], tables=[sizes])
+        )
+        sections.append(_trajectories(preview))
+    if "forecast" in preview:
+        sections.append(_forecasts(preview["forecast"]))
+    if "participants" in preview:
+        people = _scatter(preview["participants"], "Each point is one participant's embedding.")
+        sections.append(Section("Embeddings", pictures=[people, _stimuli(model.stimulus_embeddings_)]))
+    return sections
+
+
+def _factors(model: Any) -> Section:
+    from nilearn.plotting import plot_markers
+
+    centres, widths = model.centers_, model.widths_
+    figure = Figure(figsize=(9, 3.2))
+    voxels = model.space_.coordinates
+    inside = ((voxels >= _MNI_BOX[0]) & (voxels <= _MNI_BOX[1])).all(axis=1).mean()
+    if inside > 0.95 and np.ptp(voxels, axis=0).min() > 60:
+        caption = "Factor centres on a glass brain, which assumes MNI space. Size and colour show the width."
+        plot_markers(
+            widths,
+            centres,
+            node_size=250 * (widths / widths.max()) ** 2 + 5,
+            node_cmap="viridis",
+            node_vmin=0,
+            node_vmax=widths.max(),
+            alpha=0.7,
+            axes=figure.add_subplot(),
+        )
+    else:
+        caption = "Factors at half their height, over a mask that is not a whole brain in MNI space."
+        _projections(figure, voxels, centres, widths)
+    text = (
+        f"{len(widths)} factors on {len(voxels):,} voxels, with a full width at half maximum of "
+        f"{widths.min():.3g} to {widths.max():.3g} mm (median {np.median(widths):.3g}). "
+        "factors.tsv lists them. "
+        f"The noise is {model.noise_:.2g} of a scaled scan's standard deviation."
+    )
+    return Section("Factors", [text], [Picture.of(figure, caption)])
+
+
+def _projections(figure: Figure, voxels: np.ndarray, centres: np.ndarray, widths: np.ndarray) -> None:
+    extent = np.ptp(voxels, axis=0)
+    planes = [plane for plane in ([1, 2], [0, 2], [0, 1]) if extent[plane].min() > 0.05 * extent.max()] or [
+        [0, 1]
+    ]
+    for place, plane in enumerate(planes, start=1):
+        labels = {"xlabel": f"{'xyz'[plane[0]]} (mm)", "ylabel": f"{'xyz'[plane[1]]} (mm)"}
+        axes = figure.add_subplot(1, len(planes), place, aspect="equal", **labels)
+        axes.scatter(*np.unique(voxels[:, plane].round(), axis=0).T, s=12, color="0.88", marker="s")
+        for centre, width in zip(centres[:, plane], widths, strict=True):
+            axes.add_artist(mpl.patches.Circle(centre, width / 2, color=COLOURS[0], alpha=0.25))
+        axes.scatter(*centres[:, plane].T, s=6, color=COLOURS[0])
+    figure.set_layout_engine("constrained")
+
+
+def _slices(preview: dict[str, Any]) -> Section:
+    n_frames, rows, columns = preview["real"].shape
+    height = np.clip(2.1 * preview["aspect"] * rows / columns, 1, 3)
+    figure = Figure(figsize=(2.1 * n_frames + 1, 2 * height + 0.4), layout="constrained")
+    grid = figure.subplots(2, n_frames, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    limit = np.nanpercentile(np.abs(preview["real"]), 99.5) or 1.0
+    colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.8")
+    for row, name in zip(grid, ("real", "reconstructed"), strict=True):
+        row[0].set_ylabel(name)
+        for axes, values in zip(row, preview[name], strict=True):
+            image = axes.imshow(
+                values, colours, vmin=-limit, vmax=limit, origin="lower", aspect=preview["aspect"]
+            )
+            axes.spines[:].set_visible(False)
+    for axes, frame in zip(grid[0], preview["frames"], strict=True):
+        axes.set_title(f"frame {frame}")
+    figure.colorbar(image, ax=grid, shrink=0.7, label="scaled signal")
+    caption = "The slice with most signal, at evenly spaced frames of the first training scan."
+    return Section("Reconstruction", pictures=[Picture.of(figure, caption)])
+
+
+def _plane(points: np.ndarray) -> np.ndarray:
+    return np.pad(points[:, :2], ((0, 0), (0, max(0, 2 - points.shape[1]))))
+
+
+def _scatter(labelled: dict[str, Any], caption: str) -> Picture:
+    points = _plane(labelled["points"])
+    panels = list(labelled["colours"].items())[:_MAX_PANELS] or [("", np.full(len(points), ""))]
+    columns = min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.3 * columns + 0.4, 3 * rows), layout="constrained")
+    for place, (name, labels) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, place, title=f"by {name}"[:40] if name else "")
+        levels = np.unique(labels)
+        marks = [
+            axes.scatter(*points[labels == level].T, s=14, alpha=0.7, marker="o^s"[index // len(COLOURS) % 3])
+            for index, level in enumerate(levels)
+        ]
+        if name:
+            axes.legend(
+                marks, [level[:20] for level in levels], fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)
+            )
+    return Picture.of(figure, caption)
+
+
+def _stimuli(embeddings: pd.DataFrame) -> Picture:
+    figure = Figure(figsize=(4, 3.2), layout="constrained")
+    axes, points = figure.add_subplot(), _plane(embeddings.iloc[:, 1:].to_numpy())
+    axes.scatter(*points.T, s=18)
+    for name, point in zip(embeddings["stimulus"][:40], points, strict=False):
+        axes.annotate(name[:20], point, xytext=(3, 3), textcoords="offset points", fontsize=7)
+    return Picture.of(figure, "The stimuli's embeddings.")
+
+
+def _trajectories(preview: dict[str, Any]) -> Section:
+    states = preview["states"]
+    figure = Figure(figsize=(9.5, 3), layout="constrained")
+    over_time, plane = figure.subplots(1, 2, width_ratios=[2.2, 1])
+    over_time.plot(states, linewidth=1, label=[f"state {axis}" for axis in range(states.shape[1])])
+    over_time.set(xlabel="frame")
+    over_time.legend(fontsize=7, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
+    for sequence in np.split(_plane(states), preview["starts"][1:]):
+        plane.plot(*sequence.T, color=COLOURS[0], linewidth=0.8, alpha=0.6)
+        plane.plot(*sequence[0], "o", color=COLOURS[1], markersize=4)
+    plane.set(xlabel="state 0", ylabel="state 1")
+    caption = "The leading states through the first training scan. Dots mark where sequences begin."
+    return Section("Trajectories", pictures=[Picture.of(figure, caption)])
+
+
+def _forecasts(series: dict[str, np.ndarray]) -> Section:
+    n_frames, n_voxels = series["truth"].shape
+    figure = Figure(figsize=(9.5, 1.5 * n_voxels + 0.7), layout="constrained")
+    column, frames = figure.subplots(n_voxels, sharex=True, squeeze=False)[:, 0], np.arange(1, n_frames + 1)
+    for voxel, axes in enumerate(column):
+        axes.plot(frames, series["truth"][:, voxel], color="0.2", linewidth=1.4, label="truth")
+        for name in ("dmfa", "previous-frame", "running-mean"):
+            width = 1.2 if name == "dmfa" else 0.6
+            axes.plot(
+                frames, series[name][:, voxel], color=_PREDICTOR_COLOURS[name], linewidth=width, label=name
+            )
+        axes.set_ylabel(f"factor {voxel}")
+    column[-1].set_xlabel("frame")
+    _legend_above(column[0])
+    caption = (
+        "One-step forecasts of the voxels at three factors' centres, in the scan's own units. "
+        "This is a training scan: for a test, run boldkit forecast on others."
+    )
+    return Section("Forecasts", pictures=[Picture.of(figure, caption)])
+
+
+def _legend_above(axes: Axes) -> None:
+    axes.legend(fontsize=8, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
+
+
+@figure_style()
+def write_forecast_report(forecast: Forecast, folder: Path, n_seen: int) -> None:
+    """`n_seen` counts the scans that the model was trained on."""
+    summary = forecast.summary
+    explained = summary.set_index("predictor")["variance_explained"]
+    n_scans = len(forecast.scores) // len(summary)
+    lead = [
+        f"One frame ahead, DMFA explains {explained['dmfa']:.1%} of the variance over time in {n_scans} "
+        f"scan{'s' * (n_scans > 1)}. The previous frame explains {explained['previous-frame']:.1%}, and the "
+        f"running mean {explained['running-mean']:.1%}."
+    ]
+    if n_seen:
+        lead.append(f"The model was trained on {n_seen} of these scans, so they are no test of it.")
+    figure = Figure(figsize=(9.5, 3), layout="constrained")
+    axes = figure.add_subplot(xlabel="frame", ylabel="RMSE")
+    for name, rows in forecast.table.groupby("predictor", sort=False):
+        axes.plot(
+            rows.groupby("frame")["rmse"].mean(), color=_PREDICTOR_COLOURS[name], linewidth=1, label=name
+        )
+    _legend_above(axes)
+    notes = [_FORECAST_NOTE, "NRMSE is a percentage of the signal, most of which is static anatomy."]
+    picture = Picture.of(figure, "Error by frame in the scans' own units, averaged over scans.")
+    write_page(folder / "report.html", "Forecasts", lead, [Section("Scores", notes, [picture], [summary])])
