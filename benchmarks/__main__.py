@@ -12,7 +12,7 @@ BENCHMARKS = {
     "tff-stage2": "tff_speed:stage2",
     "tff-finetune": "tff_speed:finetune",
     "tff-predict": "tff_speed:predict",
-    "data": "reading:run",
+    "data": "window_speed:run",
     "dmfa": "dmfa:run",
     "tfa": "tfa:run",
 }

@@ -18,7 +18,12 @@ Work = Callable[[], object]
 
 
 def paired(
-    product: Work, baseline: Work, *, repeats: int = 3, flops: float | None = None, runtime: Runtime | None = None
+    product: Work,
+    baseline: Work,
+    *,
+    repeats: int = 3,
+    flops: float | None = None,
+    runtime: Runtime | None = None,
 ) -> dict[str, Any]:
     """The median of baseline time over product time, after one unmeasured call of each.
 
@@ -75,7 +80,9 @@ def peak_flops(runtime: Runtime) -> float:
     """The best rate of a large matrix product or convolution here, at the runtime's precision."""
     side = 1536 if runtime.device.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=runtime.device)
-    images = torch.randn(side // 192, 128, 56, 56, device=runtime.device).to(memory_format=torch.channels_last)
+    images = torch.randn(side // 192, 128, 56, 56, device=runtime.device).to(
+        memory_format=torch.channels_last
+    )
     kernel = torch.randn(128, 128, 3, 3, device=runtime.device).to(memory_format=torch.channels_last)
     trials = [
         (lambda: matrix @ matrix, 2 * side**3),

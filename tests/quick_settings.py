@@ -1,8 +1,8 @@
 """For every name in the catalog, settings that fit a tiny study in about a second."""
 
 QUICK = {
-    "tff": {},
-    "tff-vanilla": {},
+    "tff": {"width": 16, "window": 4, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1},
+    "tff-vanilla": {"width": 16, "window": 4, "batch_size": 2, "epochs": 1},
     "dmfa": {"n_factors": 4, "epochs": 2},
     "tfa": {"n_factors": 4},
     "htfa": {"n_factors": 4, "rounds": 2},

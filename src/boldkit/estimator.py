@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
@@ -108,6 +109,18 @@ class Embedding:
     """One row for each row of `values`, starting with `participant_id` and `scan`."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Further arrays with the same rows, by the name of their file."""
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """What a model's `explain(X)` returns: where its predictions come from. Importance is never negative."""
+
+    image: nib.Nifti1Image | None
+    """None for region series without an atlas."""
+    regions: pd.DataFrame | None = None
+    """`region, importance`, where the model has regions of its own."""
+    edges: pd.DataFrame | None = None
+    """`region, other, importance`."""
 
 
 def _one_each(y: Any, study: Study) -> np.ndarray:

@@ -7,6 +7,7 @@ import warnings
 from importlib import import_module
 from typing import Any, NoReturn
 
+from boldkit.allocator import keep_freed_memory
 from boldkit.cli import commands
 from boldkit.cli.app import app
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
@@ -16,6 +17,7 @@ for _command in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    keep_freed_memory()
     with warnings.catch_warnings():
         warnings.simplefilter("default", BoldkitWarning)
         warnings.showwarning = _show_warning

@@ -24,7 +24,11 @@ def write_bundle_report(model: Any, folder: Path) -> Path:
 
         sections += factor_sections(model)
     settings = {"preset": model.preset, "seed": model.random_state, **getattr(model, "settings_", {})}
-    sections.append(Section("Settings", tables=[_listing("setting", settings), _listing("preparation", model.preparation_)]))
+    sections.append(
+        Section(
+            "Settings", tables=[_listing("setting", settings), _listing("preparation", model.preparation_)]
+        )
+    )
     write_page(folder / "report.html", f"A fitted {name} model", _lead(model, name), sections)
     return folder / "report.html"
 
@@ -39,7 +43,7 @@ def _lead(model: Any, name: str) -> list[str]:
     classes = f" ({', '.join(map(str, model.classes_))})" if hasattr(model, "classes_") else ""
     return [
         f"This {name} model learned to predict {target}{classes} from {scans} of {people}.",
-        "Nothing on this page is a test score. For one, run boldkit compare, or predict scans that it has not seen.",
+        "Nothing on this page is a test score. For one, run boldkit compare, or predict unseen scans.",
     ]
 
 

@@ -15,8 +15,12 @@ def tff_sections(model: TFFBase) -> list[Section]:
             f"The middle slice of the {channel} channel, in z-units, after pre-training. "
             "The scan was set apart from pre-training, if there was more than one."
         )
-        noise = " Most of a single frame is noise, which the network should not reproduce." * (channel == "voxel")
-        sections.append(Section("Reconstruction", pictures=[Picture.of(_slices(slices, channel), caption + noise)]))
+        noise = " Most of a single frame is noise, which the network should not reproduce." * (
+            channel == "voxel"
+        )
+        sections.append(
+            Section("Reconstruction", pictures=[Picture.of(_slices(slices, channel), caption + noise)])
+        )
     if hasattr(model, "anatomy_") and model.settings_["anatomy"] in ("linear", "both"):
         sections.append(Section("Anatomy", [_anatomy_sentence(model.anatomy_ is not None)]))
     return sections
@@ -25,8 +29,8 @@ def tff_sections(model: TFFBase) -> list[Section]:
 def _anatomy_sentence(used: bool) -> str:
     if used:
         return (
-            "The mean image predicted the target in cross-validation on the training people, so a linear model "
-            "of it is part of every prediction. The network learned only what that model leaves unexplained."
+            "The mean image predicted the target in cross-validation on the training people, so a linear "
+            "model of it is part of every prediction. The network adds what that model leaves unexplained."
         )
     return "Predictions use no linear model of the mean image, as the training data gave no evidence for one."
 
@@ -43,7 +47,9 @@ def _slices(slices: dict[str, np.ndarray], channel: str) -> Figure:
             image = axes.imshow(frame.T, origin="lower", cmap=colours, vmin=-limit, vmax=limit)
             axes.set(xticks=[], yticks=[], frame_on=False)
         row[0].set_ylabel(name)
-    for axes, title in zip(grid[0], ("first frame", "middle frame", "last frame") * (count == 3), strict=False):
+    for axes, title in zip(
+        grid[0], ("first frame", "middle frame", "last frame") * (count == 3), strict=False
+    ):
         axes.set_title(title)
     figure.colorbar(image, ax=grid, shrink=0.6)
     return figure

@@ -62,7 +62,13 @@ class Person:
     """`dose` is the effect's size times the person's level of it; `regions` are the two that it may touch."""
 
     def __init__(
-        self, brain: Brain, site: Site, effect: Effect, dose: float, regions: list[int], rng: np.random.Generator
+        self,
+        brain: Brain,
+        site: Site,
+        effect: Effect,
+        dose: float,
+        regions: list[int],
+        rng: np.random.Generator,
     ) -> None:
         self.brain, self.site, self.regions, self.rng = brain, site, regions, rng
         self.maps = brain.blobs(CENTRES_MM + rng.normal(0, 2, CENTRES_MM.shape))
@@ -87,7 +93,9 @@ class Person:
         activity[:, second] *= np.sqrt(1 - self.coupling**2)
         activity[:, second] += self.coupling * activity[:, first]
         time = np.linspace(-1, 1, n_frames)
-        series = np.column_stack([activity * self.amplitudes, 0.003 * self._series(n_frames, 1), time, time**2])
+        series = np.column_stack(
+            [activity * self.amplitudes, 0.003 * self._series(n_frames, 1), time, time**2]
+        )
         drift = [size * self.brain.smooth_field(rng, 30) for size in (0.01, 0.002)]
         change = series.astype(np.float32) @ np.vstack([self.maps, self.brain.grey, *drift], dtype=np.float32)
         change += self.site.noise * rng.standard_normal((n_frames, n_voxels), dtype=np.float32)

@@ -164,8 +164,8 @@ class Loop:
     def _check_finite(self, values: dict[str, float]) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise TrainingError(
-                f"{self.task.name}: the loss ({', '.join(broken)}) is not finite in epoch {self.at.epoch + 1}. "
-                "Lower the learning rate with --set, or try --precision fp32."
+                f"{self.task.name}: the loss ({', '.join(broken)}) is not finite in epoch "
+                f"{self.at.epoch + 1}. Lower the learning rate with --set, or try --precision fp32."
             )
 
     def _weights(self) -> dict[str, Tensor]:

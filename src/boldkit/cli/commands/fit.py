@@ -20,14 +20,26 @@ def fit(
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
-    init: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")] = None,
-    atlas: Annotated[Path | None, typer.Option(metavar="IMG", help="Regions, for the models that use them.")] = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")
+    ] = None,
+    atlas: Annotated[
+        Path | None, typer.Option(metavar="IMG", help="Regions, for the models that use them.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train one model. Factor models need no target."""
     given = {name: str(path) for name, path in (("init", init), ("atlas", atlas)) if path}
     parameters = _parameters(model, options, hardware) | given
-    _fit(model, data, out, parameters=parameters, overwrite=overwrite, **target.arguments(), **data_options.arguments())
+    _fit(
+        model,
+        data,
+        out,
+        parameters=parameters,
+        overwrite=overwrite,
+        **target.arguments(),
+        **data_options.arguments(),
+    )
 
 
 @command

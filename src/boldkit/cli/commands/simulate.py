@@ -31,7 +31,13 @@ def simulate(
     """Write a simulated study as BIDS derivatives, with a manifest and its ground truth."""
     shared = {"n_people": people, "n_frames": frames, "voxel_size": voxel_size, "seed": seed}
     own: dict[str, dict[str, Any]] = {
-        "cohort": {"effect": effect, "effect_size": effect_size, "target": target, "n_sites": sites, "n_runs": runs},
+        "cohort": {
+            "effect": effect,
+            "effect_size": effect_size,
+            "target": target,
+            "n_sites": sites,
+            "n_runs": runs,
+        },
         "sources": {"signal_to_noise": signal_to_noise},
     }
     if design not in own:

@@ -1,0 +1,189 @@
+"""TFF's classifier and regressor."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from boldkit.bundle import read_bundle
+from boldkit.errors import InputError
+from boldkit.estimator import Attribution, Classifier, Regressor
+from boldkit.parameters import Natural, Positive, Share
+from boldkit.storable import storable
+from boldkit.study import Study
+from boldkit.tff.anatomy import fit_anatomy
+from boldkit.tff.attribution import importance
+from boldkit.tff.base import TFFBase
+from boldkit.tff.examples import Examples
+from boldkit.tff.finetuning import Finetuning
+from boldkit.tff.heads import Predictor
+from boldkit.tff.probe import Probe
+from boldkit.tff.self_supervised import TFF
+from boldkit.tff.settings import ARCHITECTURE, PRETRAINING, SHARED, preset_values
+from boldkit.training import Runtime, hold_out, independent_units, load_weights, seeded, train, weights_of
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Supervised(TFFBase):
+    init: TFFBase | str | None = field(default=None, metadata={"stored": False})
+    """A fitted TFF model, or its bundle, to start from. Without one, `fit` pre-trains first."""
+    pretrain: bool = True
+    epochs: Natural | None = None
+    learning_rate: Positive | None = None
+    dropout: Share | None = None
+    frame_head: Literal["linear", "quadratic", "none"] | None = None
+
+    def _fit(self, study: Study, targets: np.ndarray, weights: np.ndarray, loss: str) -> Self:
+        runtime = Runtime.of(self)
+        start = self._starting_point(study)
+        self.slices_ = getattr(start, "slices_", {})
+        if start is None:
+            self._learn_box(study)
+        else:
+            self._inherit(start, study)
+        settings = self.settings_
+        # Activity has no preferred sign, except where it is locked to events or sits on top of anatomy.
+        is_rest = all(scan.onset is None for scan in study)
+        settings |= {"loss": loss, "flip_sign": is_rest and settings["anatomy"] in ("linear", "none")}
+
+        offsets = np.zeros((len(study), self._n_outputs()), np.float32)
+        examples = Examples(study, targets, offsets, weights.astype(np.float32), independent_units(study))
+        found = fit_anatomy(self.box_, examples) if settings["anatomy"] in ("linear", "both") else None
+        self.anatomy_, offsets = found or (None, offsets)
+        with seeded(self.random_state):
+            network = self._build()
+        if start is not None:
+            load_weights(network.backbone, _backbone_weights(start, settings["window"]))
+        self._finetune(network, replace(examples, offsets=offsets), runtime)
+        self.weights_ = weights_of(network)
+        return self
+
+    def _finetune(self, network: Predictor, examples: Examples, runtime: Runtime) -> None:
+        """Start from the probe where there is a frame head, and return to it unless training does better."""
+        settings = self.settings_
+        kept, held = hold_out(
+            examples.scans, examples.targets, settings["validation_share"], self.random_state
+        )
+        task = Finetuning(network, self.box_, settings, examples.at(kept), examples.at(held))
+        schedule = self._schedule(settings["epochs"], settings["learning_rate"])
+        probe = Probe(network, self.box_, examples, runtime) if network.pool else None
+        if probe:
+            probe.fit(network, kept)
+        untrained = copy.deepcopy(network) if probe and len(held) else None
+        self.history_[task.name] = train(task, schedule, runtime, self.random_state)
+        self.finetuned_ = settings["epochs"] > 0 and (untrained is None or task.beats(untrained, runtime))
+        if probe and not self.finetuned_:
+            network.load_state_dict((untrained or network).state_dict())
+            probe.fit(network, np.arange(len(examples.scans)))
+
+    def explain(self, X: Any) -> Attribution:
+        """A map of where the predictions for these samples come from, by integrated gradients."""
+        study, runtime = self._scans_in_space(X), Runtime.choose(self.device, self.precision)
+        values = importance(
+            self._network(), self.anatomy_, self.box_, study, self.settings_["window"], runtime
+        )
+        return Attribution(self.box_.space.image(values))
+
+    def _starting_point(self, study: Study) -> TFFBase | None:
+        if self.init is None:
+            names = (*SHARED, "preset", "random_state", "device", "devices", "precision")
+            return TFF(**{name: getattr(self, name) for name in names}).fit(study) if self.pretrain else None
+        start = self.init if isinstance(self.init, TFFBase) else read_bundle(self.init)
+        if not isinstance(start, TFFBase) or not hasattr(start, "weights_"):
+            raise InputError(f"init ({self.init}) is not a fitted TFF. Give what `boldkit pretrain` wrote.")
+        if not self.pretrain:
+            raise InputError("tff-vanilla starts from nothing, so it takes no --init. Fit tff instead.")
+        start._scans_in_space(study)
+        self.trained_on_ += start.trained_on_
+        return start
+
+    def _inherit(self, start: TFFBase, study: Study) -> None:
+        """Take over the mask, crop and architecture, which the starting weights belong to."""
+        theirs = start.settings_
+        inherited = {name: theirs[name] for name in (*ARCHITECTURE, *PRETRAINING, "anatomy", "window")}
+        self.settings_ = self._settings(preset_values(start.preset, study, start.box_.size) | inherited)
+        for name in ARCHITECTURE:
+            if not np.array_equal(self.settings_[name], theirs[name]):
+                raise InputError(
+                    f"{name} is {self.settings_[name]}, but init has {theirs[name]}. Leave it unset."
+                )
+        if self.settings_["window"] > theirs["window"]:
+            raise InputError(f"init knows windows of up to {theirs['window']} frames. Set no longer window.")
+        self.box_ = start.box_
+        self.history_ = {stage: rows for stage, rows in start.history_.items() if stage != Finetuning.name}
+
+    def _n_outputs(self) -> int:
+        raise NotImplementedError
+
+    def _build(self) -> Predictor:
+        return Predictor(self.settings_, self.box_.shape, self._n_outputs())
+
+    def _window_outputs(self, X: Any) -> list[np.ndarray]:
+        """For each sample, the (windows, outputs) of all its windows."""
+        study, network = self._new_scans(X), self._network()
+        return [
+            outputs.astype(float) + (self.anatomy_.outputs(self.box_, scan) if self.anatomy_ else 0)
+            for scan, outputs in zip(study, self._apply(study, network, network.read_out), strict=True)
+        ]
+
+
+@storable
+@dataclass(kw_only=True, repr=False, eq=False)
+class TFFClassifier(Classifier, _Supervised):
+    """Predicts one of two or more classes, which count equally however large they are."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        study = self._training_scans(X)
+        codes = self._targets(y, study)
+        weights = len(codes) / (len(self.classes_) * np.bincount(codes))
+        return self._fit(study, codes, weights[codes], "cross_entropy")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.predict_with_spread(X)[0]
+
+    def predict_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and the deviation between windows in that of the predicted class."""
+        outputs = self._window_outputs(X)
+        probabilities = softmax([logits.mean(axis=0) for logits in outputs], axis=1)
+        chosen = zip(outputs, probabilities.argmax(axis=1), strict=True)
+        return probabilities, np.array([softmax(logits, axis=1)[:, best].std() for logits, best in chosen])
+
+    def _n_outputs(self) -> int:
+        return len(self.classes_)
+
+
+@storable
+@dataclass(kw_only=True, repr=False, eq=False)
+class TFFRegressor(Regressor, _Supervised):
+    """Predicts a number."""
+
+    loss: Literal["mse", "l1"] = "mse"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        study = self._training_scans(X)
+        values = self._targets(y, study)
+        self.target_mean_, self.target_scale_ = float(values.mean()), float(values.std()) or 1.0
+        standard = ((values - self.target_mean_) / self.target_scale_).astype(np.float32)
+        return self._fit(study, standard, np.ones(len(study)), self.loss)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.predict_with_spread(X)[0]
+
+    def predict_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The mean over each sample's windows, and their deviation."""
+        outputs = [values * self.target_scale_ + self.target_mean_ for values in self._window_outputs(X)]
+        return np.array([values.mean() for values in outputs]), np.array([values.std() for values in outputs])
+
+    def _n_outputs(self) -> int:
+        return 1
+
+
+def _backbone_weights(start: TFFBase, window: int) -> dict[str, np.ndarray]:
+    weights = {
+        name.removeprefix("backbone."): value
+        for name, value in start.weights_.items()
+        if name.startswith("backbone.")
+    }
+    return weights | {"transformer.positions": weights["transformer.positions"][: window + 1]}
