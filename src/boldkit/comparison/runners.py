@@ -18,6 +18,7 @@ from typing import Any, Protocol
 
 from joblib import Parallel, delayed
 
+from boldkit.allocator import keep_freed_memory
 from boldkit.comparison.jobs import Job
 from boldkit.errors import InputError
 from boldkit.progress import console
@@ -75,7 +76,7 @@ def _locally(jobs: Sequence[Job], processes: int) -> Ended:
 def _as_child(place: int, job: Job, parent: int) -> tuple[int, str | None]:
     if os.getppid() == parent:
         _end_with(parent)
-    return place, _quietly(job)
+    return place, _in_worker(job)
 
 
 @cache
@@ -90,8 +91,9 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _quietly(job: Job) -> str | None:
-    """Several jobs' progress bars would draw over each other."""
+def _in_worker(job: Job) -> str | None:
+    """Run a job without progress bars, which would draw over those of other workers."""
+    keep_freed_memory()
     before, console.quiet = console.quiet, True
     try:
         return job()
@@ -115,7 +117,9 @@ def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
     distributed = _extra("distributed")
     if jobs and not client.nthreads():
         console.print("The Dask cluster has no workers yet. Waiting for some.")
-    futures = {client.submit(partial(_quietly, job), key=f"boldkit-{uuid.uuid4().hex}"): job for job in jobs}
+    futures = {
+        client.submit(partial(_in_worker, job), key=f"boldkit-{uuid.uuid4().hex}"): job for job in jobs
+    }
     for future in distributed.as_completed(futures, loop=client.loop):
         try:
             yield futures[future], future.result()
@@ -144,7 +148,7 @@ def _on_slurm(jobs: Sequence[Job], executor: Any) -> Ended:
     submitit = _extra("submitit")
     executor.update_parameters(**{"cpus_per_task": jobs[0].threads, **executor.parameters})
     try:
-        waiting = dict(zip(executor.map_array(_quietly, jobs), jobs, strict=True))
+        waiting = dict(zip(executor.map_array(_in_worker, jobs), jobs, strict=True))
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"SLURM refused the jobs ({error}). Mend the slurm settings.") from error
     try:

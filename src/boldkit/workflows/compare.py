@@ -77,7 +77,7 @@ def compare(
     settings = dict(settings or {})
     slurm = settings.pop("slurm", {})
     kinds = named_models(models, settings)
-    if threads < 1 or (jobs is not None and jobs < 1):
+    if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
     init = load(init) if isinstance(init, str | Path) else init
     shared = {
@@ -103,7 +103,7 @@ def compare(
         scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
         if not overwrite:
             _check_only_adds(folder, work, scoring)
-        processes = jobs or _default_processes(contenders, threads, scheduler)
+        processes = jobs if jobs and jobs > 0 else _default_processes(contenders, threads, scheduler)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
         tables, summary = _conclude(protocol, contenders, work, failures, positive_place)

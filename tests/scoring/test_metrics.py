@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from boldkit.scoring.metrics import classification_metrics, regression_metrics
+
+seeds = st.integers(0, 10_000)
+
+
+@given(seeds, st.integers(2, 4))
+def test_classification_metrics_are_scikit_learns_under_any_weights(seed, classes):
+    rng = np.random.default_rng(seed)
+    observed = np.arange(30) % classes
+    probabilities = rng.integers(1, 5, (30, classes)).astype(float)  # with many ties
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    predicted, weights = probabilities.argmax(axis=1), rng.integers(1, 4, 30).astype(float)
+    found = classification_metrics(observed, predicted, probabilities, weights[None], positive=0)
+
+    scored = [0] if classes == 2 else range(classes)
+    options = {"labels": scored, "average": "macro", "sample_weight": weights, "zero_division": 0}
+    areas = [metrics.roc_auc_score(observed == c, probabilities[:, c], sample_weight=weights) for c in scored]
+    expected = {
+        "accuracy": metrics.accuracy_score(observed, predicted, sample_weight=weights),
+        "balanced_accuracy": metrics.balanced_accuracy_score(observed, predicted, sample_weight=weights),
+        "auc": np.mean(areas),
+        "precision": metrics.precision_score(observed, predicted, **options),
+        "recall": metrics.recall_score(observed, predicted, **options),
+        "f1": metrics.f1_score(observed, predicted, **options),
+    }
+    assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
+
+
+@given(seeds)
+def test_regression_metrics_are_scikit_learns_and_the_papers(seed):
+    rng = np.random.default_rng(seed)
+    observed, predicted, weights = rng.normal(40, 9, 20), rng.normal(40, 9, 20), rng.random(20)
+    found = regression_metrics(observed, predicted, weights[None])
+    mse = metrics.mean_squared_error(observed, predicted, sample_weight=weights)
+    expected = {
+        "mae": metrics.mean_absolute_error(observed, predicted, sample_weight=weights),
+        "mse": mse,
+        "nmse": mse / np.average(observed**2, weights=weights),
+        "r2": metrics.r2_score(observed, predicted, sample_weight=weights),
+    }
+    assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
+
+
+def test_a_single_class_has_an_accuracy_but_no_auc():
+    found = classification_metrics(
+        np.zeros(4, int), np.zeros(4, int), np.full((4, 2), 0.5), np.ones((1, 4)), 1
+    )
+    assert found["accuracy"] == 1
+    assert np.isnan([found["auc"], found["balanced_accuracy"]]).all()
