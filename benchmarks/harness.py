@@ -22,7 +22,7 @@ def paired(
     baseline: Work,
     *,
     repeats: int = 3,
-    flops: float | None = None,
+    flops: float | Callable[[], float] | None = None,
     runtime: Runtime | None = None,
 ) -> dict[str, Any]:
     """The median of baseline time over product time, after one unmeasured call of each.
@@ -34,6 +34,7 @@ def paired(
     memory = [peak_memory(work, runtime.device) for work in (product, baseline)]
     pairs = [(seconds(product, runtime.device), seconds(baseline, runtime.device)) for _ in range(repeats)]
     product_seconds, baseline_seconds = map(statistics.median, zip(*pairs, strict=True))
+    flops = flops() if callable(flops) else flops
     return {
         "ratio": statistics.median(theirs / ours for ours, theirs in pairs),
         "product_seconds": product_seconds,

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Heavy imports happen inside the commands."""
 
 import errno
+import io
 import pkgutil
 import sys
 import warnings
@@ -18,6 +19,8 @@ for _command in pkgutil.iter_modules(commands.__path__):
 
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the locale's characters
     with warnings.catch_warnings():
         warnings.simplefilter("default", BoldkitWarning)
         warnings.showwarning = _show_warning

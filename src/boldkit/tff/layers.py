@@ -11,8 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldkit.tff.group_norm import group_norm
+
 MAX_FOLD = 4
 CHANNELS_PER_GROUP = 4
+_LARGE_VOLUME = 20_000
 _MASK_OFFSETS = 1 << 20
 # With AVX2's 8 lanes, the wasted products of a block-diagonal weight cost more than full vectors gain.
 _CPU_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4
@@ -77,10 +80,9 @@ class Activation(nn.GroupNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         fold = x.shape[1] // self.num_channels
-        x = F.group_norm(
-            x, fold * self.num_groups, self.weight.repeat(fold), self.bias.repeat(fold), self.eps
-        )
-        return F.leaky_relu(x, inplace=True)
+        parameters = (fold * self.num_groups, self.weight.repeat(fold), self.bias.repeat(fold), self.eps)
+        is_large = x.device.type == "cpu" and x[0].numel() >= _LARGE_VOLUME
+        return F.leaky_relu((group_norm if is_large else F.group_norm)(x, *parameters), inplace=True)
 
 
 class Block(nn.Module):

@@ -45,7 +45,7 @@ class PerceptualLoss(nn.Module):
         return sum(map(_MeanSquaredDistance.apply, self.features(predicted), wanted))  # type: ignore[return-value]
 
     def features(self, slices: Tensor) -> tuple[Tensor, Tensor]:
-        x = slices[..., None].permute(0, 3, 1, 2)
+        x = slices.contiguous()[..., None].permute(0, 3, 1, 2)
         if self.is_vgg:
             first = self._convolve(1, self._convolve(0, x).relu_()).relu_()
             x = F.max_pool2d(first, [min(2, side) for side in first.shape[2:]])
@@ -68,7 +68,8 @@ class _MeanSquaredDistance(torch.autograd.Function):
     def forward(ctx: torch.autograd.function.FunctionCtx, features: Tensor, wanted: Tensor) -> Tensor:
         difference = features - wanted
         ctx.save_for_backward(difference)
-        return (difference * difference).permute(0, 2, 3, 1).flatten(1).mean(dim=1).float()
+        rows = difference.permute(0, 2, 3, 1).flatten(1)
+        return torch.linalg.vector_norm(rows, dim=1).float().square() / rows.shape[1]
 
     @staticmethod
     def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]

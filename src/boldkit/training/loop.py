@@ -15,7 +15,8 @@ from lightning_fabric import Fabric
 from torch import Tensor
 
 from boldkit.errors import TrainingError
-from boldkit.progress import progress_bar
+from boldkit.launcher import launched_rank
+from boldkit.progress import console, progress_bar
 from boldkit.training.batches import on_device
 from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next_checkpoint, save_checkpoint
 from boldkit.training.ranks import combine_gradients, make_fabric, sum_over_ranks
@@ -191,4 +192,6 @@ class Loop:
 
 
 def _stop(number: int) -> None:
+    if not launched_rank():
+        console.print("Training is saved. Run the same command to resume.")
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -7,6 +7,9 @@ from boldkit.cli.app import command
 from boldkit.cli.data_options import Data, DataOptions
 from boldkit.cli.model_options import Bundle, DeviceOptions, Overwrite
 
+# Scripts give one set of flags to every command. What is drawn here follows from the bundle's own seed.
+Seed = Annotated[int, typer.Option(hidden=True)]
+
 
 @command
 def predict(
@@ -16,6 +19,7 @@ def predict(
     data_options: DataOptions,
     hardware: DeviceOptions,
     overwrite: Overwrite = False,
+    seed: Seed = 0,
 ) -> None:
     """Predict the target for new scans."""
     from boldkit.workflows import apply
@@ -33,6 +37,7 @@ def embed(
     data_options: DataOptions,
     hardware: DeviceOptions,
     overwrite: Overwrite = False,
+    seed: Seed = 0,
 ) -> None:
     """Write TFF's vectors, or a factor model's weights and latent states."""
     from boldkit.workflows import apply

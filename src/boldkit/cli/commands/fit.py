@@ -26,6 +26,7 @@ def fit(
     atlas: Annotated[
         Path | None, typer.Option(metavar="IMG", help="Regions, for the models that use them.")
     ] = None,
+    positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class to detect.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train one model. Factor models need no target."""
@@ -35,6 +36,7 @@ def fit(
         model,
         data,
         out,
+        positive=positive,
         parameters=parameters,
         overwrite=overwrite,
         **target.arguments(),

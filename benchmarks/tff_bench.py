@@ -1,0 +1,122 @@
+"""The paper preset's three training steps, each set up in the product and in plain PyTorch."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor
+
+import boldkit
+from benchmarks.plain_tff import PlainTFF, plain_channels, random_vgg
+from boldkit.study import as_study
+from boldkit.tff.examples import Examples
+from boldkit.tff.finetuning import Finetuning
+from boldkit.tff.heads import Predictor
+from boldkit.tff.network import Autoencoder
+from boldkit.tff.perceptual import PerceptualLoss
+from boldkit.tff.pretraining import SLICE_SHARE, Pretraining
+from boldkit.tff.settings import PAPER_GRID
+from boldkit.training import Runtime, Task, on_device
+
+
+def noise_scan(n_frames: int, shape: tuple[int, ...] = PAPER_GRID) -> nib.Nifti1Image:
+    """An ellipsoid of noise on random anatomy, which touches each face of the grid."""
+    rng = np.random.default_rng(0)
+    axes = np.meshgrid(*((np.arange(side) - (side - 1) / 2) / (side / 2) for side in shape), indexing="ij")
+    brain = np.square(axes).sum(axis=0) <= 1
+    volume = np.zeros((*shape, n_frames), np.float32)
+    volume[brain] = rng.uniform(800, 1200, (brain.sum(), 1)) + rng.normal(0, 20, (brain.sum(), n_frames))
+    image = nib.Nifti1Image(volume, np.diag([2.0, 2.0, 2.0, 1.0]))
+    image.header.set_xyzt_units("mm", "sec")
+    image.header["pixdim"][4] = 2.0
+    return image
+
+
+@dataclass
+class Step:
+    task: Task
+    keys: list[tuple[int, int, int]]
+    plain: PlainTFF
+    plain_losses: Callable[[], dict[str, Tensor]]
+    network: torch.nn.Module
+
+    def errors(self, runtime: Runtime) -> tuple[float, float]:
+        """The product's largest relative error in a loss, and in the gradient of a part of the network."""
+        self.task.module.to(runtime.device)
+        with runtime.autocast():
+            (batch,) = on_device(self.task.load, [self.keys], runtime.device)
+            losses = self.task.step(batch, 0.5)
+        expected = self.plain_losses()
+        sum(expected.values()).backward()
+        parts = defaultdict(list)
+        for name, value in self.network.named_parameters():
+            if (wanted := self.plain.weights[name].grad) is not None:
+                part = name.removeprefix("backbone.").split(".")[0]
+                parts[part].append(torch.stack([value.grad.cpu() - wanted.cpu(), wanted.cpu()]).flatten(1))
+        sizes = [torch.cat(pairs, dim=1).norm(dim=1) for pairs in parts.values()]
+        return (
+            max(abs(losses[name].item() / value.item() - 1) for name, value in expected.items()),
+            max(float(error / size) for error, size in sizes),
+        )
+
+
+class Bench:
+    """One prepared scan, with the paper preset resolved for it. `changes` are parameters of TFF."""
+
+    def __init__(self, n_frames: int, shape: tuple[int, ...] = PAPER_GRID, **changes: object) -> None:
+        torch.manual_seed(0)
+        self.study = as_study([noise_scan(n_frames, shape)])
+        self.model = boldkit.TFFClassifier(preset="paper", **changes)
+        self.model._learn_box(self.study)
+        self.box, self.settings = self.model.box_, self.model.settings_
+        self.settings |= {"loss": "cross_entropy", "flip_sign": False}
+        self.brain = torch.from_numpy(self.box.mask)
+        self.channels = plain_channels(torch.from_numpy(self.study[0].signal()), self.brain)
+        # As stored, so that both sides see the same ties at the intensity threshold.
+        self.channels[:, 1, self.brain] = torch.from_numpy(self.study[0].normalised())
+
+    def predictor(self) -> Predictor:
+        network = Predictor(self.settings, self.box.shape, 2)
+        torch.nn.init.normal_(network.head[-1].weight, std=0.1)  # at zero, no gradient would pass it
+        return network
+
+    def step(self, stage: int, count: int, dropout: bool = True, device: torch.device | str = "cpu") -> Step:
+        """A batch of `count` windows, which in stage 1 are single frames."""
+        length = 1 if stage == 1 else self.settings["window"]
+        keys = [(0, start, start + length) for start in range(count)]
+        windows = torch.stack([self.channels[start:stop] for _, start, stop in keys]).to(device)
+        brain = self.brain.to(device)
+        network = self.predictor() if stage == 3 else Autoencoder(self.settings, self.box.shape)
+        rate = self.settings["dropout" if stage == 3 else "pretrain_dropout"] * dropout
+        plain = PlainTFF(network.train(dropout).to(device), self.settings, self.box.shape, rate)
+        if stage == 3:
+            labels = Examples(self.study, np.ones(1, int), np.zeros((1, 2), "f"), np.ones(1, "f"), np.ones(1))
+            task = Finetuning(network, self.box, self.settings, labels, labels)
+            ones = torch.ones(count, dtype=torch.long, device=device)
+            return Step(
+                task,
+                keys,
+                plain,
+                lambda: {"cross_entropy": F.cross_entropy(plain.predict(windows), ones)},
+                network,
+            )
+        vgg = {name: value.to(device) for name, value in random_vgg().items()}
+        with tempfile.TemporaryDirectory() as folder:
+            save_file(vgg, path := Path(folder, "vgg.safetensors"))
+            task = Pretraining(
+                stage, network, self.box, self.settings, self.study, [], PerceptualLoss(str(path))
+            )
+        return Step(
+            task,
+            keys,
+            plain,
+            lambda: plain.reconstruction_losses(windows, brain, stage, vgg, SLICE_SHARE[stage]),
+            network,
+        )

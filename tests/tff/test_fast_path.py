@@ -1,0 +1,92 @@
+"""The fast path against the plain version of the same computation."""
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.plain_tff import PlainTFF, plain_channels
+from benchmarks.tff_bench import Bench
+from boldkit.study import windows
+from boldkit.tff import layers, network, pretraining
+from boldkit.tff.convolutional import Pyramid
+from boldkit.tff.settings import PAPER_GRID
+from boldkit.training import Runtime, weights_of
+
+SMALL = {"window": 5, "width": 32, "n_heads": 4, "feedforward": 24, "blocks": (1, 1, 2)}
+
+
+@pytest.fixture(scope="module")
+def bench():
+    return Bench(12, (11, 13, 9), **SMALL)
+
+
+@pytest.fixture(autouse=True)
+def all_slices(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setitem(pretraining.SLICE_SHARE, 1, 1.0)
+    monkeypatch.setitem(pretraining.SLICE_SHARE, 2, 1.0)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+@pytest.mark.parametrize(("lanes", "budget"), [(16, 10**9), (16, 1), (4, 10**9)])
+def test_losses_and_gradients_are_the_plain_ones(bench, stage, lanes, budget, monkeypatch):
+    """Folded or not, and whole or a few frames at a time with the encoder run again."""
+    monkeypatch.setattr(layers, "_CPU_LANES", lanes)
+    monkeypatch.setattr(layers, "_LARGE_VOLUME", 2_000)
+    monkeypatch.setitem(network.PASS_BUDGET, "cpu", budget)
+    monkeypatch.setitem(network.GRAPH_BUDGET, "cpu", budget)
+    losses, gradients = bench.step(stage, 3, dropout=False).errors(Runtime(torch.device("cpu")))
+    assert losses < 1e-5
+    assert gradients < 1e-3
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_bf16_stays_near_the_plain_version(bench, stage):
+    losses, gradients = bench.step(stage, 2, dropout=False).errors(Runtime(torch.device("cpu"), bf16=True))
+    assert losses < 0.05
+    assert gradients < 0.4  # on noise, most of a gradient cancels, and its rounding does not
+
+
+def test_encoding_each_frame_once_predicts_the_same(bench):
+    predictor, model = bench.predictor(), bench.model
+    model.precision = "fp32"
+    model._training_scans(bench.study)
+    model.classes_, model.weights_, model.anatomy_ = np.arange(2), weights_of(predictor), None
+    plain = PlainTFF(predictor, bench.settings, bench.box.shape, 0.0)
+    cut = torch.stack([bench.channels[start:stop] for start, stop in windows(bench.study[0], 5, 2)])
+    expected = plain.predict(cut).detach()
+    probabilities, spread = model.predict_with_spread(bench.study)
+    np.testing.assert_allclose(probabilities[0], expected.mean(dim=0).softmax(dim=0), atol=1e-3)
+    np.testing.assert_allclose(spread, expected.softmax(dim=1)[:, 0].std(correction=0), atol=1e-3)
+
+
+def test_both_channels_are_the_papers_normalisations(bench):
+    batch = bench.box.read([(bench.study[0], 2, 7)])
+    channels = bench.predictor().backbone.channels(batch)
+    expected = plain_channels(torch.from_numpy(bench.study[0].signal()), bench.brain)
+    torch.testing.assert_close(channels.float(), expected[2:7], atol=3e-3, rtol=0)
+
+
+def test_padding_changes_nothing(bench):
+    predictor, scan = bench.predictor().eval(), bench.study[0]
+    alone = predictor(bench.box.read([(scan, 0, 3)]))
+    padded = predictor(bench.box.read([(scan, 0, 3), (scan, 4, 9)]))
+    torch.testing.assert_close(padded[:1], alone, atol=1e-4, rtol=0)
+
+
+def test_dropout_drops_its_share_and_other_values_each_time():
+    torch.manual_seed(0)
+    ones = torch.ones(2, 16, 12, 13, 14).to(memory_format=torch.channels_last_3d)
+    first, second = layers.drop(ones, 0.2), layers.drop(ones, 0.2)
+    assert float((first == 0).float().mean()) == pytest.approx(0.2, abs=0.01)
+    assert float(first.mean()) == pytest.approx(1, abs=0.01)
+    assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.04, abs=0.01)
+
+
+def test_the_paper_preset_has_the_published_shapes():
+    pyramid = Pyramid(PAPER_GRID, 4, (1, 2, 2, 4))
+    assert pyramid.shapes == [(75, 93, 81), (38, 47, 41), (19, 24, 21), (10, 12, 11)]
+    with torch.device("meta"):
+        codes = pyramid.encoder(2, 0.0)(torch.zeros(3, 2, *PAPER_GRID))
+        assert codes.shape == (3, 2640)
+        assert pyramid.decoder(0.0)(codes).shape == (3, *PAPER_GRID)
