@@ -50,7 +50,7 @@ def read_bundle(folder: PathLike) -> Any:
         raise InputError(f"{weights_path} is damaged, or belongs to another model. Copy or fit it again.")
     try:
         return decode(description["model"], safetensors.numpy.load(weights))
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{description_path} names something that this boldkit does not know ({error}). "
             "Upgrade boldkit, or restore the file."

@@ -1,7 +1,7 @@
 """An output folder that one run owns at a time, resumes into, and replaces only when told to."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from boldkit import __version__
 from boldkit.errors import InputError
 from boldkit.files import PathLike, digest, read_json, write_json
 
@@ -17,6 +18,8 @@ STATE = ".boldkit"
 
 @dataclass
 class Output:
+    """Each kind of output has its own marker and state, so embeddings can lie in their bundle's folder."""
+
     folder: Path
     marker: str
     overwrite: bool
@@ -25,26 +28,66 @@ class Output:
     @property
     def scratch(self) -> Path:
         """For work that outlives an interruption but not the finished run, such as prepared scans."""
-        return self.folder / STATE / "scratch"
+        return self.folder / STATE / f"scratch-{Path(self.marker).stem}"
 
     @property
     def work(self) -> Path:
         """The part of the scratch space that belongs to the claimed settings, for checkpoints."""
-        return self.scratch / f"work-{self._settings}"
+        return self.scratch / f"work-{__version__}-{self._settings}"
 
-    def claim(self, settings: Any) -> bool:
-        """State all that decides the result. Returns whether there is still work to do."""
+    def claim(self, settings: Any, also: Sequence[str] = ()) -> bool:
+        """State all that decides the result. Returns whether there is still work to do.
+
+        `also` names files besides the marker that the run writes, and that other commands write too.
+        """
         self._settings = digest(settings)
-        record = self.folder / STATE / "finished.json"
-        if (self.folder / self.marker).exists() and not self.overwrite and not self.work.exists():
-            if record.exists() and read_json(record)["settings"] == self._settings:
+        is_same = self._read_record().get("settings") == self._settings
+        is_taken = any((self.folder / name).exists() for name in (self.marker, *also))
+        if is_taken and not self.overwrite and not self.work.exists():
+            # An interrupted replacement may have left some of its files among the finished ones.
+            is_disturbed = any(self.scratch.glob("work-*"))
+            if not is_same:
+                if not is_disturbed:
+                    shutil.rmtree(self.scratch, ignore_errors=True)
+                raise InputError(
+                    f"{self.folder} holds finished output made from other data or settings. "
+                    "Choose another --out, or replace it with --overwrite."
+                )
+            if not is_disturbed and (self.folder / self.marker).exists():
                 return False
-            raise InputError(
-                f"{self.folder} holds finished output made from other data or settings. "
-                "Choose another --out, or replace it with --overwrite."
-            )
         self.work.mkdir(parents=True, exist_ok=True)
         return True
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """Yield an empty folder. Once all its files are written, they replace those of the earlier run."""
+        stage = self.work / "staged"
+        shutil.rmtree(stage, ignore_errors=True)
+        stage.mkdir()
+        yield stage
+        names = sorted((file.name for file in stage.iterdir()), key=lambda name: name == self.marker)
+        earlier = self._read_record().get("files", [])
+        (self.folder / self.marker).unlink(missing_ok=True)
+        for file in list(self.folder.iterdir()):
+            if file.name in earlier:
+                file.unlink()
+        write_json(self._record, {"files": names})
+        for name in names:
+            (stage / name).replace(self.folder / name)
+
+    @property
+    def _record(self) -> Path:
+        return self.folder / STATE / f"finished-{Path(self.marker).stem}.json"
+
+    def _read_record(self) -> dict[str, Any]:
+        return dict(read_json(self._record)) if self._record.exists() else {}
+
+    def _finish(self) -> None:
+        if self._settings is not None:
+            write_json(self._record, self._read_record() | {"settings": self._settings})
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for leftover in [*self.folder.glob(".partial-*"), *self.folder.glob(f"{STATE}/.partial-*")]:
+            leftover.unlink()
 
 
 @contextmanager
@@ -65,13 +108,10 @@ def output_folder(folder: PathLike, marker: str, overwrite: bool = False) -> Ite
         ) from None
     try:
         yield output
-        if output._settings is not None:
-            write_json(state / "finished.json", {"settings": output._settings})
-        shutil.rmtree(output.scratch, ignore_errors=True)
-        for leftover in output.folder.glob(".partial-*"):
-            leftover.unlink()
+        output._finish()
     except InputError:
-        if is_new:
+        # A mistake leaves no folder behind, unless there is training in it to resume.
+        if is_new and not any(state.rglob("*.pt")):
             shutil.rmtree(state, ignore_errors=True)
             with suppress(OSError):
                 output.folder.rmdir()

@@ -67,7 +67,7 @@ def _fits(value: Any, hint: Any) -> bool:
 def _describe(hint: Any) -> str:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
-        return " or ".join(_describe(option) for option in arguments)
+        return " or ".join(_describe(option) for option in arguments if option is not NoneType)
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin is Annotated:

@@ -35,6 +35,8 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OU":
             return {"$labels": value.tolist()}
+        while name in arrays:  # keys with dots in them can spell another's path
+            name += "'"
         arrays[name] = np.asarray(value, order="C")
         return {"$array": name}
 

@@ -59,8 +59,8 @@ def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """What the user typed, as a number, a truth value, a list or text."""
-    words = {"true": True, "false": False, "none": None}
+    """What the user typed, as a number, a truth value, a list or text. `none` is text: a choice."""
+    words = {"true": True, "false": False}
     if text.lower() in words:
         return words[text.lower()]
     if "," in text or text.startswith("["):

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -52,7 +52,7 @@ def load_checkpoint(path: Path | None) -> dict[str, Any] | None:
 
 
 @contextmanager
-def deferred_signals(enabled: bool) -> Iterator[list[int]]:
+def deferred_signals(enabled: bool, notify: Callable[[], None] = lambda: None) -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C acts at once."""
     received: list[int] = []
     if not enabled or threading.current_thread() is not threading.main_thread():
@@ -63,6 +63,7 @@ def deferred_signals(enabled: bool) -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        notify()
 
     previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -67,9 +67,10 @@ def embed(
         is_new = output.claim([model_identity(model), study_identity(study)])
         embedding = model.embed(study)
         if is_new:
-            for name, values in {"embeddings": embedding.values, **embedding.extras}.items():
-                write_array((output.folder / name).with_suffix(".npy"), values)
-            write_table(output.folder / "embeddings.tsv", embedding.keys)
+            with output.staged() as folder:
+                for name, values in {"embeddings": embedding.values, **embedding.extras}.items():
+                    write_array((folder / name).with_suffix(".npy"), values)
+                write_table(folder / "embeddings.tsv", embedding.keys)
     return embedding
 
 

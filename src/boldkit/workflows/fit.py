@@ -1,6 +1,7 @@
 """From data on disk to a bundle with its report."""
 
 import os
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,16 @@ import pandas as pd
 from boldkit.bundle import DESCRIPTION
 from boldkit.catalog import load, make_model
 from boldkit.catalog.making import entry_of
+from boldkit.comparison.results import positive_class
+from boldkit.errors import InputError
 from boldkit.estimator import Estimator
 from boldkit.files import PathLike, write_table
 from boldkit.launcher import launched_rank
 from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
+from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
-from boldkit.study import Study, labelled, load_study
+from boldkit.study import Labelled, Study, labelled, load_study
 from boldkit.training import resumable
 from boldkit.workflows.identity import model_identity, study_identity
 
@@ -29,7 +33,8 @@ def fit(
     target: str | None = None,
     task: str | None = None,
     lag: float = 0.0,
-    classes: list[str] | None = None,
+    classes: Sequence[str] | None = None,
+    positive: str | None = None,
     parameters: dict[str, Any] | None = None,
     overwrite: bool = False,
     **study_options: Any,
@@ -41,30 +46,79 @@ def fit(
     parameters = dict(parameters or {})
     if isinstance(parameters.get("init"), str | os.PathLike):
         parameters["init"] = load(parameters["init"])
-    if target is None or not any(entry_of(model).classes):
-        make_model(model, target and "classification", **parameters)  # a mistake should not wait for the scans
+    _check_early(model, target, parameters, task=task, lag=lag, classes=classes, positive=positive)
+    if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
+        raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
     like = getattr(parameters.get("init"), "preparation_", None)
     # Under torchrun or srun every rank runs this, and the first alone writes.
     writes = not launched_rank()
     place = (Path(out), DESCRIPTION, overwrite)
     with output_folder(*place) if writes else nullcontext(Output(*place)) as output:
         study = load_study(data, out=output.scratch / "study" if writes else None, like=like, **study_options)
-        y = None
+        y, described = None, None
         if target is not None:
             samples = labelled(study, target, task=task, lag=lag, classes=classes)
-            study, y, task, target = samples.study, samples.y, samples.task, samples.target
-        estimator = make_model(model, target and task, **parameters)
-        if not output.claim([model_identity(estimator), study_identity(study), target, task, lag]):
+            study, y, task = samples.study, samples.y, samples.task
+            described = _target_record(samples, lag, positive)
+        estimator = make_model(model, task, **parameters)
+        settings = [model_identity(estimator), study_identity(study), described]
+        if not output.claim(settings, also=["report.html"]):
             console.print(f"{out} is already fitted with these data and settings.")
             return load(out)
-        people = len(set(study.participant_ids))
-        console.print(f"Fitting {model}. Samples: {len(study)}, people: {people}, left out: {len(study.excluded)}.")
+        if writes:
+            console.print(_announcement(model, study, described))
         with resumable(output.work):
             estimator.fit(study, y)
-        estimator.target_ = {"column": target, "lag": lag, "events": study[0].onset is not None} if target else None
+        estimator.target_ = described
         if writes:
-            excluded = pd.DataFrame([(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded], columns=["participant_id", "scan", "reason"])
-            write_table(output.folder / "excluded.tsv", excluded)
-            estimator.save(output.folder)
-            write_bundle_report(estimator, output.folder)
+            with output.staged() as folder:
+                write_table(folder / "cohort.tsv", _left_out(study))
+                estimator.save(folder)
+                write_bundle_report(estimator, folder)
     return estimator
+
+
+def _check_early(model: str, target: str | None, parameters: dict[str, Any], **of_target: Any) -> None:
+    """Refuse the mistakes that show without the scans, which may take long to prepare."""
+    tasks = [task for task in entry_of(model).classes if task]
+    if target is None or not tasks:
+        make_model(model, None if target is None else "classification", **parameters)
+        if given := [name for name, value in of_target.items() if value]:
+            raise InputError(
+                f"--{given[0]} applies to a target, and there is none. Drop it, or give --target."
+            )
+        return
+    refusals = []
+    for task in tasks:
+        try:
+            make_model(model, task, **parameters)
+            return
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise refusals[-1]
+
+
+def _target_record(samples: Labelled, lag: float, positive: str | None) -> dict[str, Any]:
+    names = sorted(set(samples.y.tolist())) if samples.task == "classification" else []
+    place = positive_class(names or None, positive)
+    is_stated = place is not None and (len(names) == 2 or positive is not None)
+    return {
+        "column": samples.target,
+        "lag": lag,
+        "events": samples.study[0].onset is not None,
+        "positive": names[place or 0] if is_stated else None,
+    }
+
+
+def _announcement(model: str, study: Study, target: dict[str, Any] | None) -> str:
+    people = len(set(study.participant_ids))
+    text = f"Fitting {model} to {counted(len(study), 'sample')} of {people:,} "
+    text += "person." if people == 1 else "people."
+    if target and target["positive"]:
+        text += f" The positive class is {target['positive']}."
+    return text + (f" cohort.tsv lists the {len(study.excluded):,} left out." if study.excluded else "")
+
+
+def _left_out(study: Study) -> pd.DataFrame:
+    rows = [(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded]
+    return pd.DataFrame(rows, columns=["participant_id", "scan", "reason"])

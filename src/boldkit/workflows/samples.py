@@ -1,5 +1,6 @@
 """Cutting new scans into samples as a model's training scans were, whether or not they have labels."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,8 @@ def new_samples(model: Any, study: Study) -> tuple[Study, list[str | None] | Non
     column = target["column"]
     if target["events"] and study[0].onset is None:
         study = _events(study, column, target["lag"])
+    with suppress(InputError):  # new scans need not have the column, nor spell it in the same case
+        column = study.column(column)
     labels = [{"participant_id": scan.participant_id, **scan.labels}.get(column) for scan in study]
     return study, [None if label == _UNLABELLED else label for label in labels]
 
@@ -33,11 +36,13 @@ def _events(study: Study, column: str, lag: float) -> Study:
         )
         for scan in study
     ]
-    _, samples, lost = cut_samples(Study(filled), column, lag) if any(s.events for s in study) else ("", [], [])
+    _, samples, lost = (
+        cut_samples(Study(filled), column, lag) if any(s.events for s in study) else ("", [], [])
+    )
     if not samples:
         raise InputError(
-            f"The model predicts {column} for each event, and {study[0].name} has no event within its frames. "
-            "Name each scan's events file in the manifest's events column."
+            f"The model predicts {column} for each event, and {study[0].name} has no event within its "
+            "frames. Name each scan's events file in the manifest's events column."
         )
     if lost:
         warn(f"Left out {len(lost)} scans or events, such as {lost[0].scan}, which {lost[0].reason}.")
