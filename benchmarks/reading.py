@@ -1,11 +1,8 @@
-"""The figures of docs/data.md: `python -m benchmarks.reading check|prepare|kill`. The scans are simulated."""
+"""The figures of docs/data.md, on simulated scans: `python -m benchmarks.reading check|prepare`."""
 
 import argparse
 import gzip
-import os
-import random
 import resource
-import signal
 import subprocess
 import sys
 import tempfile
@@ -79,37 +76,8 @@ def prepare(folder: Path) -> None:
     print(f"peak memory {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f} GB")
 
 
-def kill(folder: Path) -> None:
-    """Kill `prepare` at random moments until it finishes, and compare each file with an undisturbed run's."""
-    (folder / "data").mkdir()
-    for number in range(40):
-        (folder / "data" / f"sub-{number}.nii.gz").write_bytes(small_scan(number, (24, 24, 24, 60)))
-
-    def command(name: str) -> list:
-        return [*BOLDKIT, "prepare", folder / "data", "--tr", "2", "--out", folder / name]
-
-    def contents(name: str) -> dict:
-        files = (path for path in (folder / name).rglob("*") if path.is_file() and path.name != "lock")
-        return {path.relative_to(folder / name): path.read_bytes() for path in files}
-
-    whole, rng, kills, same = seconds(command("undisturbed")), random.Random(0), 0, 0
-    for trial in range(8):
-        while True:
-            process = subprocess.Popen(command(str(trial)), start_new_session=True, stdout=subprocess.DEVNULL)
-            try:
-                if process.wait(rng.uniform(0.3, 0.9) * whole):
-                    raise SystemExit("prepare failed after a kill")
-                break
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-                kills += 1
-        same += contents(str(trial)) == contents("undisturbed")
-    print(f"{kills} kills; {same} of 8 studies are byte for byte the undisturbed one")
-
-
 if __name__ == "__main__":
-    measurements = {measure.__name__: measure for measure in (check, prepare, kill)}
+    measurements = {measure.__name__: measure for measure in (check, prepare)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=measurements)
     with tempfile.TemporaryDirectory() as scratch:

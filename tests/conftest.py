@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from boldkit.cli import main
+from boldkit.simulate import simulate_study
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -16,6 +17,12 @@ def real_data():
     if "BOLDKIT_TEST_DATA" not in os.environ:
         pytest.skip("BOLDKIT_TEST_DATA does not name a folder of real scans")
     return Path(os.environ["BOLDKIT_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_manifest(tmp_path_factory):
+    """Of a simulated study that every model fits in moments. Tests share it, and leave it as it is."""
+    return simulate_study(tmp_path_factory.mktemp("tiny"), n_people=12, n_frames=24, voxel_size=24)
 
 
 @dataclass

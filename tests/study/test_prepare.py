@@ -13,10 +13,11 @@ import pytest
 from boldkit.errors import BoldkitWarning, InputError
 from boldkit.outputs import output_folder
 from boldkit.study import as_study, load_study, prepare
+from tests.full_disk import full_disk
 from tests.scan_files import bold, image, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs process groups and resource limits")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 
 
 @pytest.fixture
@@ -133,17 +134,10 @@ def test_killed_runs_finish_with_the_result_of_an_undisturbed_one(tmp_path):
     assert contents(out) == contents(tmp_path / "undisturbed")
 
 
-@posix_only
 def test_a_full_disk_is_a_clear_error_that_leaves_no_partial_scan(data, tmp_path, cli):
-    import resource
-
     save(data / "sub-2.nii.gz", bold(shape=(6, 5, 4, 4000)))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
-    try:
+    with full_disk(1_000_000):
         finished = cli("prepare", data, "--out", tmp_path / "study")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert finished.status == 1
     assert str(tmp_path / "study") in finished.err and "Free some disk space" in finished.err
     assert len(list((tmp_path / "study" / "scans").iterdir())) == 2

@@ -1,0 +1,170 @@
+"""What every model in the catalog promises, for each of its tasks."""
+
+import json
+from functools import cache
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import boldkit
+from boldkit.catalog import MODELS
+from boldkit.study import labelled
+from tests.quick_settings import QUICK
+
+pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
+every_case = pytest.mark.parametrize(
+    ("name", "task"), [(name, task) for name, entry in MODELS.items() for task in entry.classes]
+)
+TRAIN, TEST = slice(0, 10), slice(10, 12)
+
+
+def quick(name, task, **more):
+    known = boldkit.make_model(name, task).get_params(deep=False)
+    settings = {key: value for key, value in QUICK[name].items() if key in known}
+    return boldkit.make_model(name, task, **settings | more, device="cpu")
+
+
+def outputs(model, X):
+    method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
+    return np.asarray(getattr(model, method)(X))
+
+
+@pytest.fixture(scope="module")
+def study(tiny_manifest):
+    return boldkit.load_study(tiny_manifest)
+
+
+@pytest.fixture(scope="module")
+def targets(study):
+    return {"classification": labelled(study, "group").y, "regression": labelled(study, "age").y}
+
+
+@pytest.fixture(scope="module")
+def paths(tiny_manifest):
+    return [tiny_manifest.parent / path for path in pd.read_csv(tiny_manifest, sep="\t")["path"]]
+
+
+@pytest.fixture(scope="module")
+def fit(study, targets):
+    return lambda model, task: model.fit(study[TRAIN], targets[task][TRAIN] if task else None)
+
+
+@pytest.fixture(scope="module")
+def fitted(study, fit):
+    """The model, fitted once, and its outputs for two people whom it has not seen."""
+
+    @cache
+    def once(name, task):
+        model = fit(quick(name, task), task)
+        return model, outputs(model, study[TEST])
+
+    return once
+
+
+def test_every_model_has_a_case():
+    assert set(QUICK) == set(MODELS)
+    for name, entry in MODELS.items():
+        known = {key for task in entry.classes for key in boldkit.make_model(name, task).get_params()}
+        assert set(QUICK[name]) <= known
+
+
+@every_case
+def test_outputs_fit_the_task(name, task, fitted, study):
+    model, values = fitted(name, task)
+    assert (is_classifier(model), is_regressor(model)) == (task == "classification", task == "regression")
+    assert len(values) == 2 and np.isfinite(values).all()
+    if task == "classification":
+        assert model.classes_.tolist() == ["control", "patient"]
+        assert values.min() >= 0 and values.sum(axis=1) == pytest.approx(1)
+        assert model.predict(study[TEST]).tolist() == model.classes_[values.argmax(axis=1)].tolist()
+    elif task == "regression":
+        assert values.shape == (2,)
+
+
+@every_case
+def test_a_clone_is_unfitted_and_the_same_seed_gives_the_same_result(name, task, fitted, fit, study):
+    model, values = fitted(name, task)
+    twin = clone(model)
+    assert twin.get_params() == model.get_params() == quick(name, task).get_params()
+    with pytest.raises(NotFittedError):
+        outputs(twin, study[TEST])
+    assert fit(twin, task) is twin
+    np.testing.assert_array_equal(outputs(twin, study[TEST]), values)
+
+
+@every_case
+def test_a_bundle_gives_the_same_outputs_and_holds_no_pickle(name, task, fitted, study, tmp_path):
+    model, values = fitted(name, task)
+    model.save(tmp_path)
+    loaded = boldkit.load(tmp_path)
+    assert type(loaded) is type(model)
+    np.testing.assert_array_equal(outputs(loaded.set_params(**_on_cpu(loaded)), study[TEST]), values)
+    readers = {
+        ".json": lambda file: json.loads(file.read_bytes()),
+        ".safetensors": safetensors.numpy.load_file,
+        ".tsv": lambda file: pd.read_csv(file, sep="\t"),
+        ".gz": nib.load,
+    }
+    for file in tmp_path.iterdir():
+        assert readers[file.suffix](file) is not None
+
+
+@every_case
+def test_a_scans_output_depends_on_no_other_scan_and_not_on_how_it_is_given(name, task, fitted, study, paths):
+    model, values = fitted(name, task)
+    # The covariates are labels, which a bare image does not have.
+    given = [study[11]] if name == "covariates" else [paths[11], nib.load(paths[10])]
+    np.testing.assert_allclose(outputs(model, given), values[::-1][: len(given)], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["tff-vanilla", "stgcn", "deep-fmri"])
+def test_another_seed_gives_another_network(name, fitted, fit, study):
+    other = fit(quick(name, "regression", random_state=1), "regression")
+    assert not np.array_equal(other.predict(study[TEST]), fitted(name, "regression")[1])
+
+
+def test_init_keeps_its_weights_through_clone(fitted, fit, study, tmp_path):
+    start, embedded = fitted("tff", None)
+    start.save(tmp_path)
+    model = clone(quick("tff", "classification", init=start))
+    values = outputs(fit(model, "classification"), study[TEST])
+    np.testing.assert_array_equal(model.init.transform(study[TEST]), embedded)
+    from_disk = clone(model).set_params(init=str(tmp_path))
+    np.testing.assert_array_equal(outputs(fit(from_disk, "classification"), study[TEST]), values)
+    assert not np.array_equal(values, fitted("tff-vanilla", "classification")[1])
+
+
+def test_cross_validation_takes_a_study_or_paths(study, paths, targets):
+    model, y = quick("tangent", "classification"), targets["classification"]
+    by_hand = [
+        clone(model).fit(study[train], y[train]).score(study[test], y[test])
+        for train, test in StratifiedKFold(2).split(y, y)
+    ]
+    for X in (study, paths):
+        assert cross_val_score(model, X, y, cv=2, error_score="raise").tolist() == by_hand
+
+
+def test_grid_search_sets_parameters(study, targets):
+    grid = {"n_regions": [4, 6]}
+    search = GridSearchCV(quick("roi-svm", "regression"), grid, cv=2, error_score="raise")
+    search.fit(study, targets["regression"])
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert search.best_estimator_.n_regions == search.best_params_["n_regions"]
+
+
+def test_embeddings_feed_a_pipeline(fitted, fit, study):
+    pipeline = fit(make_pipeline(quick("tff", None), LogisticRegression()), "classification")
+    expected = pipeline[-1].predict_proba(fitted("tff", None)[1])
+    np.testing.assert_array_equal(pipeline.predict_proba(study[TEST]), expected)
+
+
+def _on_cpu(model):
+    return {"device": "cpu"} if "device" in model.get_params() else {}
