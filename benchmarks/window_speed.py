@@ -1,6 +1,7 @@
 """Reading windows on the paper's grid: one memory map for a scan, against two files for each frame.
 
-Both sides read from the page cache, and end with the CPU tensors that go to the device.
+Both sides read from the page cache. `ratio` ends with the batch that each hands to the device. Ours is
+normalised there, so `ratio_with_normalising` adds that, on the CPU, up to the baseline's two fp32 channels.
 """
 
 import tempfile
@@ -17,7 +18,8 @@ _FRAMES, _WINDOW = 60, 20
 
 
 def run(arguments: Namespace) -> dict[str, Any]:
-    bench = Bench(_FRAMES)
+    bench = Bench(_FRAMES, width=16)
+    backbone = bench.predictor().backbone
     starts = range(0, _FRAMES - _WINDOW + 1, 4)
     with tempfile.TemporaryDirectory() as folder:
         for number, frame in enumerate(bench.channels):
@@ -28,6 +30,12 @@ def run(arguments: Namespace) -> dict[str, Any]:
             for start in starts:
                 bench.box.read([(bench.study[0], start, start + _WINDOW)])
 
+        def normalised() -> None:
+            for start in starts:
+                backbone.channels(
+                    bench.box.unpack(bench.box.read([(bench.study[0], start, start + _WINDOW)]))
+                )
+
         def baseline() -> None:
             for start in starts:
                 names = [f"{n}-{channel}.pt" for n in range(start, start + _WINDOW) for channel in (0, 1)]
@@ -37,6 +45,7 @@ def run(arguments: Namespace) -> dict[str, Any]:
             sum(file.stat().st_size for file in Path(top).iterdir())
             for top in (folder, bench.study[0].folder)
         ]
-        return paired(product, baseline, repeats=max(arguments.repeats, 9)) | {
-            "disk_ratio": sizes[0] / sizes[1]
-        }
+        reading, whole = (
+            paired(work, baseline, repeats=3 * arguments.repeats) for work in (product, normalised)
+        )
+        return reading | {"ratio_with_normalising": whole["ratio"], "disk_ratio": sizes[0] / sizes[1]}

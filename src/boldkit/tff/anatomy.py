@@ -28,7 +28,7 @@ class AnatomyModel:
     intercept: np.ndarray
 
     def outputs(self, box: Box, scan: Scan) -> np.ndarray:
-        return np.asarray(box.static_maps(scan)[0] @ self.weights + self.intercept)
+        return np.asarray(box.mean_image(scan) @ self.weights + self.intercept)
 
 
 def fit_anatomy(box: Box, examples: Examples) -> tuple[AnatomyModel, np.ndarray] | None:
@@ -39,7 +39,7 @@ def fit_anatomy(box: Box, examples: Examples) -> tuple[AnatomyModel, np.ndarray]
     sizes = np.bincount(cell_of)
     used = examples.thinned(MOST_SAMPLES)
     some = examples.at(used)
-    images = [np.bincount(cell_of, box.static_maps(scan)[0])[None] / sizes for scan in some.scans]
+    images = [np.bincount(cell_of, box.mean_image(scan))[None] / sizes for scan in some.scans]
     ridge = fit_ridge([image.astype(np.float32) for image in images], some.targets, some.units, some.offsets)
     if ridge.evidence < _MIN_EVIDENCE_Z:
         return None

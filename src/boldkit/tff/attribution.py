@@ -33,17 +33,17 @@ def importance(
     contrasts = _contrasts(network.head[-1].out_features)  # type: ignore[arg-type]
     usual = np.zeros(len(box.space.voxels), np.float32)
     if len(stored := {scan.folder: scan for scan in scans}) > 1:
-        usual += sum(box.static_maps(scan)[0] for scan in stored.values()) / len(stored)
+        usual += sum(box.mean_image(scan) for scan in stored.values()) / len(stored)
     network.to(runtime.device)
     sums, products = np.zeros((2, len(contrasts), len(usual)))
     for scan in track(scans, "Explaining", len(scans)):
         spans = [(start, stop) for ((_, start, stop),) in fixed_batches([scan], window, 1)]
-        batches = (box.read([(scan, *span)]) for span in spans)
+        batches = (box.unpack(box.read([(scan, *span)]), runtime.device) for span in spans)
         own = sum(contributions(network, box, batch, usual, contrasts, runtime) for batch in batches) / len(
             spans
         )
         if anatomy is not None:
-            own += contrasts @ anatomy.weights.T * (box.static_maps(scan)[0] - usual)
+            own += contrasts @ anatomy.weights.T * (box.mean_image(scan) - usual)
         sums += own
         products += own * np.sum(own, axis=1, keepdims=True)
     if len(scans) == 1:
@@ -61,7 +61,6 @@ def contributions(
         from captum.attr import IntegratedGradients
     except ImportError:
         raise InputError("Explaining TFF needs Captum. Install boldkit's `explain` extra.") from None
-    batch = batch.to(runtime.device)
     directions = torch.from_numpy(contrasts).to(runtime.device)
 
     def forward(voxel: Tensor, mean: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from boldkit.tff.inference import frame_vectors, over_windows
 from boldkit.tff.inputs import Box, extent_of
 from boldkit.tff.network import Backbone
 from boldkit.tff.settings import PAPER_GRID, Parameters, check_settings, preset_values
-from boldkit.training import History, Runtime, Schedule, load_weights, seeded
+from boldkit.training import History, Runtime, Schedule
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -80,9 +80,14 @@ class TFFBase(Parameters, OnDevice, Estimator):
         )
 
     def _network(self) -> Any:
-        with seeded(0):
+        # Drawing the paper's 100 million starting weights takes longer than predicting a short scan.
+        with torch.device("meta"):
             network = self._build()
-        load_weights(network, self.weights_)
+        weights = {
+            name: torch.from_numpy(np.require(value, requirements="W"))
+            for name, value in self.weights_.items()
+        }
+        network.load_state_dict(weights, assign=True)
         return network.eval().requires_grad_(False)
 
     def _scans_in_space(self, X: Any) -> Study:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from boldkit.tff.examples import Examples
 from boldkit.tff.heads import Predictor
-from boldkit.tff.inputs import Box, Windows
+from boldkit.tff.inputs import Box, Packed
 from boldkit.tff.sampling import Key, draw_batches, fixed_batches
 from boldkit.training import Runtime, Schedule, Task, Terms, backward
 
@@ -34,12 +34,12 @@ class Finetuning(Task):
     def plan(self, rng: np.random.Generator) -> list[list[Key]]:
         return draw_batches(self.training.scans, self.settings["window"], self.settings["batch_size"], rng)
 
-    def load(self, keys: Sequence[Key]) -> tuple[Windows, list[Tensor]]:
+    def load(self, keys: Sequence[Key]) -> tuple[Packed, list[Tensor]]:
         chosen = self.training.at(np.array([position for position, _, _ in keys]))
         return self._read(self.training, keys), _labels(chosen)
 
-    def step(self, batch: tuple[Windows, list[Tensor]], progress: float) -> Terms:
-        windows, (targets, offsets, weights) = batch
+    def step(self, batch: tuple[Packed, list[Tensor]], progress: float) -> Terms:
+        windows, (targets, offsets, weights) = self.box.unpack(batch[0]), batch[1]
         if self.settings["flip_sign"]:
             signs = torch.randint_like(windows.voxel[:, :1, :1, :1, :1], 2) * 2 - 1
             windows = windows._replace(voxel=windows.voxel * signs)
@@ -78,7 +78,9 @@ class Finetuning(Task):
         """The weighted loss of samples, not of windows: outputs are averaged first, as in prediction."""
         held = self.held_out
         batches = fixed_batches(held.scans, self.settings["window"], self.settings["batch_size"])
-        outputs = torch.cat([network(self._read(held, keys).to(device)) for keys in batches]).cpu()
+        outputs = torch.cat(
+            [network(self.box.unpack(self._read(held, keys), device)) for keys in batches]
+        ).cpu()
         owners = torch.tensor([position for keys in batches for position, _, _ in keys])
         targets, offsets, weights = _labels(held)
         means = torch.zeros_like(offsets).index_add_(0, owners, outputs) / owners.bincount()[:, None]
@@ -94,7 +96,7 @@ class Finetuning(Task):
         ]
         return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
 
-    def _read(self, examples: Examples, keys: Sequence[Key]) -> Windows:
+    def _read(self, examples: Examples, keys: Sequence[Key]) -> Packed:
         return self.box.read([(examples.scans[position], start, stop) for position, start, stop in keys])
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def frame_vectors(backbone: Backbone, box: Box, scan: Scan, runtime: Runtime) ->
     step = max(backbone.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
     parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]
     return torch.cat(
-        [backbone.frame_vectors(batch)[0] for batch in on_device(box.read, parts, runtime.device)]
+        [backbone.frame_vectors(box.unpack(batch))[0] for batch in on_device(box.read, parts, runtime.device)]
     )
 
 

@@ -1,10 +1,10 @@
 """From stored scans to the network's two channels, in a box cropped around the brain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,13 +15,32 @@ from boldkit.study import Scan, Space
 
 INTENSITY_QUANTILE = 0.8
 _LARGEST_AMPLITUDE = 4.0
-_KEPT_BYTES = 24_000_000
 
 Window = tuple[Scan, int, int]
 
 
+class Packed(NamedTuple):
+    """A batch as it travels to the device: brain voxels alone, and not yet normalised."""
+
+    voxel: Tensor
+    """(windows, frames, voxels) float16."""
+    moments: Tensor
+    """(windows, 2, voxels): each voxel's mean and deviation in its scan."""
+    scaling: Tensor
+    """(windows, 3), as in `Scaling`."""
+    valid: Tensor
+
+
+class Scaling(NamedTuple):
+    """Of one scan, over its brain."""
+
+    centre: float
+    spread: float
+    median_deviation: float
+
+
 class Windows(NamedTuple):
-    """A batch, as it travels to the device. The global channel is `mean + deviation * voxel`."""
+    """A batch of volumes on the device. The global channel is `mean + deviation * voxel`."""
 
     voxel: Tensor
     """(windows, frames, x, y, z) float16, with 0 outside the brain and in padding."""
@@ -36,9 +55,6 @@ class Windows(NamedTuple):
     def part(self, windows: slice, frames: slice = slice(None)) -> "Windows":
         static = (self.mean[windows], self.deviation[windows], self.amplitude[windows])
         return Windows(self.voxel[windows, frames], *static, self.valid[windows, frames])
-
-    def to(self, device: torch.device) -> "Windows":
-        return Windows(*(item.to(device) for item in self))
 
     def global_channel(self) -> Tensor:
         return torch.addcmul(self.mean, self.deviation, self.voxel.float())
@@ -59,7 +75,8 @@ class Box:
     def learn(cls, scans: Sequence[Scan], space: Space, size: tuple[int, ...]) -> "Box":
         corner = space.indices.min(axis=0) - (np.array(size) - extent_of(space)) // 2
         stored = {scan.folder: scan for scan in scans}.values()
-        usual = sum(_relative(space.view(scan).std) for scan in stored) / len(stored)
+        deviations = (space.view(scan).std for scan in stored)
+        usual = sum(std / _median(std) for std in deviations) / len(stored)
         return cls(space, tuple(corner.tolist()), size, np.asarray(usual, dtype=np.float32))
 
     @cached_property
@@ -83,61 +100,81 @@ class Box:
         mask[tuple((self.space.indices - self.corner).T)] = True
         return mask.reshape(self.shape)
 
-    def read(self, windows: Sequence[Window]) -> Windows:
+    def read(self, windows: Sequence[Window]) -> Packed:
         longest = max(stop - start for _, start, stop in windows)
-        voxel = np.zeros((len(windows), longest, *self.shape), dtype=np.float16)
-        static = np.zeros((3, len(windows), 1, *self.shape), dtype=np.float32)
+        voxel = np.empty((len(windows), longest, len(self.space.voxels)), dtype=np.float16)
+        moments = np.empty((len(windows), 2, voxel.shape[2]), dtype=np.float32)
         valid = np.zeros((len(windows), longest), dtype=bool)
         for row, (scan, start, stop) in enumerate(windows):
-            # Assigning through a mask copies whole runs of voxels, where indices would go one by one.
-            for volume, frame in zip(voxel[row], self.space.view(scan).compact(start, stop), strict=False):
-                volume[self.mask] = frame
-            static[:, row, 0] = self._static_volumes(scan)
+            view = self.space.view(scan)
+            voxel[row, : stop - start], voxel[row, stop - start :] = view.compact(start, stop), 0
+            moments[row, 0], moments[row, 1] = view.mean, view.std
+            if not view.covered.all():
+                moments[row, 0, ~view.covered] = self._scaling(scan).centre
             valid[row, : stop - start] = True
-        return Windows(*map(torch.from_numpy, (voxel, *static, valid)))
+        scaling = np.array([self._scaling(scan) for scan, _, _ in windows], dtype=np.float32)
+        return Packed(*map(torch.from_numpy, (voxel, moments, scaling, valid)))
 
-    def _static_volumes(self, scan: Scan) -> np.ndarray:
-        """(3, x, y, z). On a small grid these take longer to make than a window to read, so some are kept."""
-        if (volumes := self._kept.get(scan.folder)) is None:
-            volumes = np.zeros((3, *self.shape), dtype=np.float32)
-            for volume, values in zip(volumes, self.static_maps(scan), strict=True):
-                volume[self.mask] = values
-            if len(self._kept) * volumes.nbytes < _KEPT_BYTES:
-                self._kept[scan.folder] = volumes
-        return volumes
+    def unpack(self, batch: Packed, device: torch.device | None = None) -> Windows:
+        """Normalise and fill the box, on the device, or else where the batch is."""
+        voxel, moments, scaling, valid = (item.to(device or item.device) for item in batch)
+        if voxel.device not in self._on_device:
+            arrays = (np.flatnonzero(self.mask), np.maximum(self.usual_deviation, 1e-3))
+            self._on_device[voxel.device] = [torch.from_numpy(array).to(voxel.device) for array in arrays]
+        places, usual = self._on_device[voxel.device]
+        (mean, std), (centre, spread, median) = moments.unbind(1), scaling.T[..., None]
+        amplitude = (std / median / usual).clamp(max=_LARGEST_AMPLITUDE)
+        static = torch.stack([(mean - centre) / spread, std / spread, amplitude], dim=1)
+
+        def volumes(values: Tensor) -> Tensor:
+            filled = values.new_zeros(*values.shape[:2], self.mask.size)
+            return filled.scatter_(2, places.expand_as(values), values).unflatten(2, self.shape)
+
+        mean, deviation, amplitude = volumes(static).split(1, dim=1)
+        return Windows(volumes(voxel), mean, deviation, amplitude, valid)
+
+    def mean_image(self, scan: Scan) -> np.ndarray:
+        """(voxels,) the global channel's mean over time."""
+        view, (centre, spread, _) = self.space.view(scan), self._scaling(scan)
+        return (view.mean - centre) * view.covered / spread
+
+    def _scaling(self, scan: Scan) -> Scaling:
+        if scan.folder not in self._scalings:
+            view = self.space.view(scan)
+            mean, std = view.mean[view.covered], view.std[view.covered]
+            spread = float(np.sqrt(mean.var(dtype=float) + np.square(std).mean(dtype=float))) or 1.0
+            self._scalings[scan.folder] = Scaling(float(mean.mean(dtype=float)), spread, _median(std))
+        return self._scalings[scan.folder]
 
     @cached_property
-    def _kept(self) -> dict[Path, np.ndarray]:
+    def _scalings(self) -> dict[Path, Scaling]:
         return {}
 
-    def static_maps(self, scan: Scan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(voxels,) `mean`, `deviation` and `amplitude`, as in `Windows`."""
-        view = self.space.view(scan)
-        mean, std, share = view.mean, view.std, view.overlap
-        centred = (mean - mean.mean(dtype=np.float64).item() / share) * view.covered
-        spread = float(np.sqrt((np.square(centred).mean() + np.square(std).mean()) / share)) or 1.0
-        amplitude = _relative(std) / np.maximum(self.usual_deviation, 1e-3)
-        return centred / spread, std / spread, np.minimum(amplitude, _LARGEST_AMPLITUDE)
+    @cached_property
+    def _on_device(self) -> dict[torch.device, list[Tensor]]:
+        return {}
 
-    def intensity_thresholds(self, batch: Windows) -> Tensor:
-        """(windows,) the quantile of |voxel channel| over each window's brain voxels."""
-        n_voxels = len(self.space.voxels)
-        thresholds = []
-        for voxel, length in zip(batch.voxel.numpy(), batch.valid.sum(dim=1).tolist(), strict=True):
-            # Without their sign, floats sort as their bits do. What lies outside the brain is 0: lowest.
-            magnitudes = voxel.view(np.uint16).ravel() & 0x7FFF
-            above = int((1 - INTENSITY_QUANTILE) * (length * n_voxels - 1) + 1e-6)
-            magnitudes.partition(-1 - above)
-            thresholds.append(max(magnitudes[-1 - above], 1))
-        return torch.from_numpy(np.array(thresholds, dtype=np.uint16).view(np.float16))
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker that receives the box may have no such device.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def intensity_thresholds(batch: Packed) -> Tensor:
+    """(windows,) the quantile of |voxel channel| over each window's brain voxels."""
+    thresholds = []
+    for voxel, length in zip(batch.voxel.numpy(), batch.valid.sum(dim=1).tolist(), strict=True):
+        # Without their sign, floats sort as their bits do.
+        magnitudes = voxel[:length].view(np.uint16).ravel() & 0x7FFF
+        above = int((1 - INTENSITY_QUANTILE) * (len(magnitudes) - 1) + 1e-6)
+        magnitudes.partition(-1 - above)
+        thresholds.append(max(magnitudes[-1 - above], 1))
+    return torch.from_numpy(np.array(thresholds, dtype=np.uint16).view(np.float16))
 
 
 def extent_of(space: Space) -> tuple[int, ...]:
     return tuple((np.ptp(space.indices, axis=0) + 1).tolist())
 
 
-def _relative(std: np.ndarray) -> np.ndarray:
-    # About a thousand voxels give the median well enough.
-    sample = std[:: len(std) // 1000 + 1]
-    varying = sample[sample > 0]
-    return std / np.partition(varying, len(varying) // 2)[len(varying) // 2] if len(varying) else std
+def _median(std: np.ndarray) -> float:
+    varying = std[std > 0]
+    return float(np.median(varying)) if len(varying) else 1.0

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from boldkit.errors import InputError
 from boldkit.study import Scan
-from boldkit.tff.inputs import Box, Windows
+from boldkit.tff.inputs import Box, Packed, Windows, intensity_thresholds
 from boldkit.tff.network import Autoencoder
 from boldkit.tff.perceptual import PerceptualLoss
 from boldkit.tff.sampling import Key, draw_batches, fixed_batches
@@ -47,11 +47,11 @@ class Pretraining(Task):
     def plan(self, rng: np.random.Generator) -> list[list[Key]]:
         return draw_batches(self.scans, self.length, self.batch_size, rng)
 
-    def load(self, keys: Sequence[Key]) -> tuple[Windows, Tensor]:
+    def load(self, keys: Sequence[Key]) -> tuple[Packed, Tensor]:
         return self._load(self.scans, keys)
 
-    def step(self, batch: tuple[Windows, Tensor], progress: float) -> Terms:
-        return self._reconstruct(*batch, backward)
+    def step(self, batch: tuple[Packed, Tensor], progress: float) -> Terms:
+        return self._reconstruct(self.box.unpack(batch[0]), batch[1], backward)
 
     def validate(self, device: torch.device) -> dict[str, float]:
         batches = fixed_batches(self.held_out, self.length, self.batch_size, most=4 if self.stage == 1 else 1)
@@ -59,13 +59,13 @@ class Pretraining(Task):
         for keys in batches:
             windows, thresholds = self._load(self.held_out, keys)
             total += len(keys) * sum(
-                self._reconstruct(windows.to(device), thresholds.to(device), None).values()
+                self._reconstruct(self.box.unpack(windows, device), thresholds.to(device), None).values()
             )
         return {"validation_loss": total.item() / sum(map(len, batches))} if batches else {}
 
-    def _load(self, scans: Sequence[Scan], keys: Sequence[Key]) -> tuple[Windows, Tensor]:
+    def _load(self, scans: Sequence[Scan], keys: Sequence[Key]) -> tuple[Packed, Tensor]:
         windows = self.box.read([(scans[position], start, stop) for position, start, stop in keys])
-        return windows, self.box.intensity_thresholds(windows) if self.intensity else torch.zeros(len(keys))
+        return windows, intensity_thresholds(windows) if self.intensity else torch.zeros(len(keys))
 
     def _reconstruct(self, batch: Windows, thresholds: Tensor, learn: Callable[..., None] | None) -> Terms:
         """The mean loss of the windows. Frames are decoded and back-propagated a few at a time."""

@@ -35,9 +35,8 @@ def start_from_principal_components(
         batch = box.read(
             [(scans[position], start, stop) for i in some for position, start, stop in batches[i]]
         )
-        codes.append(
-            backbone.encoder(backbone.channels(batch.to(runtime.device))).cpu()[batch.valid.flatten()]
-        )
+        frames = backbone.channels(box.unpack(batch, runtime.device))
+        codes.append(backbone.encoder(frames).cpu()[batch.valid.flatten()])
     backbone.cpu()
     samples = torch.cat(codes)
     centre = samples.mean(dim=0)

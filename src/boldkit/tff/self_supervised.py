@@ -64,7 +64,7 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):  # type: ignor
     def _example(self, network: Autoencoder, scan: Scan, runtime: Runtime) -> dict[str, np.ndarray]:
         """Middle slices of three frames, for the report: (frames, height, width), NaN outside the brain."""
         box = self.box_
-        batch = box.read([(scan, *windows(scan, self.settings_["window"], 1)[0])]).to(runtime.device)
+        batch = box.unpack(box.read([(scan, *windows(scan, self.settings_["window"], 1)[0])]), runtime.device)
         shown = np.unique(np.linspace(0, batch.valid.shape[1] - 1, 3).astype(int))
         codes = network.to(runtime.device).codes(batch, 2 in self._stages())
         volumes = {
