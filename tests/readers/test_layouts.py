@@ -1,3 +1,4 @@
+import gzip
 import re
 import shutil
 from pathlib import Path
@@ -269,6 +270,35 @@ def test_people_in_plain_folders(tmp_path, names, listed, people):
     assert study.participant_ids.tolist() == people
     assert len({scan.name for scan in study}) == len(people)
     assert [scan.labels.get("n") for scan in study][: len(listed)] == [str(n) for n in range(len(listed))]
+
+
+def test_cobre_as_niak_released_it(tmp_path):
+    table = "ID\tCurrent Age\tSubject Type\n40000\t20\tPatient\n40013\t34\tControl\n"
+    write(tmp_path / "phenotypic_data.tsv.gz", gzip.compress(table.encode()))
+    write(tmp_path / "keys_confounds.json", {})
+    motion = np.arange(12) % 5
+    for person in ("0040000", "0040013"):
+        save(tmp_path / f"fmri_{person}.nii.gz")
+        rows = "motion_tx\tscrub\n" + "".join(f"{value:.2f}\t0\n" for value in motion)
+        write(tmp_path / f"fmri_{person}.tsv.gz", gzip.compress(rows.encode()))
+    study = load_study(tmp_path, confounds="all")
+    assert labelled(study, "Subject Type").y.tolist() == ["Patient", "Control"]
+    np.testing.assert_allclose(motion @ study[0].normalised(), 0, atol=0.02)
+
+
+def test_a_task_study_takes_events_from_the_raw_data_and_runs_from_several_tasks(tmp_path):
+    for run, task in enumerate(["music"] * 3 + ["nonmusic"] * 2, 1):
+        stem = f"sub-mdd01/func/sub-mdd01_task-{task}_run-{run}"
+        write(tmp_path / f"{stem}_events.tsv", [["onset", "duration", "trial_type"], [2 * run, 6, task]])
+        save(tmp_path / f"{stem}_bold.nii.gz")
+        save(tmp_path / f"derivatives/fmriprep/{stem}_space-MNI152NLin2009cAsym_desc-preproc_bold.nii.gz")
+    study = load_study(tmp_path, select={"task": ["music", "nonmusic"], "run": [1, 2, 4]})
+    assert all(scan.name.endswith("desc-preproc_bold") for scan in study)
+    assert [(e.onset, e.labels["trial_type"]) for scan in study for e in scan.events] == [
+        (2, "music"),
+        (4, "music"),
+        (8, "nonmusic"),
+    ]
 
 
 def test_oasis_analyze_images(tmp_path):

@@ -46,15 +46,16 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
     known = {bare(person) for table in labels or listing.tables for person in ids_in(table)}
     sources = _grouped(root, scans, known, listing)
     places = [_place(root, source) for source in sources]
-    homes = defaultdict(set)
+    homes, present = defaultdict(set), set(files)
     for *folders, stem in places:
         homes[_VISIT.sub("", stem)].add(tuple(name for name in folders if not _NO_PERSON.fullmatch(name)))
     for source, (*folders, stem) in zip(sources, places, strict=True):
         is_shared = len(homes[_VISIT.sub("", stem)]) > 1
         person = _person(folders, stem, known, folder_names_it=is_shared or isinstance(source, list))
-        listing.records.append(
-            Record(source=source, participant_id=person, name=stem, labels=visit(folders, stem))
-        )
+        record = Record(source=source, participant_id=person, name=stem, labels=visit(folders, stem))
+        if (twin := Path(record.path).with_name(f"{stem}.tsv.gz")) in present:
+            record.confounds = twin  # as NIAK writes them, for COBRE
+        listing.records.append(record)
     return listing
 
 
