@@ -12,12 +12,14 @@ _PUBLIC = {
     "study": ["Study", "load_study", "check", "prepare"],
     "readers.public": ["fetch"],
     "workflows.forecast": ["forecast"],
+    "workflows.sweep": ["sweep"],
     "tff": ["TFF", "TFFClassifier", "TFFRegressor"],
     "factors": ["DMFA", "TFA", "HTFA", "NTFA"],
     "catalog": ["load", "make_model"],
     "workflows.fit": ["fit"],
     "workflows.apply": ["predict", "embed"],
     "workflows.compare": ["compare"],
+    "workflows.explain": ["explain"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULE_OF)

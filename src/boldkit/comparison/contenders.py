@@ -1,6 +1,7 @@
 """The models of a comparison: named variants, the controls that apply, and refusals before any training."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -12,6 +13,7 @@ from boldkit.catalog.entries import CONTROLS
 from boldkit.catalog.making import entry_of
 from boldkit.comparison.protocol import Protocol
 from boldkit.errors import InputError
+from boldkit.files import digest
 from boldkit.regions.atlas import Regions
 from boldkit.regions.region_model import RegionModel
 from boldkit.study import Space, Study
@@ -26,20 +28,22 @@ class Contender:
     name: str
     kind: str
     """Its name in the catalog."""
+    family: str
+    """The same for models that differ only in `train_share`."""
     estimator: Any
     train_share: float = 1.0
     seen_people: int = 0
     """How many of the study's people the model that it starts from was trained on."""
 
+    @property
+    def has_map(self) -> bool:
+        return self.kind not in CONTROLS or MODELS[self.kind].needs_images
+
 
 def named_models(models: Sequence[str] | str, settings: Settings) -> dict[str, str]:
     """Each model's catalog name by its own, from items such as `tff` and `no-l1=tff`."""
     kinds: dict[str, str] = {}
-    for item in models.split(",") if isinstance(models, str) else models:
-        name, _, kind = (part.strip() for part in str(item).partition("="))
-        if not name and not kind:
-            continue
-        kind = kind or name
+    for name, kind in _pairs(models):
         if "classification" not in entry_of(kind).classes:
             make_model(kind, "classification")  # which says why not, and what to use instead
         if not _NAME.fullmatch(name) or (name != kind and name in (*MODELS, "slurm")):
@@ -55,6 +59,20 @@ def named_models(models: Sequence[str] | str, settings: Settings) -> dict[str, s
             f"Write --set MODEL.key=value, with MODEL one of {', '.join(known)}."
         )
     return kinds
+
+
+def chosen_from(
+    configured: Sequence[str] | str, asked: str, settings: Settings
+) -> tuple[list[str], Settings]:
+    """A config's models, or those `asked` for instead, which may name its variants, with their settings."""
+    offered = dict(_pairs(configured))
+    pairs = [
+        (name, offered.get(name, kind) if name == kind else kind)
+        for name, kind in _pairs(asked or configured)
+    ]
+    unused = {*offered, *offered.values()} - {word for pair in pairs for word in pair}
+    kept = {name: values for name, values in settings.items() if name not in unused}
+    return [f"{name}={kind}" for name, kind in pairs], kept
 
 
 def make_contenders(
@@ -86,15 +104,36 @@ def make_contenders(
                 raise InputError(
                     "No column is named like a site or head motion. Name some with --covariates."
                 )
-        share = parameters.pop("train_share", 1.0)
-        if isinstance(share, bool) or not isinstance(share, Real) or not 0 < float(share) <= 1:
-            raise InputError(f"{name}.train_share is {share!r}, but must be above 0 and at most 1.")
+        shares = _shares(name, parameters.pop("train_share", 1.0))
         _check_kind_of_data(name, kind, study)
         estimator = make_model(kind, protocol.samples.task, **parameters)
         seen = _seen_people(name, estimator, study, allow_seen)
-        contenders.append(Contender(name, kind, estimator, float(share), seen))
+        family = digest([kind, parameters])
+        contenders += [
+            Contender(sized, kind, family, estimator, share, seen) for sized, share in shares.items()
+        ]
+    names = Counter(contender.name.lower() for contender in contenders)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
     _check_fit(contenders, study)
     return contenders
+
+
+def _pairs(models: Sequence[str] | str) -> list[tuple[str, str]]:
+    items = (str(item).partition("=") for item in (models.split(",") if isinstance(models, str) else models))
+    return [(name.strip(), (kind or name).strip()) for name, _, kind in items if (name + kind).strip()]
+
+
+def _shares(name: str, given: Any) -> dict[str, float]:
+    """A list of shares makes a model of each, such as tff-25 beside tff."""
+    shares = list(given) if isinstance(given, list | tuple) else [given]
+    if not shares or any(
+        isinstance(one, bool) or not isinstance(one, Real) or not 0 < float(one) <= 1 for one in shares
+    ):
+        raise InputError(f"{name}.train_share is {given!r}, but must be above 0 and at most 1.")
+    if len(shares) == 1:
+        return {name: float(shares[0])}
+    return {name if share == 1 else f"{name}-{100 * share:g}": float(share) for share in sorted(shares)}
 
 
 def _predictive() -> list[str]:

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
+from boldkit.comparison.explaining import RECORD, FoldExplanation, outputs_of, rescored
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
 from boldkit.files import read_json, write_json, write_text
 from boldkit.study import Study
-from boldkit.training import resumable
+from boldkit.training import History, resumable
 
 # Thread limits, warning filters and torch's generator belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -32,6 +33,8 @@ class Outcome:
     seconds: float
     settings: dict[str, Any]
     warnings: list[str]
+    validation_losses: list[float]
+    """For each epoch of a network's training on the labels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +49,22 @@ class Job:
     threads: int
     folder: Path
     """Named after all that decides the outcome, so that whatever is found there can be used."""
+    explains: bool = False
 
     def __str__(self) -> str:
         return f"{self.model}, repeat {self.repeat}, fold {self.fold}"
 
     @property
-    def is_done(self) -> bool:
+    def is_scored(self) -> bool:
         return (self.folder / "outcome.json").exists()
+
+    @property
+    def is_explained(self) -> bool:
+        return (self.folder / RECORD).exists()
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_scored and (self.is_explained or not self.explains)
 
     def outcome(self) -> Outcome:
         return Outcome(**read_json(self.folder / "outcome.json"))
@@ -63,7 +75,8 @@ class Job:
             if self.is_done:
                 return None
             try:
-                write_json(self.folder / "outcome.json", asdict(self._work()))
+                with _pinned(self.threads):
+                    self._work()
             except OSError:
                 raise  # a full disk would fail every other job too
             except Exception as error:
@@ -74,21 +87,25 @@ class Job:
             shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
             return None
 
-    def _work(self) -> Outcome:
-        started = time.perf_counter()
-        with _pinned(self.threads), warnings.catch_warnings(record=True) as caught:
+    def _work(self) -> None:
+        started, scratch = time.perf_counter(), self.folder / "checkpoints"
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", BoldkitWarning)
-            with resumable(self.folder / "checkpoints"):
+            with resumable(scratch):
                 model = clone(self.estimator).fit(self.train, self.y)
-            outputs = model.predict_proba(self.test) if is_classifier(model) else model.predict(self.test)
-        if not np.isfinite(outputs).all():
-            raise TrainingError("Some predictions are not finite. Lower the learning rate with --set.")
-        return Outcome(
-            outputs=np.asarray(outputs, dtype=float).tolist(),
-            seconds=time.perf_counter() - started,
-            settings={key: str(value) for key, value in getattr(model, "settings_", {}).items()},
-            warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
-        )
+            outputs = outputs_of(model, self.test)
+            last_stage: History = next(reversed(getattr(model, "history_", {}).values()), [])
+            outcome = Outcome(
+                outputs=outputs.tolist(),
+                seconds=time.perf_counter() - started,
+                settings={key: str(value) for key, value in getattr(model, "settings_", {}).items()},
+                warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
+                validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
+            )
+            write_json(self.folder / "outcome.json", asdict(outcome))
+            if self.explains:
+                altered = rescored(model, self.test, outputs, scratch)
+                FoldExplanation(model.explain(self.test), altered).write(self.folder)
 
 
 @contextmanager

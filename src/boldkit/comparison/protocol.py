@@ -56,7 +56,7 @@ class Protocol:
         """(samples,) numbers for what is scored: each event, or a person's scans that share a label."""
         if self.scores_events:
             return np.arange(len(self.study))
-        return _combined(self.study.participant_ids, self.groups, self.targets)
+        return combined(self.study.participant_ids, self.groups, self.targets)
 
     @property
     def site_column(self) -> str | None:
@@ -194,6 +194,7 @@ def _leaving_out(sites: np.ndarray, groups: np.ndarray, column: str) -> list[Spl
     ]
 
 
-def _combined(*columns: np.ndarray) -> np.ndarray:
+def combined(*columns: np.ndarray) -> np.ndarray:
+    """A number for each distinct row."""
     codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
     return np.unique(codes, axis=0, return_inverse=True)[1].ravel()

@@ -1,6 +1,7 @@
 """The tables of a comparison, from its jobs' outcomes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.jobs import Outcome
+from boldkit.comparison.maps import write_attribution
 from boldkit.comparison.protocol import Protocol
 from boldkit.errors import InputError
+from boldkit.estimator import Attribution
 from boldkit.files import write_table
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
 
@@ -28,14 +31,26 @@ class Comparison:
     cohort: pd.DataFrame
     sites: pd.DataFrame
     failures: pd.DataFrame
-    """The jobs that failed. Their models are in no other table."""
+    """The jobs that failed. A model that lacks a fold's predictions is in no other table."""
+    reliance: pd.DataFrame
+    """With `explain`, what each model loses without anatomy, activity or temporal order."""
+    maps: dict[str, Attribution]
+    """With `explain`, each model's mean map over the folds, which is written to `maps/MODEL`."""
 
     def __repr__(self) -> str:
         return f"Comparison(\n{self.scores.to_string(index=False, float_format='{:.3f}'.format)}\n)"
 
     def write(self, folder: Path) -> None:
+        for earlier in list(folder.glob("maps/*/regions.tsv")):
+            if earlier.parent.name not in self.maps:
+                write_attribution(earlier.parent, Attribution(None))
+                with suppress(OSError):
+                    earlier.parent.rmdir()
+        for name, attribution in self.maps.items():
+            write_attribution(folder / "maps" / name, attribution)
         for name, table in reversed(vars(self).items()):
-            write_table(folder / f"{name}.tsv", table)
+            if name != "maps":
+                write_table(folder / f"{name}.tsv", table)
 
 
 def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:

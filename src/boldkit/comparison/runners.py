@@ -4,6 +4,8 @@ Each runner yields every job as it ends, with why it failed or None. Jobs leave 
 folder, which other machines must therefore share.
 """
 
+from __future__ import annotations
+
 import os
 import threading
 import time
@@ -14,16 +16,18 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from joblib import Parallel, delayed
 
 from boldkit.allocator import keep_freed_memory
-from boldkit.comparison.jobs import Job
 from boldkit.errors import InputError
 from boldkit.progress import console
 
-Ended = Iterator[tuple[Job, str | None]]
+if TYPE_CHECKING:
+    from boldkit.comparison.jobs import Job
+
+Ended = Iterator[tuple["Job", str | None]]
 _KILLED = "Its process was killed, most often for lack of memory. Lower --jobs, or raise --voxel-size."
 _CONNECT_SECONDS = 10
 _SLURM_DEFAULTS = {"job_name": "boldkit", "time": 240, "mem": "8G"}
@@ -154,8 +158,7 @@ def _on_slurm(jobs: Sequence[Job], executor: Any) -> Ended:
     try:
         for task in submitit.helpers.as_completed(list(waiting), poll_frequency=1):
             job = waiting.pop(task)
-            error = None if job.is_done else task.exception()
-            if error is not None:
+            if not job.is_done and task.exception() is not None:
                 yield job, f"SLURM job {task.job_id} did not finish. See {task.paths.stderr}."
             else:
                 yield job, None if job.is_done else task.result()

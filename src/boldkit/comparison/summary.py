@@ -12,6 +12,7 @@ from sklearn.metrics import confusion_matrix, roc_curve
 
 from boldkit.catalog.entries import CONTROLS
 from boldkit.comparison.contenders import Contender
+from boldkit.comparison.explaining import records
 from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import Comparison
@@ -23,6 +24,7 @@ from boldkit.scoring.tables import Scored
 SUMMARY = "comparison.json"
 FORMAT_VERSION = 1
 ROC_POINTS = np.linspace(0, 1, 101)
+_REPORTED = ("scores", "differences", "sites", "failures", "reliance")
 _PEOPLE_IN_A_BIN, _MAX_BINS = 5, 12
 
 
@@ -67,16 +69,10 @@ def summarise(
         "preparation": dict(study[0].preparation),
         "excluded": dict(Counter(tables.cohort["reason"])),
         "models": {
-            contender.name: _model(
-                contender, outcomes.get(contender.name, []), scored, study[0].grid is not None
-            )
+            contender.name: _model(contender, outcomes.get(contender.name, []), scored, protocol)
             for contender in contenders
         },
-        **{
-            name: table.astype(object).where(table.notna(), None).to_dict("records")
-            for name, table in vars(tables).items()
-            if name in ("scores", "differences", "sites", "failures")
-        },
+        **{name: records(getattr(tables, name)) for name in _REPORTED},
     }
 
 
@@ -86,14 +82,20 @@ def _what_is_scored(protocol: Protocol, count: int) -> str:
     return "people" if count == len(set(protocol.study.participant_ids)) else "scans"
 
 
-def _model(contender: Contender, outcomes: Sequence[Outcome], scored: Scored, images: bool) -> dict[str, Any]:
-    estimator = contender.estimator
+def _model(
+    contender: Contender, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
+) -> dict[str, Any]:
+    estimator, images, units = contender.estimator, protocol.study[0].grid is not None, protocol.units
+    parts = [protocol.training_part(split, contender.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
     described = {
         "kind": contender.kind,
+        "family": contender.family,
         "control": contender.kind in CONTROLS,
         "preset": estimator.preset,
         "train_share": contender.train_share,
+        "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
+        "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
         "init": getattr(estimator, "init", None) is not None,
         "seen_people": contender.seen_people,
         "columns": getattr(estimator, "columns", None),
@@ -110,6 +112,13 @@ def _model(contender: Contender, outcomes: Sequence[Outcome], scored: Scored, im
             _binned(scored.observed, outputs) if scored.positive is None else _curves(scored, outputs)
         )
     return described
+
+
+def _convergence(folds: Sequence[list[float]]) -> list[list[float]]:
+    """For each epoch, the quartiles of the folds' losses."""
+    epochs = max(map(len, folds), default=0)
+    padded = [np.pad(losses, (0, epochs - len(losses)), "edge") for losses in folds if losses]
+    return np.quantile(padded, [0.25, 0.5, 0.75], axis=0).T.tolist() if padded else []
 
 
 def _curves(scored: Scored, outputs: np.ndarray) -> dict[str, Any]:

@@ -8,9 +8,11 @@ import pandas as pd
 from boldkit.comparison.summary import read_summary
 from boldkit.files import PathLike
 from boldkit.report import comparison_figures as figures
-from boldkit.report.comparison_answer import METRIC_NAMES, Findings, answer, listed, with_interval
+from boldkit.report.comparison_answer import Findings, answer
 from boldkit.report.comparison_methods import limits, methods, people
+from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
 from boldkit.report.page import Section, write_page
+from boldkit.report.wording import METRIC_NAMES, listed, number, unbroken, with_interval
 
 _MAX_REASONS = 30
 
@@ -19,7 +21,10 @@ def write_comparison_report(folder: PathLike) -> Path:
     findings = Findings(read_summary(folder))
     sections = [_failures(findings)] if findings["failures"] else []
     if findings["scores"]:
-        sections += [_scores(findings), _differences(findings), _predictions(findings)]
+        sections.append(_scores(findings))
+        sections += [_maps(findings)] if findings["maps"] else []
+        sections += [reliance_section(findings["reliance"])] if findings["reliance"] else []
+        sections += [_differences(findings), _predictions(findings), *_learning(findings)]
     if findings["sites"]:
         sections.append(_sites(findings))
     sections += [
@@ -51,10 +56,7 @@ def _scores(findings: Findings) -> Section:
         {"model": name} | {METRIC_NAMES[metric]: findings.stated(name, metric) for metric in metrics}
         for name in _everyone(findings)
     ]
-    # Intervals must not break across lines.
-    table = pd.DataFrame(rows).map(
-        lambda cell: cell.replace(" to ", "\u00a0to\u00a0").replace("-", "-\u2060")
-    )
+    table = pd.DataFrame(rows).map(unbroken)
     return Section("Scores", pictures=[figures.forest(findings)], tables=[table])
 
 
@@ -71,8 +73,8 @@ def _differences(findings: Findings) -> Section:
         if not findings["models"][model]["control"]
     ]
     note = (
-        f"Differences in {METRIC_NAMES[findings.metric]} on the same {findings['scored']}, with 95% intervals. "
-        "differences.tsv has every metric."
+        f"Differences in {METRIC_NAMES[findings.metric]} on the same {findings['scored']}, with 95% "
+        "intervals. differences.tsv has every metric."
     )
     return Section("Paired differences", [note], tables=[pd.DataFrame(rows)] if rows else [])
 
@@ -81,6 +83,38 @@ def _predictions(findings: Findings) -> Section:
     if findings["classes"]:
         return Section("Predictions", pictures=[figures.roc(findings), figures.confusions(findings)])
     return Section("Predictions", pictures=[figures.predicted_against_true(findings)])
+
+
+def _learning(findings: Findings) -> list[Section]:
+    models = {name: model for name, model in findings["models"].items() if model["seconds"]}
+    families: dict[str, list[str]] = {}
+    for name in sorted(models, key=lambda name: models[name]["train_share"]):
+        families.setdefault(models[name]["family"], []).append(name)
+    sections = []
+    if grown := [names for names in families.values() if len({models[n]["train_share"] for n in names}) > 1]:
+        sections.append(Section("Training-set size", pictures=[figures.by_training_size(findings, grown)]))
+    if networks := [names[-1] for names in families.values() if models[names[-1]]["convergence"]]:
+        sections.append(Section("Convergence", pictures=[figures.convergence(findings, networks)]))
+    return sections
+
+
+def _maps(findings: Findings) -> Section:
+    rows, pictures, tables = [], [], []
+    for name in (name for name in _everyone(findings) if name in findings["maps"]):
+        outline = findings["maps"][name]
+        rows.append({"model": name, "peak": strongest(outline), "agreement": number(outline["agreement"])})
+        if not findings.beats_chance(name):
+            rows[-1]["peak"] = "not shown, as the model is not clearly above chance"
+        elif outline["views"]:
+            pictures += map_pictures(name, outline, f"The folds agree at r = {rows[-1]['agreement']}.")
+        else:
+            tables += [table.assign(model=name) for table in map_tables(outline)]
+    note = (
+        f"Each fold's map is made on its held-out {findings['scored']}, and the folder maps holds their "
+        "mean. Agreement is the mean correlation between two folds' maps. Folds share most of their training "
+        f"data, so even maps of noise agree somewhat. {MAP_CAVEAT}"
+    )
+    return Section("Where the models look", [note], pictures, [pd.DataFrame(rows), *tables])
 
 
 def _sites(findings: Findings) -> Section:

@@ -5,18 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-METRIC_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "precision": "precision",
-    "recall": "recall",
-    "f1": "F1",
-    "mae": "MAE",
-    "mse": "MSE",
-    "nmse": "NMSE",
-    "r2": "R²",
-}
+from boldkit.report.explanation import reliance_sentences
+from boldkit.report.wording import METRIC_NAMES, listed, number, with_interval
 
 
 @dataclass(frozen=True)
@@ -72,32 +62,16 @@ def answer(findings: Findings) -> list[str]:
     for control in findings.ranked(control=True):
         if findings["models"][control]["kind"] != "constant":
             sentences.append(_control(findings, control, models))
+    if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
+        sentences.append(" ".join(relying))
     return [*_cautions(findings), *sentences] or ["Only the constant control was scored."]
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    size = abs(value) if abs(value) > 1e-12 else 0.0
-    text = (
-        f"{size:.2f}" if 0.01 <= size < 100 or not size else f"{size:.0f}" if size >= 100 else f"{size:.2g}"
-    )
-    return f"−{text}" if value < 0 and size else text
-
-
-def with_interval(value: float | None, low: float | None, high: float | None) -> str:
-    return number(value) if low is None else f"{number(value)} ({number(low)} to {number(high)})"
-
-
-def listed(names: Sequence[str], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
 def _best(findings: Findings, best: str) -> str:
-    row, target = findings.scores[best, findings.metric], findings["target"]
+    target = findings["target"]
     score = (
-        f"{METRIC_NAMES[findings.metric]} {number(row['value'])} (95% interval {number(row['low'])} to "
-        f"{number(row['high'])}) on {findings['n_scored']} held-out {findings['scored']}, where chance is "
+        f"{METRIC_NAMES[findings.metric]} {findings.stated(best).replace('(', '(95% interval ')} "
+        f"on {findings['n_scored']} held-out {findings['scored']}, where chance is "
         f"{number(findings.chance)}"
     )
     alone = len(findings.ranked(control=False)) == 1
@@ -149,12 +123,15 @@ def _control(findings: Findings, control: str, models: Sequence[str]) -> str:
 
 def _cautions(findings: Findings) -> list[str]:
     cautions = []
-    if failed := list(dict.fromkeys(row["model"] for row in findings["failures"])):
-        cautions.append(f"This comparison is incomplete: {listed(failed)} failed, and cannot be scored.")
+    failed = dict.fromkeys(row["model"] for row in findings["failures"])
+    if unscored := [name for name in failed if not findings["models"][name]["seconds"]]:
+        cautions.append(f"This comparison is incomplete: {listed(unscored)} failed, and cannot be scored.")
+    if unexplained := [name for name in failed if name not in unscored]:
+        cautions.append(f"This comparison is incomplete: explaining {listed(unexplained)} failed.")
     for name, model in findings["models"].items():
         if model["seen_people"]:
             cautions.append(
-                f"Caution: {name} started from a model that had already seen {model['seen_people']} of the test "
-                "people (--allow-seen). Its scores may be too high."
+                f"Caution: {name} started from a model that had already seen {model['seen_people']} of the "
+                "test people (--allow-seen). Its scores may be too high."
             )
     return cautions

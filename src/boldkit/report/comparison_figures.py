@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from boldkit.comparison.summary import ROC_POINTS
-from boldkit.report.comparison_answer import METRIC_NAMES, Findings
+from boldkit.report.comparison_answer import Findings
 from boldkit.report.page import COLOURS, Picture, figure_style
+from boldkit.report.wording import METRIC_NAMES
 
 _GREY = "#77828f"
 _MAX_LABELLED_CLASSES = 12
@@ -112,6 +114,40 @@ def by_site(findings: Findings) -> Picture:
     axes.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1.01, 1))
     single = " One that holds a single class has no score." if findings["classes"] else ""
     return Picture.of(figure, f"Scores within each {findings['site_column']}, with its size.{single}")
+
+
+@figure_style()
+def by_training_size(findings: Findings, families: Sequence[Sequence[str]]) -> Picture:
+    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
+    axes = figure.add_subplot(xlabel=f"{findings['scored']} trained on", ylabel=METRIC_NAMES[findings.metric])
+    for family in families:
+        sizes = [findings["models"][name]["n_trained"] for name in family]
+        rows = [findings.scores[name, findings.metric] for name in family]
+        value, low, high = (np.array([row[key] for row in rows], float) for key in ("value", "low", "high"))
+        colour = _colour(findings, family[-1])
+        axes.plot(sizes, value, marker="o", markersize=4, color=colour, label=family[-1])
+        axes.fill_between(sizes, low, high, color=colour, alpha=0.12, linewidth=0)
+    axes.axhline(findings.chance, color=_GREY, linestyle="--", linewidth=0.8, zorder=0)
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    return Picture.of(figure, "Scores with 95% intervals. The test sets are the same at every size.")
+
+
+@figure_style()
+def convergence(findings: Findings, names: Sequence[str]) -> Picture:
+    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
+    axes = figure.add_subplot(xlabel="epoch of training on the labels", ylabel="validation loss")
+    for name in names:
+        low, middle, high = np.array(findings["models"][name]["convergence"]).T
+        epochs, colour = np.arange(len(middle)) + 1, _colour(findings, name)
+        axes.plot(epochs, middle, marker=".", color=colour, label=name)
+        axes.fill_between(epochs, low, high, color=colour, alpha=0.12, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    return Picture.of(
+        figure,
+        "The median and quartiles over folds, on training scans that were set apart. A fold that stopped "
+        "early keeps its last loss.",
+    )
 
 
 def _names(findings: Findings, constant: bool = True) -> list[str]:

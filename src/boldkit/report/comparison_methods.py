@@ -2,22 +2,25 @@
 
 from typing import Any
 
-from boldkit.report.comparison_answer import METRIC_NAMES, Findings, listed
+from boldkit.report.comparison_answer import Findings
+from boldkit.report.wording import METRIC_NAMES, listed
 from boldkit.scoring.intervals import RESAMPLES
 
 REFERENCES = {
     "Dadi et al., 2019": "Dadi K, Rahim M, Abraham A, Chyzhyk D, Milham M, Thirion B, Varoquaux G (2019). "
-    "Benchmarking functional connectome-based predictive models for resting-state fMRI. NeuroImage 192:115–134.",
-    "Farnoosh and Ostadabbas, 2021": "Farnoosh A, Ostadabbas S (2021). Deep Markov factor analysis. NeurIPS 34.",
+    "Benchmarking functional connectome-based predictive models for resting-state fMRI. "
+    "NeuroImage 192:115–134.",
+    "Farnoosh and Ostadabbas, 2021": "Farnoosh A, Ostadabbas S (2021). Deep Markov factor analysis. "
+    "NeurIPS 34.",
     "Gadgil et al., 2020": "Gadgil S, Zhao Q, Pfefferbaum A, Sullivan EV, Adeli E, Pohl KM (2020). "
     "Spatio-temporal graph convolution for resting-state fMRI analysis. MICCAI, 528–538.",
     "Malkiel et al., 2022": "Malkiel I, Rosenman G, Wolf L, Hendler T (2022). "
     "Self-supervised transformers for fMRI representation. MIDL.",
-    "Riaz et al., 2020": "Riaz A, Asad M, Alonso E, Slabaugh G (2020). DeepFMRI: end-to-end deep learning for "
-    "functional connectivity and classification of ADHD using fMRI. J Neurosci Methods 335:108506.",
-    "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). Detection of "
-    "brain functional-connectivity difference in post-stroke patients using group-level covariance modeling. "
-    "MICCAI.",
+    "Riaz et al., 2020": "Riaz A, Asad M, Alonso E, Slabaugh G (2020). DeepFMRI: end-to-end deep learning "
+    "for functional connectivity and classification of ADHD using fMRI. J Neurosci Methods 335:108506.",
+    "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). "
+    "Detection of brain functional-connectivity difference in post-stroke patients using group-level "
+    "covariance modeling. MICCAI.",
 }
 
 _SVM = "a support vector machine on the correlations between"
@@ -50,8 +53,8 @@ def methods(findings: Findings) -> list[str]:
         for control in (False, True)
     }
     sentences = [
-        f"We predicted {findings['target']} from {findings['n_scans']} scans of {people(findings['n_people'])} "
-        f"with boldkit {findings['versions']['boldkit']}.",
+        f"We predicted {findings['target']} from {findings['n_scans']} scans of "
+        f"{people(findings['n_people'])} with boldkit {findings['versions']['boldkit']}.",
         _preparation(findings["preparation"]),
         f"The models were {'; '.join(described[False])}." if described[False] else "",
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
@@ -59,6 +62,7 @@ def methods(findings: Findings) -> list[str]:
         _folds(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
         _scoring(findings),
+        _explaining(findings),
     ]
     paragraph = " ".join(filter(None, sentences))
     return [paragraph, *(reference for cited, reference in REFERENCES.items() if cited in paragraph)]
@@ -71,10 +75,10 @@ def limits(findings: Findings) -> list[str]:
         f"The intervals show how the scores might vary among further {findings['scored']} from {whom}."
         if findings["people_split"]
         else f"The intervals show how the scores might vary among other {whom}.",
-        "No model was refitted for them: they allow only roughly for the luck of the training sets, and not at "
-        "all for new scanners, other preprocessing, or settings chosen after looking at these results.",
-        "They are not corrected for the number of comparisons, and the highest of several scores is on average "
-        "too high.",
+        "No model was refitted for them: they allow only roughly for the luck of the training sets, and not "
+        "at all for new scanners, other preprocessing, or settings chosen after looking at these results.",
+        "They are not corrected for the number of comparisons, and the highest of several scores is on "
+        "average too high.",
         "“Cannot tell apart” does not mean that two models are equal.",
     ]
     if findings["grouped_by"] == "participant_id":
@@ -121,6 +125,12 @@ def _folds(findings: Findings) -> str:
     return f"All were cross-validated on the same {scheme}{repeated} (seed {findings['seed']})."
 
 
+def _explaining(findings: Findings) -> str:
+    maps = "Importance maps were made on each test fold, scaled to sum to one, and averaged."
+    rescoring = "To find what they relied on, the models were scored again on altered test scans."
+    return " ".join([maps] * bool(findings["maps"]) + [rescoring] * bool(findings["reliance"]))
+
+
 def _scoring(findings: Findings) -> str:
     averaged = (
         "Predictions were averaged over each person's scans. "
@@ -132,8 +142,9 @@ def _scoring(findings: Findings) -> str:
         f" The positive class was {findings['positive']}." if len(findings["classes"] or ()) == 2 else ""
     )
     return (
-        f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} of all test folds "
-        f"together{repeats}.{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of the "
-        f"{findings['n_groups']} groups, widened for the overlap between training sets. Two models were said to "
-        f"differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} excluded zero."
+        f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} of all test "
+        f"folds together{repeats}.{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of "
+        f"the {findings['n_groups']} groups, widened for the overlap between training sets. Two models were "
+        f"said to differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} "
+        "excluded zero."
     )

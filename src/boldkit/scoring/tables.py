@@ -39,7 +39,7 @@ class Scored:
         averaged = {}
         for model, values in outputs.items():
             sums = np.zeros((len(values), len(first), *values.shape[2:]))
-            np.add.at(sums, (slice(None), unit_of), values)
+            np.add.at(sums.swapaxes(0, 1), unit_of, values.swapaxes(0, 1))
             averaged[model] = sums / sizes.reshape(-1, *[1] * (values.ndim - 2))
         return cls(observed[first], groups[first], averaged, positive)
 

@@ -6,33 +6,25 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from joblib import cpu_count
 from sklearn.base import clone
 
 import boldkit
 from boldkit.catalog import load
+from boldkit.comparison.conclusion import conclude
 from boldkit.comparison.contenders import Contender, Settings, make_contenders, named_models
 from boldkit.comparison.jobs import Job
+from boldkit.comparison.maps import check_atlas
 from boldkit.comparison.protocol import Protocol, plan
-from boldkit.comparison.results import (
-    Comparison,
-    fold_table,
-    gather,
-    positive_class,
-    prediction_table,
-    scored_part,
-    site_table,
-)
+from boldkit.comparison.results import Comparison, positive_class
 from boldkit.comparison.runners import Runner, runner
-from boldkit.comparison.summary import SUMMARY, read_summary, summarise
-from boldkit.errors import InputError, warn
+from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.errors import InputError
 from boldkit.files import PathLike, digest, write_json
 from boldkit.outputs import STATE, output_folder
 from boldkit.progress import console
 from boldkit.regions.atlas import Atlas
 from boldkit.report.comparison import write_comparison_report
-from boldkit.scoring.tables import score_tables
 from boldkit.study import Study, labelled, load_study
 from boldkit.training import Runtime
 from boldkit.workflows.identity import model_identity
@@ -59,6 +51,7 @@ def compare(
     atlas: Any = None,
     init: Any = None,
     allow_seen: bool = False,
+    explain: bool = False,
     device: str = "auto",
     devices: int = 1,
     precision: str = "auto",
@@ -73,6 +66,7 @@ def compare(
     `models` are names, or variants such as `"no-l1=tff"`. `settings` holds each one's parameters by name, as
     in `{"tangent": {"penalty": 1}}`. `jobs` processes, by default as many as the cores allow, use `threads`
     threads each. `study_options` go to `load_study`. A job that fails is listed in the result's `failures`.
+    `explain` adds maps and the reliance test, from the held-out scans of the first repeat.
     """
     settings = dict(settings or {})
     slurm = settings.pop("slurm", {})
@@ -80,14 +74,15 @@ def compare(
     if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
     init = load(init) if isinstance(init, str | Path) else init
+    atlas = None if atlas is None else Atlas.read(atlas)
     shared = {
+        "atlas": atlas,
         "preset": preset,
         "random_state": seed,
         "device": device,
         "devices": devices,
         "precision": precision,
     }
-    shared["atlas"] = None if atlas is None else Atlas.read(atlas)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
@@ -99,14 +94,16 @@ def compare(
         contenders = make_contenders(
             kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
         )
-        work = {contender.name: _jobs(contender, protocol, threads, folder) for contender in contenders}
+        if explain and atlas:
+            check_atlas(protocol.study, atlas)
+        work = {one.name: _jobs(one, protocol, threads, explain, folder) for one in contenders}
         scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
         if not overwrite:
             _check_only_adds(folder, work, scoring)
         processes = jobs if jobs and jobs > 0 else _default_processes(contenders, threads, scheduler)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
-        tables, summary = _conclude(protocol, contenders, work, failures, positive_place)
+        tables, summary = conclude(protocol, contenders, work, failures, positive_place, atlas)
         if out is not None:
             # The record of what is finished comes first, since only it can vouch for the other files.
             write_json(folder / SUMMARY, summary | {"scoring": scoring})
@@ -115,7 +112,7 @@ def compare(
     return tables
 
 
-def _jobs(contender: Contender, protocol: Protocol, threads: int, folder: Path) -> list[Job]:
+def _jobs(contender: Contender, protocol: Protocol, threads: int, explain: bool, folder: Path) -> list[Job]:
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
     columns = getattr(estimator, "columns", None) or []
     # A scan's folder is named after its source and preparation.
@@ -130,7 +127,8 @@ def _jobs(contender: Contender, protocol: Protocol, threads: int, folder: Path) 
         ]
         for scan in study
     ]
-    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.scores_events])
+    identity = [boldkit.__version__, model_identity(estimator), getattr(estimator, "precision", None)]
+    common = digest([identity, samples, protocol.scores_events])
     jobs = []
     for split in protocol.splits:
         train = protocol.training_part(split, contender.train_share)
@@ -138,7 +136,8 @@ def _jobs(contender: Contender, protocol: Protocol, threads: int, folder: Path) 
         seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
         where = folder / STATE / "jobs" / f"{contender.name}-{key}"
         parts = study[train], y[train], study[split.test]
-        jobs.append(Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where))
+        explains = explain and contender.has_map and split.repeat == 1
+        jobs.append(Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where, explains))
     return jobs
 
 
@@ -178,37 +177,3 @@ def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:
         result = f"{job.outcome().seconds:.1f} s" if failure is None else f"failed. {failure}"
         console.print(f"[{count}/{len(waiting)}] {job}: {result}")
     return {job: failures[job] for job in jobs if job in failures}
-
-
-def _conclude(
-    protocol: Protocol,
-    contenders: Sequence[Contender],
-    work: Mapping[str, Sequence[Job]],
-    failures: Mapping[Job, str],
-    positive: int | None,
-) -> tuple[Comparison, dict[str, Any]]:
-    """A model with a failed fold is not scored, since it has not met the same people as the others."""
-    complete = {name: jobs for name, jobs in work.items() if not any(job in failures for job in jobs)}
-    if failed := [name for name in work if name not in complete]:
-        warn(f"{len(failures)} jobs failed, so the scores lack {', '.join(failed)}.")
-    outcomes = {name: [job.outcome() for job in jobs] for name, jobs in complete.items()}
-    outputs = gather(protocol, outcomes)
-    scored = scored_part(protocol, outputs, positive)
-    scores, differences = score_tables(scored, protocol.seed)
-    tables = Comparison(
-        scores=scores,
-        differences=differences,
-        predictions=prediction_table(protocol, outputs),
-        folds=fold_table(protocol),
-        cohort=pd.DataFrame(
-            [(left.participant_id, left.scan, left.reason) for left in protocol.study.excluded],
-            columns=["participant_id", "scan", "reason"],
-        ),
-        sites=site_table(protocol, outputs, positive),
-        failures=pd.DataFrame(
-            [(job.model, job.repeat, job.fold, reason) for job, reason in failures.items()],
-            columns=["model", "repeat", "fold", "reason"],
-        ),
-    )
-    keys = {name: [job.folder.name for job in jobs] for name, jobs in complete.items()}
-    return tables, summarise(protocol, contenders, outcomes, scored, tables) | {"jobs": keys}

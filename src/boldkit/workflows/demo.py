@@ -17,8 +17,9 @@ def demo(out: PathLike, overwrite: bool = False) -> Comparison:
         manifest = simulate_study(
             manifest.parent, n_people=48, n_frames=100, voxel_size=10.0, effect="coupling"
         )
+    models = ["tff", "dmfa-svm", "tangent"]
     results = compare(
-        manifest, "group", ["tff", "dmfa-svm", "tangent"], out, folds=3, device="cpu", overwrite=overwrite
+        manifest, "group", models, out, folds=3, explain=True, device="cpu", overwrite=overwrite
     )
     write_json(Path(out, SUMMARY), read_summary(out) | {"simulated": True})
     write_comparison_report(out)

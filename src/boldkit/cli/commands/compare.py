@@ -40,6 +40,9 @@ class ComparisonOptions:
     allow_seen: Annotated[
         bool, _option("Model", "Accept an --init that has seen test people.", "--allow-seen")
     ] = False
+    explain: Annotated[
+        bool, _option("Protocol", "Also map what each model uses, on held-out people.", "--explain")
+    ] = False
     threads: Annotated[int, _option("Hardware", "Threads for each job.", metavar="N")] = 1
     scheduler: Annotated[
         str | None, _option("Hardware", "Send the jobs to a Dask scheduler, or to slurm.", metavar="ADDRESS")
@@ -74,13 +77,15 @@ def compare(
             raise InputError(f"The setting '{key}' names no model. Write it as --set MODEL.{key}=VALUE.")
         settings.setdefault(model, {})[parameter] = value
 
+    from boldkit.comparison.contenders import chosen_from
     from boldkit.workflows.compare import compare
 
+    chosen, own = chosen_from(configured, ",".join(models or []), settings)
     results = compare(
         data,
-        models=",".join(models) if models else configured,
+        models=chosen,
         out=out,
-        settings=settings,
+        settings=own,
         preset=options.preset,
         seed=options.seed,
         overwrite=overwrite,

@@ -1,0 +1,99 @@
+"""From the jobs that have ended to a comparison's tables, maps and summary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from boldkit.catalog.entries import CONTROLS
+from boldkit.comparison import reliance
+from boldkit.comparison.contenders import Contender
+from boldkit.comparison.explaining import FoldExplanation, outline, reliance_over_folds
+from boldkit.comparison.jobs import Job
+from boldkit.comparison.maps import located, over_folds, space_of
+from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.results import (
+    Comparison,
+    fold_table,
+    gather,
+    prediction_table,
+    scored_part,
+    site_table,
+)
+from boldkit.comparison.summary import summarise
+from boldkit.errors import warn
+from boldkit.estimator import Attribution
+from boldkit.regions.atlas import Atlas
+from boldkit.scoring.tables import score_tables
+
+
+@dataclass(frozen=True)
+class _Explained:
+    attribution: Attribution
+    outline: dict[str, Any]
+    reliance: list[dict[str, Any]]
+
+
+def conclude(
+    protocol: Protocol,
+    contenders: Sequence[Contender],
+    work: Mapping[str, Sequence[Job]],
+    failures: Mapping[Job, str],
+    positive: int | None,
+    atlas: Atlas | None,
+) -> tuple[Comparison, dict[str, Any]]:
+    """A model that lacks a fold is not scored, since it has not met the same people as the others."""
+    complete = {name: jobs for name, jobs in work.items() if all(job.is_scored for job in jobs)}
+    if failures:
+        warn(f"{len(failures)} jobs failed, of {', '.join(dict.fromkeys(job.model for job in failures))}.")
+    outcomes = {name: [job.outcome() for job in jobs] for name, jobs in complete.items()}
+    outputs = gather(protocol, outcomes)
+    scored = scored_part(protocol, outputs, positive)
+    scores, differences = score_tables(scored, protocol.seed)
+    explained = {
+        contender.name: found
+        for contender in contenders
+        if contender.name in complete
+        and (found := _explained(protocol, contender, work[contender.name], atlas))
+    }
+    tables = Comparison(
+        scores=scores,
+        differences=differences,
+        predictions=prediction_table(protocol, outputs),
+        folds=fold_table(protocol),
+        cohort=pd.DataFrame(
+            [(left.participant_id, left.scan, left.reason) for left in protocol.study.excluded],
+            columns=["participant_id", "scan", "reason"],
+        ),
+        sites=site_table(protocol, outputs, positive),
+        failures=pd.DataFrame(
+            [(job.model, job.repeat, job.fold, reason) for job, reason in failures.items()],
+            columns=["model", "repeat", "fold", "reason"],
+        ),
+        reliance=pd.DataFrame(
+            [{"model": name, **row} for name, found in explained.items() for row in found.reliance],
+            columns=reliance.COLUMNS,
+        ),
+        maps={name: found.attribution for name, found in explained.items()},
+    )
+    return tables, summarise(protocol, contenders, outcomes, scored, tables) | {
+        "maps": {name: found.outline for name, found in explained.items()},
+        "jobs": {name: [job.folder.name for job in jobs] for name, jobs in complete.items()},
+    }
+
+
+def _explained(
+    protocol: Protocol, contender: Contender, jobs: Sequence[Job], atlas: Atlas | None
+) -> _Explained | None:
+    first = [job for job in jobs if job.repeat == 1]
+    if not all(job.is_explained for job in first):
+        return None
+    folds = [FoldExplanation.read(job.folder) for job in first]
+    own = getattr(contender.estimator, "atlas", None)
+    space = space_of(protocol.study, own or atlas)
+    shared_regions = own is not None or protocol.study[0].grid is None
+    mean, agreement = over_folds((fold.attribution for fold in folds), space, shared_regions)
+    mean = located(mean, space, own or atlas)
+    rows = [] if contender.kind in CONTROLS else reliance_over_folds(protocol, folds)
+    return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

@@ -1,0 +1,105 @@
+"""A model's map and its reliance test: made on one test set, and gathered over a comparison's folds."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from boldkit.comparison.altered import altered_outputs
+from boldkit.comparison.maps import IMAGE, projections
+from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.reliance import MIN_SAMPLES, centred, reliance_rows
+from boldkit.errors import BoldkitWarning, InputError, TrainingError
+from boldkit.estimator import Attribution
+from boldkit.files import read_json, write_image, write_json
+from boldkit.study import Space, Study
+
+RECORD = "explanation.json"
+_TABLES = ("regions", "edges")
+_ROWS_SHOWN = 5
+
+
+def outputs_of(model: Any, study: Study) -> np.ndarray:
+    """(samples, classes) probabilities, or (samples,) values."""
+    outputs = np.asarray((model.predict_proba if is_classifier(model) else model.predict)(study), dtype=float)
+    if not np.isfinite(outputs).all():
+        raise TrainingError("Some predictions are not finite. Lower the learning rate with --set.")
+    return outputs
+
+
+def rescored(model: Any, study: Study, intact: np.ndarray, scratch: Path) -> dict[str, np.ndarray]:
+    """Centred outputs for the scans as they are, and under each alteration."""
+
+    def predict(scans: Study) -> np.ndarray:
+        try:
+            return outputs_of(model, scans)
+        except InputError:
+            if any(scan.std.any() for scan in scans):
+                raise
+            return np.ones((len(scans), *intact.shape[1:]))  # it refuses still scans, so tells none apart
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BoldkitWarning)  # such as that every region is constant
+        altered = altered_outputs(predict, study, model.random_state, scratch)
+    return {name: centred(outputs) for name, outputs in {"intact": intact, **altered}.items()}
+
+
+@dataclass(frozen=True)
+class FoldExplanation:
+    attribution: Attribution
+    outputs: dict[str, np.ndarray]
+    """From `rescored`."""
+
+    def write(self, folder: Path) -> None:
+        if self.attribution.image is not None:
+            write_image(folder / IMAGE, self.attribution.image)
+        tables = {name: getattr(self.attribution, name) for name in _TABLES}
+        record = {
+            name: table.filter(["region", "other", "importance"]).to_dict("list")
+            for name, table in tables.items()
+            if table is not None
+        }
+        outputs = {name: values.tolist() for name, values in self.outputs.items()}
+        write_json(folder / RECORD, record | {"outputs": outputs})
+
+    @classmethod
+    def read(cls, folder: Path) -> "FoldExplanation":
+        record = read_json(folder / RECORD)
+        image: Any = nib.load(folder / IMAGE) if (folder / IMAGE).exists() else None
+        tables = {name: pd.DataFrame(record[name]) for name in _TABLES if name in record}
+        outputs = {name: np.array(values) for name, values in record["outputs"].items()}
+        return cls(Attribution(image, **tables), outputs)
+
+
+def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) -> list[dict[str, Any]]:
+    """From the folds of the first repeat, under the alterations that apply to all of them."""
+    tests = [split.test for split in protocol.splits if split.repeat == 1]
+    names = [name for name in folds[0].outputs if all(name in fold.outputs for fold in folds)]
+    if len(names) < 2 or np.median([len(test) for test in tests]) < MIN_SAMPLES:
+        return []
+    order = np.argsort(np.concatenate(tests))
+    outputs = {name: np.concatenate([fold.outputs[name] for fold in folds])[order] for name in names}
+    return reliance_rows(outputs, protocol.targets, protocol.groups, protocol.units, protocol.seed)
+
+
+def outline(attribution: Attribution, space: Space | None) -> dict[str, Any]:
+    """As much of a `located` map as a report shows."""
+    shown: dict[str, Any] = {"views": [], "peak": None}
+    if space is not None and attribution.image is not None:
+        peak = np.asarray(attribution.image.dataobj).ravel()[space.voxels].argmax()
+        shown = {"views": projections(attribution.image, space), "peak": space.coordinates[peak].tolist()}
+    tables = {name: getattr(attribution, name) for name in _TABLES}
+    return shown | {
+        name: [] if table is None else records(table[:_ROWS_SHOWN]) for name, table in tables.items()
+    }
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Its rows, as JSON can hold them."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))

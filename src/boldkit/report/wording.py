@@ -1,0 +1,42 @@
+"""Scores and lists as a report words them."""
+
+import math
+from collections.abc import Sequence
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "mae": "MAE",
+    "mse": "MSE",
+    "nmse": "NMSE",
+    "r2": "R²",
+}
+
+
+def number(value: float | None, scale: float | None = None) -> str:
+    """With two decimals, or as many as show two digits of a small `scale`, by default the value itself."""
+    if value is None:
+        return "n/a"
+    scale = abs(value if scale is None else scale)
+    decimals = 0 if scale >= 100 else 1 - math.floor(math.log10(scale)) if 1e-12 < scale < 0.1 else 2
+    return f"{'−' if value < -1e-12 else ''}{abs(value):.{decimals}f}"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return number(value)
+    scale = max(abs(low), abs(high))
+    return f"{number(value, scale)} ({number(low, scale)} to {number(high, scale)})"
+
+
+def unbroken(cell: str) -> str:
+    """Intervals and model names must not break across lines in a table."""
+    return cell.replace(" to ", "\u00a0to\u00a0").replace("-", "-\u2060")
+
+
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,115 @@
+"""From a bundle and scans to a map of what drove the predictions."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from boldkit.catalog import name_of
+from boldkit.catalog.entries import CONTROLS, MODELS
+from boldkit.comparison.explaining import outline, outputs_of, records, rescored
+from boldkit.comparison.maps import located, space_of, write_attribution
+from boldkit.comparison.protocol import combined
+from boldkit.comparison.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
+from boldkit.errors import InputError
+from boldkit.estimator import Attribution, Estimator
+from boldkit.files import PathLike, digest, write_table
+from boldkit.outputs import output_folder
+from boldkit.regions.atlas import Atlas
+from boldkit.report.explanation import write_explanation_report
+from boldkit.study import Study, load_study
+from boldkit.workflows.apply import opened
+from boldkit.workflows.identity import model_identity, study_identity
+from boldkit.workflows.samples import new_samples
+
+_REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Explanation(Attribution):
+    reliance: pd.DataFrame | None = None
+    """What the score loses without anatomy, activity or temporal order. None for scans without labels."""
+
+
+def explain(
+    bundle: Estimator | PathLike,
+    data: Study | PathLike,
+    out: PathLike | None = None,
+    *,
+    atlas: Any = None,
+    device: str | None = None,
+    precision: str | None = None,
+    overwrite: bool = False,
+    **study_options: Any,
+) -> Explanation:
+    """Where a model's predictions for these scans come from: an image, and a table by region of `atlas`."""
+    model = opened(bundle, device, precision)
+    name = name_of(model)
+    _check_has_map(model, name)
+    atlas = None if atlas is None else Atlas.read(atlas)
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        output = stack.enter_context(output_folder(folder, _REPORT, overwrite))
+        scans = load_study(data, out=output.scratch / "study", like=model.preparation_, **study_options)
+        study, observed = new_samples(model, scans)
+        drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes()])
+        is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
+        space = space_of(study, atlas or getattr(getattr(model, "regions_", None), "atlas", None))
+        found = located(model.explain(study), space, atlas)
+        reliance = _reliance(model, study, observed, output.scratch)
+        if out is not None and is_new:
+            write_attribution(output.folder, found)
+            Path(out, "reliance.tsv").unlink(missing_ok=True)
+            if reliance is not None:
+                write_table(Path(out, "reliance.tsv"), reliance)
+            rows = [] if reliance is None else records(reliance)
+            write_explanation_report(
+                Path(out, _REPORT), name, _lead(model, study), outline(found, space), rows
+            )
+    return Explanation(found.image, found.regions, found.edges, reliance)
+
+
+def _check_has_map(model: Any, name: str) -> None:
+    if not hasattr(model, "predict"):
+        raise InputError(
+            f"This {name} bundle was trained without a target, so it has no predictions to explain. "
+            "Fit a model with --target."
+        )
+    if name in CONTROLS and not MODELS[name].needs_images:
+        raise InputError(f"{name} never looks at a scan, so it has no map. Explain another model.")
+
+
+def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.DataFrame | None:
+    labels = pd.Series(observed, dtype=object)
+    if is_classifier(model):
+        targets = labels.map({str(name): code for code, name in enumerate(model.classes_)})
+    else:
+        targets = pd.to_numeric(labels, errors="coerce")
+    known = np.flatnonzero(np.isfinite(targets.to_numpy(float)))
+    if len(known) < MIN_SAMPLES or targets[known].nunique() < 2:
+        return None
+    study, values = study[known], targets[known].to_numpy(int if is_classifier(model) else float)
+    people = study.participant_ids
+    groups = people if len(set(people)) > 1 else study.keys["scan"].to_numpy(str)
+    units = combined(groups, values) if study[0].onset is None else np.arange(len(study))
+    outputs = rescored(model, study, outputs_of(model, study), scratch)
+    rows = reliance_rows(outputs, values, groups, units, model.random_state)
+    return pd.DataFrame(rows).assign(model=name_of(model))[COLUMNS] if rows else None
+
+
+def _lead(model: Any, study: Study) -> str:
+    kind = "scans" if study[0].onset is None else "events"
+    seen = int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum())
+    if not seen:
+        return (
+            f"This page explains the predictions for {len(study)} {kind} that the model was not trained on."
+        )
+    return (
+        f"The model was trained on {seen} of these {len(study)} {kind}, so this page may show what it "
+        "memorised. Explain held-out scans, or use boldkit compare --explain."
+    )

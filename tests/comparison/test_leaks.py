@@ -1,0 +1,114 @@
+"""Nothing about a test fold may reach any model."""
+
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+import boldkit
+from boldkit.catalog import MODELS
+from boldkit.study import Study
+from tests.quick_settings import QUICK
+
+PREDICTIVE = [name for name, entry in MODELS.items() if "classification" in entry.classes]
+PEOPLE, COPIES = 24, 3
+
+
+def compared(scans, models=PREDICTIVE, **options):
+    settings = {name: QUICK[name] for name in models}
+    results = boldkit.compare(
+        Study(scans), "group", models, settings=settings, jobs=1, device="cpu", **options
+    )
+    assert results.failures.empty
+    return results
+
+
+def at_site_a(scans):
+    predictions = compared(scans, leave_out="site").predictions
+    return predictions[predictions["fold"] == 1].set_index(["model", "participant_id"])["p_patient"]
+
+
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    """Each person's scans are nearly the same, and their labels have nothing to do with them."""
+    folder, rng, rows = tmp_path_factory.mktemp("copies"), np.random.default_rng(0), []
+    for person in range(PEOPLE):
+        own = rng.uniform(80, 120, (6, 6, 6, 1)) + rng.normal(size=(6, 6, 6, 3)) @ rng.normal(size=(3, 16))
+        for copy in range(COPIES):
+            values = (own + rng.normal(0, 0.05, own.shape)).astype(np.float32)
+            nib.Nifti1Image(values, np.diag([8.0, 8, 8, 1])).to_filename(folder / f"{person}-{copy}.nii")
+            group, site = ("control", "patient")[person % 2], "AB"[person // 2 % 2]
+            rows.append((f"sub-{person:02}", f"{person}-{copy}.nii", 2, group, site))
+    table = pd.DataFrame(rows, columns=["participant_id", "path", "tr", "group", "site"])
+    table.to_csv(folder / "manifest.tsv", sep="\t", index=False)
+    return boldkit.load_study(folder / "manifest.tsv")
+
+
+@pytest.fixture(scope="module")
+def singles(copies):
+    return list(copies[: 12 * COPIES : COPIES])
+
+
+@pytest.fixture(scope="module")
+def before(singles):
+    return at_site_a(singles)
+
+
+@pytest.fixture(scope="module")
+def relabelled(singles):
+    other = {"control": "patient", "patient": "control"}
+    return at_site_a(
+        replace(scan, labels={**scan.labels, "group": other[scan.labels["group"]]})
+        if scan.labels["site"] == "A" and scan.participant_id != "sub-00"
+        else scan
+        for scan in singles
+    )
+
+
+@pytest.fixture(scope="module")
+def rescanned(singles, copies):
+    stranger = replace(copies[-1], participant_id="sub-00", name=singles[0].name, labels=singles[0].labels)
+    return at_site_a([stranger, *singles[1:]])
+
+
+@pytest.fixture(scope="module")
+def chance_scores(copies):
+    scores = compared(copies, folds=2).scores
+    return scores[scores["metric"] == "balanced_accuracy"].set_index("model")
+
+
+@pytest.mark.parametrize("model", PREDICTIVE)
+def test_a_test_folds_labels_change_none_of_its_predictions(model, before, relabelled):
+    pd.testing.assert_series_equal(relabelled[model], before[model], check_exact=True)
+
+
+@pytest.mark.parametrize("model", PREDICTIVE)
+def test_one_test_persons_scan_changes_nobody_elses_prediction(model, before, rescanned):
+    pd.testing.assert_series_equal(rescanned[model][1:], before[model][1:], check_exact=True)
+    assert (rescanned[model]["sub-00"] == before[model]["sub-00"]) == (model in ("constant", "covariates"))
+
+
+@pytest.mark.parametrize("model", PREDICTIVE)
+def test_random_labels_on_near_identical_scans_score_at_chance(model, chance_scores):
+    assert chance_scores.loc[model, "n"] == PEOPLE
+    assert chance_scores.loc[model, "low"] <= 0.5
+    assert chance_scores.loc[model, "value"] < 0.75
+
+
+def test_those_scans_would_be_recognised_if_people_were_split(copies):
+    scores = compared([replace(scan, participant_id=scan.name) for scan in copies], ["voxel-linear"]).scores
+    assert scores.query("model == 'voxel-linear' and metric == 'balanced_accuracy'")["low"].item() > 0.75
+
+
+def test_a_start_that_has_seen_test_people_is_refused_or_declared(copies, tmp_path):
+    boldkit.make_model("tff", **QUICK["tff"]).fit(copies[:6]).save(tmp_path / "seen")
+    other_runs, strangers = copies[1::COPIES][:8], copies[6::COPIES][:8]
+    options = {"models": ["tff"], "folds": 2, "init": tmp_path / "seen"}
+    with pytest.raises(boldkit.InputError, match="trained on 2 of the test people"):
+        compared(other_runs, **options)
+    compared(other_runs, **options, allow_seen=True, out=tmp_path / "allowed")
+    compared(strangers, **options, out=tmp_path / "clean")
+    assert "had already seen 2 of the test people" in (tmp_path / "allowed/report.html").read_text()
+    assert "already seen" not in (tmp_path / "clean/report.html").read_text()

@@ -1,0 +1,123 @@
+"""Wherever the jobs run, and whatever is killed, the tables are those of an undisturbed serial run."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+import boldkit
+from boldkit.comparison.runners import runner
+
+TABLES = ("scores", "differences", "predictions", "folds", "sites")
+ARGUMENTS = {"target": "group", "models": ["stgcn", "tangent"], "folds": 2, "device": "cpu"}
+ARGUMENTS["settings"] = {"stgcn": {"epochs": 12}}
+
+
+def tables(folder):
+    return {name: (folder / f"{name}.tsv").read_text() for name in TABLES}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+@pytest.fixture(scope="module")
+def serial(manifest, tmp_path_factory):
+    out = tmp_path_factory.mktemp("serial")
+    boldkit.compare(manifest, out=out, jobs=1, **ARGUMENTS)
+    return tables(out)
+
+
+def test_killing_a_parallel_run_loses_nothing(manifest, serial, tmp_path):
+    psutil = pytest.importorskip("psutil")
+    flags = "--target group --models stgcn,tangent --folds 2 --device cpu --set stgcn.epochs=12 --jobs 2"
+    command = [sys.executable, "-m", "boldkit", "compare", manifest, "--out", tmp_path, *flags.split()]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        wait_for(lambda: list(tmp_path.glob(".boldkit/jobs/*/outcome.json")))
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    assert not (tmp_path / "scores.tsv").exists()
+    wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in workers))
+    boldkit.compare(manifest, out=tmp_path, jobs=1, **ARGUMENTS)
+    assert tables(tmp_path) == serial
+
+
+@dataclass(frozen=True)
+class Errand:
+    fatal: bool
+
+    def __call__(self):
+        if self.fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_job_that_kills_its_process_fails_alone(tmp_path):
+    with runner(None, 2, {}, tmp_path) as run:
+        ended = list(run([Errand(False), Errand(True), Errand(False)]))
+    assert sorted((job.fatal, "killed" in (failure or "")) for job, failure in ended) == [
+        (False, False),
+        (False, False),
+        (True, True),
+    ]
+
+
+def test_a_dask_cluster_that_loses_a_worker(manifest, serial, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor(1) as background,
+    ):
+        processes = client.run(os.getpid)
+
+        def kill_a_busy_worker():
+            wait_for(lambda: list(tmp_path.glob(".boldkit/jobs/*/outcome.json")))
+            busy = wait_for(lambda: [worker for worker, tasks in client.processing().items() if tasks])
+            os.kill(processes[busy[0]], signal.SIGKILL)
+
+        killed = background.submit(kill_a_busy_worker)
+        boldkit.compare(manifest, out=tmp_path, scheduler=cluster.scheduler_address, **ARGUMENTS)
+        killed.result()
+    assert tables(tmp_path) == serial
+
+
+def test_slurm_gets_one_array_of_the_unfinished_jobs(manifest, tmp_path, monkeypatch):
+    pytest.importorskip("submitit")
+    stand_ins = {
+        "sbatch": f"""cp "$1" {tmp_path}/script
+            export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7
+            for task in $(seq 0 $(sed -n 's/.*--array=0-\\([0-9]*\\).*/\\1/p' "$1")); do
+                (SLURM_ARRAY_TASK_ID=$task bash "$1"; echo "7_$task|COMPLETED|here" >>{tmp_path}/ended) \\
+                    >/dev/null 2>&1 &
+            done
+            echo Submitted batch job 7""",
+        "srun": 'shift 5; exec "$@"',
+        "sacct": f"echo 'JobID|State|NodeList'; touch {tmp_path}/ended; cat {tmp_path}/ended",
+        "scancel": "true",
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    options = {"target": "group", "folds": 2, "jobs": 1}
+    boldkit.compare(manifest, models=["tangent"], out=tmp_path / "here", **options)
+    boldkit.compare(manifest, models=["constant"], out=tmp_path / "there", **options)
+    slurm = {"scheduler": "slurm", "settings": {"slurm": {"partition": "short"}}}
+    boldkit.compare(manifest, models=["tangent"], out=tmp_path / "there", **options, **slurm)
+    assert tables(tmp_path / "there") == tables(tmp_path / "here")
+    assert "--partition=short" in (tmp_path / "script").read_text()
+    assert "--array=0-1" in (tmp_path / "script").read_text()
