@@ -34,8 +34,8 @@ def source_maps(coordinates, centres, widths):
 
 
 def dense_products(coordinates, frames, shapes):
-    """Y Fᵀ and F Fᵀ by the formula as it is written, for (sets, frames, voxels) and (sets, factors, 4)."""
-    squares = (coordinates - shapes[..., None, :3]).square().sum(-1)
+    """Y Fᵀ and F Fᵀ with every factor on every voxel, for (sets, frames, voxels) and (sets, factors, 4)."""
+    squares = torch.cdist(shapes[..., :3], coordinates[None]).square()
     factors = torch.exp(-squares / shapes[..., 3:].exp())
     return frames @ factors.mT, factors @ factors.mT
 
@@ -66,8 +66,8 @@ def write_scans(folder, space, scans, **columns):
     return folder / "manifest.tsv"
 
 
-def study_of(folder, space, scans, **columns):
-    return load_study(write_scans(folder, space, scans, **columns))
+def study_of(folder, space, scans, detrend=True, **columns):
+    return load_study(write_scans(folder, space, scans, **columns), detrend=detrend)
 
 
 def within_a_voxel(found, planted, space):

@@ -27,6 +27,18 @@ def test_dmfa_does_not_beat_the_running_mean_on_white_noise(turning, tmp_path):
     assert scores["running-mean"] - 0.01 < scores["dmfa"] < scores["running-mean"] + 1e-4
 
 
+def test_drift_is_followed(dmfa, turning, tmp_path):
+    frames = turning.scans[3]
+    slopes = np.random.default_rng(0).normal(0, 0.1 * frames.std(), frames.shape[1])
+    drifting = study_of(tmp_path, turning.space, [frames + np.arange(len(frames))[:, None] * slopes])
+    still, moving = (
+        dmfa.forecast(scans).table.query("frame > 40").groupby("predictor")["rmse"].mean()
+        for scans in (turning.study[3:], drifting)
+    )
+    assert moving["running-mean"] > 2 * still["running-mean"]
+    assert moving["dmfa"] < 1.2 * still["dmfa"]
+
+
 def test_trivial_forecasts_are_of_the_frames_as_acquired(dmfa, turning):
     frames = turning.scans[3]
     forecast = dmfa.forecast(turning.study[3:])

@@ -51,18 +51,7 @@ class FactorModel(Estimator):
     _PREVIEW_FRAMES = 40
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        study = self._training_scans(X)
-        self.space_ = Space.learn(study)
-        n_voxels = len(self.space_.voxels)
-        common = {"n_factors": min(100, math.isqrt(n_voxels)), "scaling": "voxel", "noise": None}
-        if self.preset == "paper":
-            common |= {"n_factors": 100, "scaling": "scan"}
-        self.settings_ = self._resolve(common | self._preset(study))
-        if (n_factors := self.settings_["n_factors"]) > min(n_voxels, MAX_FACTORS):
-            limit = (
-                f"the {n_voxels} voxels in the scans" if n_factors > n_voxels else f"{MAX_FACTORS}, the limit"
-            )
-            raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
+        study = self._begin(X)
         with seeded(self.random_state):
             self._fit(study)
         first = replace(study[0], stop=min(study[0].stop, study[0].start + self._PREVIEW_FRAMES))
@@ -142,6 +131,22 @@ class FactorModel(Estimator):
         """The predictive bound at a noise of 1, averaged within each person and then over people."""
         return float(self.evaluate(X).groupby("participant_id")["log_likelihood"].mean().mean())
 
+    def _begin(self, X: Any) -> Study:
+        """Learn the space, and settle the settings."""
+        study = self._training_scans(X)
+        self.space_ = Space.learn(study)
+        n_voxels = len(self.space_.voxels)
+        common = {"n_factors": min(100, math.isqrt(n_voxels)), "scaling": "voxel", "noise": None}
+        if self.preset == "paper":
+            common |= {"n_factors": 100, "scaling": "scan"}
+        self.settings_ = self._resolve(common | self._preset(study))
+        if (n_factors := self.settings_["n_factors"]) > min(n_voxels, MAX_FACTORS):
+            limit = (
+                f"the {n_voxels} voxels in the scans" if n_factors > n_voxels else f"{MAX_FACTORS}, the limit"
+            )
+            raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
+        return study
+
     def _preset(self, study: Study) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -170,7 +175,8 @@ class FactorModel(Estimator):
 
     def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
         """What the report draws, since it has no scans at hand."""
-        frames = np.unique(np.linspace(0, scaled.scan.n_frames, 6)[1:-1].astype(int)).tolist()
+        # Even steps would show a block design at the same phase each time.
+        frames = sorted({int(share * scaled.scan.n_frames) for share in (0.13, 0.38, 0.54, 0.87)})
         real = torch.cat([scaled.rows(frame, frame + 1) for frame in frames])
         rendered = [
             self._render(

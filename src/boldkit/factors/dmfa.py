@@ -22,7 +22,7 @@ from boldkit.factors.forecast import Forecast, forecast_frames, forecast_scan
 from boldkit.factors.gaussian import Normal
 from boldkit.factors.preview import labelled_points
 from boldkit.factors.scaled import ScaledScan, check_lengths, in_space_order, sequence_starts
-from boldkit.factors.stimuli import check_stimuli, stimulus_levels
+from boldkit.factors.stimuli import check_stimuli, event_labels, stimulus_levels
 from boldkit.factors.variational import Sequences, VariationalModel
 from boldkit.files import write_table
 from boldkit.parameters import Count, Natural
@@ -117,10 +117,8 @@ class DMFA(VariationalModel):
             preset = self._training_preset(study, self.sequence_length)
             n_sequences = sum(len(sequence_starts(scan, preset["sequence_length"])) for scan in study)
             preset |= dict.fromkeys(["state_size", "transition_width", "emission_width"])
-            preset |= {
-                "n_clusters": min(2, n_sequences),
-                "anneal_epochs": (self.epochs or preset["epochs"]) // 5,
-            }
+            # The start already has dynamics, and annealing would let the states lose them.
+            preset |= {"n_clusters": min(2, n_sequences), "anneal_epochs": 0}
         return preset | {
             "shared_factors": False,
             "stimulus": None,
@@ -214,7 +212,11 @@ class DMFA(VariationalModel):
 
     def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
         length = self.settings_["sequence_length"]
-        owners = [scan for scan in study for _ in sequence_starts(scan, length)]
+        owners = [
+            replace(scan, labels={**scan.labels, **event_labels(scan, start)})
+            for scan in study
+            for start in sequence_starts(scan, length)
+        ]
         preview = super()._preview(scaled, pieces, study) | {
             "initial_states": labelled_points(
                 self.initial_states_[:, :2], owners, cluster=self.sequences_["cluster"]

@@ -104,7 +104,8 @@ class FrozenDMFA:
         pieces = []
         for row, (start, stop) in enumerate(spans):
             own = States(states.mean[row, : 1 + stop - start], states.covariance[row, : 1 + stop - start])
-            weights = weight_posterior(*products[row], self.network.emission(own.mean[1:]), self.noise)
+            projections, gram = products[row]
+            weights = weight_posterior(projections, gram, self.network.emission(own.mean[1:]), self.noise)
             latents = {"states": own, "stimuli": observed.stimuli[row, : stop - start]}
             pieces.append(Piece(start, stop, shapes[row], weights.mean, latents))
         return pieces

@@ -1,7 +1,6 @@
 """DMFA's generative model, and the terms that it adds to the ELBO."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,19 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from boldkit.factors.gaussian import Normal
+from boldkit.factors.perceptron import Perceptron
 from boldkit.factors.stimuli import stimulus_input
 from boldkit.factors.variational import FactorNetwork, FactorTask, Posteriors
 from boldkit.training import Terms
 
 SPATIAL_SIZE = 2
-
-
-def perceptron(*sizes: int) -> nn.Sequential:
-    """Affine layers with PReLU between them."""
-    layers: list[nn.Module] = [nn.Linear(sizes[0], sizes[1])]
-    for inputs, outputs in pairwise(sizes[1:]):
-        layers += [nn.PReLU(), nn.Linear(inputs, outputs)]
-    return nn.Sequential(*layers)
 
 
 def _near(usual: Tensor, change: Tensor) -> Tensor:
@@ -35,8 +27,8 @@ class Transition(nn.Module):
     def __init__(self, state_size: int, n_stimuli: int, width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(state_size + n_stimuli, state_size)
-        self.gate = perceptron(state_size + n_stimuli, width, state_size)
-        self.proposal = perceptron(state_size + n_stimuli, width, state_size)
+        self.gate = Perceptron(state_size + n_stimuli, width, state_size)
+        self.proposal = Perceptron(state_size + n_stimuli, width, state_size)
         self.log_std = nn.Sequential(nn.PReLU(), nn.Linear(state_size, state_size))
         self.usual_log_std = nn.Parameter(torch.zeros(state_size))
 
@@ -58,9 +50,9 @@ class DMFANetwork(FactorNetwork):
         self.cluster_mean = nn.Parameter(torch.zeros(settings["n_clusters"], state_size))
         self.cluster_log_std = nn.Parameter(torch.zeros(settings["n_clusters"], state_size))
         self.transition = Transition(state_size, n_stimuli, settings["transition_width"])
-        self.emission_layers = perceptron(state_size, width, 2 * width, 2 * n_factors)
+        self.emission_layers = Perceptron(state_size, width, 2 * width, 2 * n_factors)
         self.usual_log_std = nn.Parameter(torch.zeros(n_factors))
-        self.spatial_layers = perceptron(SPATIAL_SIZE, 4, 8, 8 * n_factors)
+        self.spatial_layers = Perceptron(SPATIAL_SIZE, 4, 8, 8 * n_factors)
 
     @property
     def clusters(self) -> Normal:

@@ -64,7 +64,7 @@ def start_dmfa(sequences: Sequences, settings: dict[str, Any], seed: int) -> DMF
     with torch.no_grad():
         state_log_std = _copy_dynamics(network, linear, sample)
         _place_clusters(network, linear, sample, seed)
-        head = network.spatial_layers[-1]
+        head = network.spatial_layers.last
         head.weight.mul_(0.3 * spread.min())
         head.bias.zero_().view(2, -1, 4)[1] = spread.log()
 
@@ -184,23 +184,19 @@ def _copy_dynamics(network: DMFANetwork, linear: _LinearModel, sample: list[_Exc
     step, surprises = _regress(inputs[observed], states[:, 1:][observed])
     step_std = surprises.square().mean(0).sqrt().clamp_min(_MIN_STD)
     _set(transition.linear, step * (1 + math.exp(_CLOSED_GATE)))
-    for parameter in (*transition.gate[-1].parameters(), *transition.log_std[-1].parameters()):
+    for parameter in (*transition.gate.last.parameters(), *transition.log_std[-1].parameters()):
         parameter.zero_()
-    transition.gate[-1].bias.fill_(_CLOSED_GATE)
+    transition.gate.last.bias.fill_(_CLOSED_GATE)
     transition.usual_log_std.copy_(step_std.log())
-    transition.proposal[-1].weight.mul_(0.1)
-    transition.proposal[-1].bias.zero_()
+    transition.proposal.last.weight.mul_(0.1)
+    transition.proposal.last.bias.zero_()
 
     weights = (
         torch.cat([excerpt.weights[1:] for excerpt in sample]) - network.weight_mean
     ) / network.weight_scale
-    first, first_bend, second, second_bend, last = network.emission_layers
-    passed = min(size, first.out_features)
+    passed, last = network.emission_layers.pass_through(), network.emission_layers.last
     loadings, left = _regress(states[:, 1:, :passed].flatten(0, 1), weights)
     left_std = left.square().mean(0).sqrt().clamp_min(_MIN_STD)
-    for layer, bend in [(first, first_bend), (second, second_bend)]:
-        layer.weight[:passed], layer.bias[:passed] = torch.eye(passed, layer.in_features), 0
-        bend.weight.fill_(1)
     last.weight.zero_()
     last.weight[: len(left_std), :passed] = loadings[:-1].T
     last.bias.zero_()[: len(left_std)] = loadings[-1]

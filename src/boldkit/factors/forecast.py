@@ -20,6 +20,7 @@ from boldkit.factors.scaled import ScaledScan, in_space_order
 
 PREDICTORS = ("dmfa", "dmfa-smoothed", "previous-frame", "running-mean")
 _CHUNK_FRAMES = 32
+_MEMORY = 0.9
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,32 @@ def _running(scaled: ScaledScan) -> Iterator[tuple[int, _Running]]:
         yield start, _Running(frames, mean, centre, scale)
 
 
+class _Drift:
+    """Stands in for detrending: each voxel's line through its earlier frames, which the model never learns.
+
+    A young line is mostly noise, so it counts only as far as it would have mended the latest forecasts.
+    """
+
+    def __init__(self, first: np.ndarray, frame_number: int) -> None:
+        self.count, self.mean_time, self.mean = 1, float(frame_number), first.copy()
+        self.time_squares, self.products = 0.0, np.zeros_like(first)
+        self.mended, self.size = 0.0, 0.0
+
+    def follow(self, forecast: np.ndarray, frame_number: int, truth: np.ndarray) -> np.ndarray:
+        """The forecast with the drift added. Only after that is `truth` taken in."""
+        ahead = float(frame_number - self.mean_time)
+        drift = self.products * (ahead / (self.time_squares or 1))
+        result = forecast + drift * min(max(self.mended / (self.size or 1), 0), 1)
+        self.mended = _MEMORY * self.mended + float(drift @ (truth - forecast))
+        self.size = _MEMORY * self.size + float(drift @ drift)
+        self.count += 1
+        self.mean_time += ahead / self.count
+        self.mean += (truth - self.mean) / self.count
+        self.time_squares += ahead**2 * (1 - 1 / self.count)
+        self.products += ahead * (truth - self.mean)
+        return result
+
+
 def _causal_weights(model: FrozenDMFA, scaled: ScaledScan) -> Tensor:
     """(frames, factors): the weights that the frames before each lead the model to expect."""
     kernel, projections, seen = scaled.kernel, [], []
@@ -112,13 +139,15 @@ def forecast_frames(
     maps = torch.from_numpy(in_space_order(scaled.kernel, scaled.kernel.maps(model.template.float())))
     smoothed = _smoothed(model, scaled, pieces)
     next(smoothed)
+    numbers = scaled.scan.frame_numbers
+    drift = _Drift(scaled.view.uncleaned(0, 1)[0], numbers[0])
     for start, running in _running(scaled):
         truth = running.frames[1:]
         stop = start + len(truth)
         removed = truth - scaled.view.signal(start, stop)
+        activity = running.scale[:-1] * (weights[start:stop] @ maps).numpy() * scaled.view.covered
         forecasts = (
-            running.centre[:-1]
-            + running.scale[:-1] * (weights[start:stop] @ maps).numpy() * scaled.view.covered,
+            np.stack(list(map(drift.follow, running.centre[:-1] + activity, numbers[start:stop], truth))),
             (np.stack([next(smoothed) for _ in truth]) + removed) * scaled.view.covered,
             running.frames[:-1],
             running.mean[:-1],

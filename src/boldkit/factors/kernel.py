@@ -17,7 +17,7 @@ from torch import Tensor
 from boldkit.study import Space
 
 CUTOFF = 1e-4
-_STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step
+_COARSE_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step, and finer than bf16 resolves
 TILE_VOXELS = 512
 _LOWEST_EXPONENT = -30.0  # further down, products of factors are denormal numbers, which are slow
 
@@ -40,14 +40,13 @@ class Frames:
 
     def write(self, tile: slice, out: Tensor) -> None:
         """Fill (sets, frames, tile) `out`. One set stands for all, and many are joined to make one."""
-        values = self.values[..., tile]
-        if len(out) < len(values):
-            out = out[0].view(values.shape)
-        out.copy_(values)
+        # From float16 to bf16, the way through float32 is three times faster than the direct one.
+        values = self.values[..., tile].to(torch.promote_types(out.dtype, torch.float32), copy=True)
         if self.gain is not None:
-            out.mul_(self.gain[:, None, tile].to(out.dtype))
+            values.mul_(self.gain[:, None, tile])
         if self.offset is not None:
-            out.add_(self.offset[:, None, tile].to(out.dtype))
+            values.add_(self.offset[:, None, tile])
+        (out[0].view(values.shape) if len(out) < len(values) else out).copy_(values)
 
 
 class Kernel:
@@ -83,7 +82,7 @@ class Kernel:
 
     def maps(self, shapes: Tensor) -> Tensor:
         """(factors, voxels): the factors whole, in the kernel's order, for pictures and reconstructions."""
-        coefficients, _ = self._coefficients(shapes[None])
+        coefficients = self._coefficients(shapes[None])
         tiles = zip(coefficients[:, 0], self._tile_features(shapes), strict=True)
         return torch.cat([_exponential(rows @ features) for rows, features in tiles], 1)
 
@@ -92,11 +91,14 @@ class Kernel:
 
         `shapes` is (sets, factors, 4). Either it or the frames may have one set, which then serves all.
         """
-        coefficients, reach = self._coefficients(shapes)
         dtype = torch.bfloat16 if bf16 else shapes.dtype
-        both = _Products.apply(coefficients, self, frames, _active(reach, CUTOFF, 8 if bf16 else 1), dtype)
+        both = _Products.apply(self._coefficients(shapes), self, frames, self.reaching(shapes, bf16), dtype)
         n_factors = shapes.shape[1]
         return both[:, :-n_factors].reshape(-1, frames.values.shape[1], n_factors), both[:, -n_factors:]
+
+    def reaching(self, shapes: Tensor, bf16: bool = False) -> list[Tensor]:
+        """For each tile, the factors that `products` builds in it."""
+        return self._active(shapes, _COARSE_CUTOFF, 8) if bf16 else self._active(shapes, CUTOFF)
 
     def derivative_products(self, rows: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
         """The products of (rows, voxels) data for each factor and its four derivatives, in float64.
@@ -104,7 +106,7 @@ class Kernel:
         Returns (rows, factors, 5) and (factors, 5, factors, 5), with the factor itself first of the five.
         """
         n_factors = len(shapes)
-        coefficients, reach = self._coefficients(shapes[None])
+        coefficients = self._coefficients(shapes[None])
         slope = -2 * coefficients[:, 0, :, 3:4]
         # The exponent's derivatives are quadratic in position too, so one product gives all five.
         polynomials = coefficients.new_zeros(len(self.tiles), n_factors, 5, 5)
@@ -114,8 +116,10 @@ class Kernel:
         polynomials[:, :, 4] = -coefficients[:, 0]
         width = len(rows) + 5 * n_factors
         total, row_places = shapes.new_zeros(5 * n_factors * width), torch.arange(len(rows))
-        tiles = zip(self.tiles, self._tile_features(shapes), polynomials, strict=True)
-        for (tile, features, terms), active in zip(tiles, _active(reach, _STEP_CUTOFF), strict=True):
+        reaching = self._active(shapes[None], _COARSE_CUTOFF)
+        for tile, features, terms, active in zip(
+            self.tiles, self._tile_features(shapes), polynomials, reaching, strict=True
+        ):
             stack = shapes.new_empty(len(rows) + 5 * len(active), features.shape[1])
             stack[: len(rows)] = rows[:, tile]
             basis = torch.mm(terms[active].flatten(0, 1), features, out=stack[len(rows) :])
@@ -127,16 +131,25 @@ class Kernel:
         with_data, gram = total.view(-1, width).double().split([len(rows), 5 * n_factors], 1)
         return with_data.T.reshape(len(rows), n_factors, 5), gram.reshape(n_factors, 5, n_factors, 5)
 
-    def _coefficients(self, shapes: Tensor) -> tuple[Tensor, Tensor]:
-        """(tiles, sets, factors, 5) multipliers of x, y, z, r² and 1 in the exponent, and (tiles, factors)
-        bounds on that exponent from above."""
+    def _coefficients(self, shapes: Tensor) -> Tensor:
+        """(tiles, sets, factors, 5) multipliers of x, y, z, r² and 1 in the exponent."""
         centres = shapes[..., :3] - self._middles.to(shapes)[:, None, None]
         sharpness = (-shapes[..., 3:]).exp().expand(len(centres), -1, -1, -1)
         constant = -sharpness * centres.square().sum(-1, keepdim=True)
-        with torch.no_grad():
-            gaps = (centres.abs() - self._half_sides.to(shapes)[:, None, None]).clamp_min(0)
-            reach = (-sharpness[..., 0] * gaps.square().sum(-1)).amax(1)
-        return torch.cat([2 * sharpness * centres, -sharpness, constant], -1), reach
+        return torch.cat([2 * sharpness * centres, -sharpness, constant], -1)
+
+    @torch.no_grad()
+    def _active(self, shapes: Tensor, cutoff: float, multiple: int = 1) -> list[Tensor]:
+        """For each tile, the factors that rise above `cutoff` in its box, in any of the sets.
+
+        The count is rounded up to a multiple, since the bf16 product is compiled anew for every shape.
+        """
+        apart = (shapes[..., :3] - self._middles.to(shapes)[:, None, None]).abs()
+        gaps = (apart - self._half_sides.to(shapes)[:, None, None]).clamp_min(0)
+        falls = (gaps.square().sum(-1) / shapes[..., 3].exp()).amin(1)
+        counts = (falls < -math.log(cutoff)).sum(1).tolist()
+        ranked = falls.argsort(dim=1, stable=True)
+        return [row[: -(-count // multiple) * multiple] for row, count in zip(ranked, counts, strict=True)]
 
     def _tile_features(self, like: Tensor) -> list[Tensor]:
         key = like.device, like.dtype
@@ -198,17 +211,8 @@ class _Products(torch.autograd.Function):
 
 
 def _exponential(exponent: Tensor) -> Tensor:
-    return exponent.clamp_min_(_LOWEST_EXPONENT).exp_()
-
-
-def _active(reach: Tensor, cutoff: float, multiple: int = 1) -> list[Tensor]:
-    """For each tile, the factors that are not negligible in it.
-
-    The count is rounded up to a multiple, since the bf16 product is compiled anew for every shape.
-    """
-    counts = (reach > math.log(cutoff)).sum(1).tolist()
-    ranked = reach.argsort(dim=1, descending=True, stable=True)
-    return [row[: -(-count // multiple) * multiple] for row, count in zip(ranked, counts, strict=True)]
+    # On AMD processors, torch's exp2 is four times faster than its exp.
+    return exponent.clamp_min_(_LOWEST_EXPONENT).mul_(math.log2(math.e)).exp2_()
 
 
 def _split(coordinates: np.ndarray, voxels: np.ndarray, size: int) -> list[np.ndarray]:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.factors.dmfa_network import perceptron
 from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.perceptron import Perceptron
 from boldkit.factors.pooled import fit_hierarchy
 from boldkit.factors.refine import units_of
 from boldkit.factors.stimuli import stimulus_input
@@ -28,7 +28,7 @@ class SkipPerceptron(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.skip = nn.Linear(inputs, outputs)
-        self.layers = perceptron(inputs, 2 * inputs, 4 * inputs, outputs)
+        self.layers = Perceptron(inputs, 2 * inputs, 4 * inputs, outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.skip(inputs) + self.layers(inputs)
@@ -39,7 +39,7 @@ class SkipPerceptron(nn.Module):
         inputs = nn.functional.pad(inputs, (0, 1), value=1.0)
         weighted = inputs.T * counts / counts.mean()
         fit = torch.linalg.solve(weighted @ inputs + 0.01 * torch.eye(len(weighted)), weighted @ targets)
-        for parameter in (*self.skip.parameters(), *self.layers[-1].parameters()):
+        for parameter in (*self.skip.parameters(), *self.layers.last.parameters()):
             parameter.zero_()
         self.skip.weight[: targets.shape[1]], self.skip.bias[: targets.shape[1]] = fit[:-1].T, fit[-1]
         return targets - inputs @ fit
@@ -105,7 +105,7 @@ def start_ntfa(sequences: Sequences, owners: np.ndarray, settings: dict[str, Any
     """An HTFA, with embeddings from the principal components of how people and stimuli differ in it."""
     solution, moments = sequences.pooled(settings["n_factors"])
     keys = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    members = [partial(sequences.rows, own) for own in keys]
+    members = [partial(sequences.rows, own.tolist()) for own in keys]
     hierarchy = fit_hierarchy(sequences.kernel, members, solution.shapes, moments.noise, rounds=2)
     network, size = NTFANetwork(settings), settings["embedding_size"]
     network.set_units(hierarchy.template, moments, settings["noise"])

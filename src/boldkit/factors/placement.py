@@ -139,7 +139,8 @@ class _Candidates:
         basis = torch.zeros(count, rows.shape[1])
         residual, unexplained = self._products(rows), self.norms * (1 + RIDGE)
         energy = residual.square().sum(0)
-        chosen, gains = [], []
+        chosen: list[int] = []
+        gains = []
         for place in range(count):
             scores = energy / unexplained.maximum(0.01 * self.norms)
             scores[chosen] = -1

@@ -1,6 +1,7 @@
 """Scans as the factor models read them: scaled, in the kernel's order, and cut into sequences."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
@@ -63,8 +64,13 @@ def read_batch(parts: Sequence[tuple[ScaledScan, int]], length: int) -> Frames:
     """`length` frames from each (scan, start), left in float16 for the kernel to scale tile by tile."""
     scans = [scan for scan, _ in parts]
     values = torch.empty(len(parts), length, scans[0].kernel.n_voxels, dtype=torch.float16)
-    for (scan, start), out in zip(parts, values, strict=True):
-        scan._reorder(scan.view.compact(start, start + length), out)
+
+    def read(row: int) -> None:
+        scan, start = parts[row]
+        scan._reorder(scan.view.compact(start, start + length), values[row])
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as readers:
+        list(readers.map(read, range(len(parts))))
     offset = torch.stack([scan.offset for scan in scans]) if scans[0].scaling == "scan" else None
     return Frames(values, torch.stack([scan.gain for scan in scans]), offset)
 
@@ -86,7 +92,7 @@ def sequence_starts(scan: Scan, length: int) -> list[int]:
 
 def covering_sequences(scan: Scan, length: int) -> list[tuple[int, int]]:
     """(start, stop) of sequences that hold every frame: the last of a stretch takes what is left over."""
-    spans = []
+    spans: list[tuple[int, int]] = []
     for start, stop in scan.segments():
         starts = list(range(start, max(stop - length, start) + 1, length))
         spans += zip(starts, [*starts[1:], stop], strict=True)

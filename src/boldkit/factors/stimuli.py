@@ -1,6 +1,6 @@
 """Which stimulus is on at each frame, from a column of the events or a label of the whole scan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -60,6 +60,14 @@ def stimulus_input(
     elif (label := scan.labels.get(column)) in place:
         on[:, place[str(label)]] = 1
     return on
+
+
+def event_labels(scan: Scan, frame: int) -> Mapping[str, str | None]:
+    """The labels of an event that is under way at one of the scan's frames."""
+    if scan.tr is None:
+        return {}
+    time = scan.times[frame] + 1e-6
+    return next((event.labels for event in scan.events if 0 <= time - event.onset < event.duration), {})
 
 
 def _levels(scan: Scan, column: str) -> set[str]:

@@ -26,6 +26,7 @@ from boldkit.training.task import backward
 POSTERIOR_RATE = 0.01
 _START_FRAMES = 3000
 _LONGEST_DEFAULT = 75
+_BF16_NOISE, _BF16_RIDGE = 0.25, 2**-8
 
 
 class Posteriors(nn.Module):
@@ -98,7 +99,7 @@ class Sequences:
         keys = self.spread_out(_START_FRAMES)
         groups = np.array_split(keys, min(len(keys), math.ceil(len(keys) * self.length / 150)))
         return fit_pooled(
-            self.kernel, lambda: (torch.cat([*self.rows(group)]) for group in groups), n_factors
+            self.kernel, lambda: (torch.cat([*self.rows(group.tolist())]) for group in groups), n_factors
         )
 
 
@@ -126,10 +127,11 @@ class FactorTask(Task):
             epochs=settings["epochs"], learning_rate=settings["learning_rate"], final_rate=0.05
         )
 
-    def plan(self, rng: np.random.Generator) -> list[np.ndarray]:
+    def plan(self, rng: np.random.Generator) -> list[list[int]]:
         order = rng.permutation(len(self.sequences))
         return [
-            np.sort(keys) for keys in np.array_split(order, -(-len(order) // self.settings["batch_size"]))
+            sorted(keys.tolist())
+            for keys in np.array_split(order, -(-len(order) // self.settings["batch_size"]))
         ]
 
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
@@ -167,8 +169,15 @@ class FactorTask(Task):
         terms = {"reconstruction": -log_likelihood(error, frames.values.numel(), noise) / n_frames}
         return terms | {f"kl_{name}": weight / n_frames * value for name, value in divergences.items()}
 
+    def use(self, runtime: Runtime) -> None:
+        """Take up bf16 if it is offered, unless the noise is so faint that rounding would drown it."""
+        self.bf16 = runtime.bf16 and self.module.network.noise.item() > _BF16_NOISE
+
     def products(self, frames: Frames, shapes: Tensor) -> tuple[Tensor, Tensor]:
-        return self.kernel.products(frames, shapes, self.bf16)
+        projections, gram = self.kernel.products(frames, shapes, self.bf16)
+        if self.bf16:  # once rounded, the Gram matrix of two like factors could promise a negative error
+            gram = gram + torch.diag_embed(_BF16_RIDGE * gram.diagonal(dim1=1, dim2=2))
+        return projections, gram
 
     def step(self, batch: dict[str, Any], progress: float) -> Terms:
         terms = self.losses(batch, progress)
@@ -235,12 +244,12 @@ class VariationalModel(OnDevice, FactorModel):
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
         batch_size = max(1, min(10, 640 // length, 2**26 // (length * len(self.space_.voxels))))
         steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))
-        epochs = min(100, max(20, 600 // steps))
+        epochs = min(100, max(20, 300 // steps))
         return {"sequence_length": length, "epochs": epochs, "batch_size": batch_size, "learning_rate": 0.003}
 
     def _train(self, task: FactorTask) -> History:
         if self.devices > 1:
             warn(f"{type(self).__name__} trains on one device, so --devices {self.devices} has no effect.")
         runtime = Runtime.choose(self.device, self.precision)
-        task.bf16 = runtime.bf16
+        task.use(runtime)
         return train(task, task.schedule, runtime, self.random_state)

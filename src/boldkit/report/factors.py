@@ -81,10 +81,10 @@ def _projections(figure: Figure, voxels: np.ndarray, centres: np.ndarray, widths
     for place, plane in enumerate(planes, start=1):
         labels = {"xlabel": f"{'xyz'[plane[0]]} (mm)", "ylabel": f"{'xyz'[plane[1]]} (mm)"}
         axes = figure.add_subplot(1, len(planes), place, aspect="equal", **labels)
-        axes.scatter(*np.unique(voxels[:, plane].round(), axis=0).T, s=12, color="0.88", marker="s")
+        axes.plot(*np.unique(voxels[:, plane].round(), axis=0).T, "s", markersize=3.5, color="0.88", zorder=0)
         for centre, width in zip(centres[:, plane], widths, strict=True):
             axes.add_artist(mpl.patches.Circle(centre, width / 2, color=COLOURS[0], alpha=0.25))
-        axes.scatter(*centres[:, plane].T, s=6, color=COLOURS[0])
+        axes.plot(*centres[:, plane].T, ".", color=COLOURS[0])
     figure.set_layout_engine("constrained")
 
 
@@ -105,7 +105,7 @@ def _slices(preview: dict[str, Any]) -> Section:
     for axes, frame in zip(grid[0], preview["frames"], strict=True):
         axes.set_title(f"frame {frame}")
     figure.colorbar(image, ax=grid, shrink=0.7, label="scaled signal")
-    caption = "The slice with most signal, at evenly spaced frames of the first training scan."
+    caption = "The slice with most signal, at a few frames of the first training scan."
     return Section("Reconstruction", pictures=[Picture.of(figure, caption)])
 
 
@@ -123,7 +123,9 @@ def _scatter(labelled: dict[str, Any], caption: str) -> Picture:
         axes = figure.add_subplot(rows, columns, place, title=f"by {name}"[:40] if name else "")
         levels = np.unique(labels)
         marks = [
-            axes.scatter(*points[labels == level].T, s=14, alpha=0.7, marker="o^s"[index // len(COLOURS) % 3])
+            axes.plot(*points[labels == level].T, "o^s"[index // len(COLOURS) % 3], markersize=4, alpha=0.7)[
+                0
+            ]
             for index, level in enumerate(levels)
         ]
         if name:
@@ -136,7 +138,7 @@ def _scatter(labelled: dict[str, Any], caption: str) -> Picture:
 def _stimuli(embeddings: pd.DataFrame) -> Picture:
     figure = Figure(figsize=(4, 3.2), layout="constrained")
     axes, points = figure.add_subplot(), _plane(embeddings.iloc[:, 1:].to_numpy())
-    axes.scatter(*points.T, s=18)
+    axes.plot(*points.T, "o", markersize=4)
     for name, point in zip(embeddings["stimulus"][:40], points, strict=False):
         axes.annotate(name[:20], point, xytext=(3, 3), textcoords="offset points", fontsize=7)
     return Picture.of(figure, "The stimuli's embeddings.")

@@ -1,0 +1,139 @@
+"""Held-out scores of factor models and of their settings, over several splits and seeds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from boldkit.catalog import MODELS, make_model
+from boldkit.errors import InputError, warn
+from boldkit.factors import DMFA
+from boldkit.factors.reference import pca_errors
+from boldkit.files import PathLike, read_json, write_json, write_table
+from boldkit.outputs import output_folder
+from boldkit.parameters import Count, Natural, Share, check_parameters
+from boldkit.progress import console
+from boldkit.study import Study, load_study
+from boldkit.training import resumable
+from boldkit.training.holdout import hold_out
+from boldkit.workflows.identity import model_identity, study_identity
+
+FACTOR_MODELS = [name for name, entry in MODELS.items() if entry.module == "factors"]
+_HARDWARE = ("device", "devices", "precision")
+
+
+@dataclass(frozen=True)
+class _Protocol:
+    repeats: Count
+    held_out: Share
+    seed: Natural
+
+
+@dataclass(frozen=True)
+class _Variant:
+    model: str
+    setting: str
+    parameters: dict[str, Any]
+
+    def make(self, seed: int) -> Any:
+        return make_model(self.model, None, **self.parameters | {"random_state": seed})
+
+
+def sweep(
+    data: Study | PathLike,
+    out: PathLike,
+    *,
+    models: Sequence[str] = ("dmfa",),
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    repeats: int = 3,
+    held_out: float = 0.25,
+    seed: int = 0,
+    overwrite: bool = False,
+    **study_options: Any,
+) -> pd.DataFrame:
+    """Fit each model as `parameters` set it, and again with each value in `vary`, one change at a time.
+
+    Each repeat holds out another share of the people, or of the runs if there is one person. Returns
+    `model, setting, metric, mean, sd`. Called again, it resumes.
+    """
+    protocol = _Protocol(repeats, held_out, seed)
+    check_parameters(protocol)
+    variants = _variants(list(dict.fromkeys(models)), vary or {}, parameters or {})
+    identities = [[variant.setting, model_identity(variant.make(seed))] for variant in variants]
+    with output_folder(out, "sweep.tsv", overwrite) as output:
+        study = load_study(data, out=output.scratch / "study", **study_options)
+        splits = [hold_out(study, None, held_out, seed + repeat) for repeat in range(repeats)]
+        if not len(splits[0][1]):
+            raise InputError(
+                "Nothing can be held out. Give two or more people or runs, and --held-out above 0."
+            )
+        if not output.claim([identities, study_identity(study), vars(protocol)]):
+            return pd.read_csv(Path(out, "sweep.tsv"), sep="\t")
+        rows, jobs = [], list(product(range(repeats), variants))
+        for number, (repeat, variant) in enumerate(jobs, start=1):
+            saved = output.work / f"{number}.json"
+            if not saved.exists():
+                console.print(f"Fit {number} of {len(jobs)}: {variant.model}, {variant.setting}.")
+                training, test = (study[part] for part in splits[repeat])
+                with resumable(output.work / str(number)):
+                    model = variant.make(seed + repeat).fit(training)
+                write_json(saved, _scores(model, training, test))
+            keys = {"model": variant.model, "setting": variant.setting, "repeat": repeat}
+            rows += [keys | {"metric": name, "value": value} for name, value in read_json(saved).items()]
+        scores = pd.DataFrame(rows)
+        values = scores.groupby(["model", "setting", "metric"], sort=False)["value"]
+        summary = values.agg(mean="mean", sd="std").reset_index()
+        held = [study[test].keys.assign(repeat=repeat) for repeat, (_, test) in enumerate(splits)]
+        write_table(output.folder / "held_out.tsv", pd.concat(held)[["repeat", "participant_id", "scan"]])
+        write_table(output.folder / "repeats.tsv", scores)
+        write_table(output.folder / "sweep.tsv", summary)
+    return summary
+
+
+def _variants(
+    models: list[str], vary: Mapping[str, Sequence[Any]], parameters: Mapping[str, Any]
+) -> list[_Variant]:
+    """A key such as `epochs` goes to the models that have it, and `dmfa.epochs` to that one."""
+    if not models or set(models) - set(FACTOR_MODELS):
+        raise InputError(f"models is '{','.join(models)}'. Choose from {', '.join(FACTOR_MODELS)}.")
+    keys = {
+        model: {key: name for name in make_model(model).get_params() for key in (name, f"{model}.{name}")}
+        for model in models
+    }
+    for key in (*vary, *parameters):
+        if key.endswith("random_state"):
+            raise InputError("Each repeat has a seed of its own. Use --seed and --repeats.")
+        if key not in _HARDWARE and not any(key in own for own in keys.values()):
+            known = sorted({name for own in keys.values() for name in own.values()})
+            raise InputError(f"None of these models has a parameter '{key}'. Choose from {', '.join(known)}.")
+    variants = []
+    for model, own in keys.items():
+        base = {
+            own[key]: parameters[key] for key in sorted(own, key=lambda key: "." in key) if key in parameters
+        }
+        changes: dict[str, dict[str, Any]] = {"base": {}}
+        changes |= {
+            f"{own[key]}={value}": {own[key]: value} for key in vary if key in own for value in vary[key]
+        }
+        variants += [_Variant(model, name, base | change) for name, change in changes.items()]
+    return variants
+
+
+def _scores(model: Any, training: Study, test: Study) -> dict[str, float]:
+    """Averaged within each held-out person, and then over people."""
+    scans = model.evaluate(test).drop(columns="scan")
+    scans.insert(2, "pca_error", pca_errors(model, training, test))
+    scores = scans.groupby("participant_id").mean().mean().to_dict()
+    if isinstance(model, DMFA):
+        try:
+            forecasts = model.forecast(test).summary.set_index("predictor")
+        except InputError as error:
+            warn(f"Forecasts are left out. {error}")
+        else:
+            for metric, column in forecasts.items():
+                scores |= {f"{metric}_{name}": value for name, value in column.dropna().items()}
+    return dict(scores)
