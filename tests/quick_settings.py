@@ -14,6 +14,7 @@ QUICK = {
     "dmfa-svm": {"n_factors": 4, "epochs": 1},
     "tangent": {"n_regions": 6},
     "voxel-linear": {},
+    "best": {"n_regions": 6},
     "constant": {},
     "covariates": {},
     "mean-image": {},

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
+from boldkit.regions import frame_ridge, sharp_ridge
 from boldkit.regions.ridge import fit_ridge
 from boldkit.regions.supervised import balancing_weights
 from boldkit.regions.svm import fit_svm
@@ -26,6 +27,33 @@ def test_ridge_and_its_left_out_predictions_equal_fitting_again(seed, width, cla
         out = units == unit
         refitted = plain.fit(features[~out], wanted[~out], weights[~out]).predict(features[out])
         assert ridge.held_out[out] == pytest.approx(refitted.reshape(wanted[out].shape))
+
+
+@given(st.integers(0, 10_000), st.sampled_from([3, 40]))
+def test_sharp_ridge_of_steepness_1_is_plain_ridge(seed, width):
+    features, targets = np.random.default_rng(seed).normal(5, 1, (24, width)), np.arange(24) % 5 % 3
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sharp_ridge, "STEEPNESS", 1)
+        patch.setattr(sharp_ridge, "CUT_OFFS", (0.3,))
+        sharp = sharp_ridge.fit_sharp_ridge(features, targets, np.arange(24), 0).head
+    plain = fit_ridge(features, targets, np.arange(24), penalty=0.3).head
+    assert sharp.outputs(features + 1) == pytest.approx(plain.outputs(features + 1), abs=1e-6)
+
+
+def test_frame_ridge_points_where_ridge_on_all_the_frames_does():
+    rng = np.random.default_rng(0)
+    targets = rng.normal(size=30)
+    frames = rng.normal(size=(30, 4, 6)) @ rng.normal(size=(6, 6)) + targets[:, None, None]
+    tuned = frame_ridge.fit_frame_ridge(
+        frames.mean(axis=1), lambda place, columns: frames[place][:, columns], targets, np.arange(30), 0
+    )
+    rows = frames.reshape(120, 6)
+    plain = Ridge(alpha=tuned.settings["penalty"] * 120 * rows.var(axis=0).mean()).fit(
+        rows, targets.repeat(4)
+    )
+    ratios = tuned.head.weights[:, 0] / plain.coef_[tuned.head.selected]
+    assert ratios == pytest.approx(ratios[0])
+    assert ratios[0] > 1
 
 
 def test_the_penalty_follows_the_noise():

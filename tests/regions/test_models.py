@@ -4,6 +4,7 @@ import torch
 from sklearn.metrics import r2_score, roc_auc_score
 
 import boldkit
+from boldkit.errors import BoldkitWarning
 from boldkit.regions.networks import DeepFMRINetwork, GraphBlock
 from boldkit.study import as_study
 
@@ -40,6 +41,16 @@ def test_a_planted_coupling_is_learned(name, coupled):
     regressor = boldkit.make_model(name, "regression", **BRIEF.get(name, {})).fit(study[:60], ages[:60])
     assert roc_auc_score(labels[60:] == "high", classifier.predict_proba(study[60:])[:, 0]) > 0.85
     assert r2_score(ages[60:], regressor.predict(study[60:])) > 0.4
+    for model in (classifier, regressor):
+        strongest = model.explain(study[60:]).edges.nlargest(1, "importance")
+        assert strongest[["region", "other"]].values.tolist() == [list(study[0].regions[:2])]
+
+
+def test_a_network_that_weight_decay_has_silenced_says_so(coupled):
+    study, strength = coupled
+    crushed = {"weight_decay": 1e3, "learning_rate": 0.05, "epochs": 6, "window": 8, "batch_size": 2}
+    with pytest.warns(BoldkitWarning, match="the same for every scan"):
+        boldkit.make_model("deep-fmri", "regression", **crushed).fit(study[:8], strength[:8])
 
 
 def test_rate_and_window_are_searched_on_people_set_apart(coupled):

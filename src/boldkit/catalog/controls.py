@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError
+from boldkit.estimator import Attribution
 from boldkit.regions.heads import tuning_units
 from boldkit.regions.ridge import fit_ridge
 from boldkit.regions.supervised import AsClassifier, AsRegressor, Supervised, are_classes
@@ -27,7 +28,13 @@ def acquisition_columns(columns: Iterable[str]) -> list[str]:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Constant(Supervised):
+class ScanBlind(Supervised):
+    def _explain(self, study: Study) -> Attribution:
+        return Attribution(None)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Constant(ScanBlind):
     """Predicts the training set's commonest class, or its mean."""
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
@@ -42,7 +49,7 @@ class Constant(Supervised):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Covariates(Supervised):
+class Covariates(ScanBlind):
     """Ridge regression on label columns alone: by default, those for site and motion."""
 
     columns: list[str] | str | None = None

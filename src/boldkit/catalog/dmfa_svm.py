@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from boldkit.estimator import OnDevice
+from boldkit.estimator import Attribution, OnDevice
 from boldkit.factors import DMFA
 from boldkit.factors.scaled import Scaling
 from boldkit.parameters import Count, Natural, Positive
+from boldkit.regions.attributions import on_components
 from boldkit.regions.connectome_models import CorrelationSvm
 from boldkit.regions.supervised import AsClassifier, AsRegressor
 from boldkit.storable import storable
@@ -41,6 +42,12 @@ class DmfaSvm(OnDevice, CorrelationSvm):
 
     def _series(self, study: Study) -> list[np.ndarray]:
         return self.dmfa_.transform(study)
+
+    def _explain(self, study: Study) -> Attribution:
+        space, volumes = self.dmfa_.space_, np.asarray(self.dmfa_.components_img_.dataobj)
+        maps = volumes[tuple(space.indices.T)].T
+        names = [f"factor-{number}" for number in range(len(maps))]
+        return on_components(space, maps, names, self._strength(study))
 
     def _write_tables(self, folder: Path) -> None:
         self.dmfa_._write_tables(folder)

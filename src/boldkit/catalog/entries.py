@@ -34,6 +34,7 @@ MODELS: Mapping[str, Entry] = {
     "dmfa-svm": Entry("catalog.dmfa_svm", _supervised("DmfaSvm"), needs_images=True, needs_time=True),
     "tangent": Entry("regions.connectome_models", _supervised("Tangent"), needs_time=True),
     "voxel-linear": Entry("regions.voxel_models", _supervised("VoxelLinear"), needs_images=True),
+    "best": Entry("catalog.best", _supervised("Best")),
     "constant": Entry("catalog.controls", _supervised("Constant")),
     "covariates": Entry("catalog.controls", _supervised("Covariates")),
     "mean-image": Entry("regions.voxel_models", _supervised("MeanImage"), needs_images=True),

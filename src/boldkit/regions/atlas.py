@@ -87,12 +87,29 @@ class Regions:
         _check_count(len(labels), scans[0].name)
         return cls(labels, atlas)
 
-    def series(self, scans: Sequence[Scan]) -> Iterator[np.ndarray]:
-        """Each sample's (frames, regions), z-scored over its whole scan. Empty regions read 0."""
+    def atlas_labels(self) -> np.ndarray | None:
+        """Each column's label in the atlas, or None if they cannot be matched.
+
+        Unnamed columns, if there are as many, are the atlas's labels in ascending order.
+        """
+        if self.atlas is None:
+            return None
+        known = self.atlas.labels
+        if _are_unnamed(self.labels):
+            return known if len(known) == len(self.labels) else None
+        label_of = {str(label): label for label in known}
+        found = np.array([label_of.get(label, -1) for label in self.labels])
+        return found if 2 * np.sum(found > 0) > len(found) else None
+
+    def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
+        """Each sample's (frames, regions), z-scored over its whole scan. Empty regions read 0.
+
+        If `scaled`, regions keep their amplitudes, in units of the scan's median one.
+        """
         folder, whole = None, np.empty(0)
         for scan in scans:
             if scan.folder != folder:
-                folder, whole = scan.folder, self._extract(scan.whole())
+                folder, whole = scan.folder, self._extract(scan.whole(), scaled)
             yield whole[scan.start : scan.stop]
 
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
@@ -112,11 +129,15 @@ class Regions:
             )
         return empty
 
-    def _extract(self, scan: Scan) -> np.ndarray:
+    def _extract(self, scan: Scan, scaled: bool) -> np.ndarray:
         averaging = self._averaging(scan).multiply(scan.std).tocsr()
         starts = range(0, scan.n_frames, _CHUNK_FRAMES)
         parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
-        return standardised(np.hstack(parts).T).astype(np.float32)
+        signal = np.hstack(parts).T
+        scores, spread = standardised(signal), signal.std(axis=0, dtype=np.float64)
+        if scaled and spread.any():
+            scores *= spread / np.median(spread[spread > 0])
+        return scores.astype(np.float32)
 
     def _averaging(self, scan: Scan) -> sparse.csr_matrix:
         """(regions, the scan's voxels or columns) weights."""

@@ -1,21 +1,31 @@
 """The linear baselines on connectivity: `tangent`, `roi-svm` and `ica-svm`."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from boldkit.estimator import Attribution
 from boldkit.files import write_image
 from boldkit.parameters import Count, Positive
-from boldkit.regions.connectomes import correlation_features, shrunk_correlation, tangent_features, whitener
+from boldkit.regions.attributions import of_edges, on_components, on_regions
+from boldkit.regions.connectomes import (
+    correlation_features,
+    log_amplitudes,
+    shrunk_correlation,
+    tangent_features,
+    whitener,
+)
+from boldkit.regions.feature_model import FeatureModel
 from boldkit.regions.heads import tuning_units
 from boldkit.regions.learned import default_count, independent_maps
 from boldkit.regions.region_model import RegionModel
 from boldkit.regions.ridge import fit_ridge
-from boldkit.regions.supervised import AsClassifier, AsRegressor, Supervised
+from boldkit.regions.supervised import AsClassifier, AsRegressor
 from boldkit.regions.svm import fit_svm
 from boldkit.storable import storable
 from boldkit.study import Space, Study
@@ -27,31 +37,53 @@ def one_thread() -> threadpool_limits:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Tangent(RegionModel):
-    """Ridge regression on connectomes in the tangent space at the training scans' geometric mean."""
+class EdgeModel(RegionModel, FeatureModel):
+    """Its features are the edges between its regions, and then perhaps a value for each region."""
 
-    penalty: Positive | None = None
-
-    def _learn(self, study: Study, targets: np.ndarray) -> None:
-        series = self._learn_regions(study)
-        with one_thread():
-            matrices = [shrunk_correlation(one) for one in series]
-            self.whitening_ = whitener(matrices)
-            features = tangent_features(matrices, self.whitening_)
-        ridge = fit_ridge(features, targets, tuning_units(study), self.penalty)
-        self.head_ = ridge.head
-        self.settings_ = {"n_regions": len(self.regions_.labels), "penalty": ridge.penalty}
-
-    def _features(self, study: Study) -> np.ndarray:
-        with one_thread():
-            return tangent_features(map(shrunk_correlation, self._series(study)), self.whitening_)
-
-    def _apply(self, study: Study) -> np.ndarray:
-        return self.head_.predict(self._features(study))
+    def _explain(self, study: Study) -> Attribution:
+        edges, own = np.split(self._strength(study), [math.comb(len(self.regions_.labels), 2)])
+        importance = np.maximum(of_edges(edges), own) if len(own) else of_edges(edges)
+        return on_regions(self.regions_, study, importance, edges)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CorrelationSvm(Supervised):
+class Tangent(EdgeModel):
+    """Ridge regression on connectomes in the tangent space at the training scans' geometric mean.
+
+    The regions' `amplitudes` join the edges if that predicts better for people left out of training.
+    """
+
+    penalty: Positive | None = None
+    amplitudes: bool | None = None
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        with one_thread():
+            matrices, amplitudes = _measured(self._learn_regions(study, scaled=True))
+            self.whitening_ = whitener(matrices)
+            edges = tangent_features(matrices, self.whitening_)
+        choices = [False, True] if self.amplitudes is None else [bool(self.amplitudes)]
+        features = {used: np.hstack([edges, amplitudes]) if used else edges for used in choices}
+        ridges = {
+            used: fit_ridge(features[used], targets, tuning_units(study), self.penalty) for used in choices
+        }
+        used = min(choices, key=lambda used: ridges[used].error)
+        self._keep(ridges[used].head, features[used])
+        self.settings_ = {"n_regions": len(matrices[0]), "penalty": ridges[used].penalty, "amplitudes": used}
+
+    def _features(self, study: Study) -> np.ndarray:
+        with one_thread():
+            matrices, amplitudes = _measured(self._series(study, scaled=True))
+            edges = tangent_features(matrices, self.whitening_)
+        return np.hstack([edges, amplitudes]) if self.settings_["amplitudes"] else edges
+
+
+def _measured(series: Iterable[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    pairs = [(shrunk_correlation(one), log_amplitudes(one)) for one in series]
+    return [matrix for matrix, _ in pairs], np.array([amplitudes for _, amplitudes in pairs])
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CorrelationSvm(FeatureModel):
     """A support vector machine on the correlations between series, which a subclass provides."""
 
     absolute: bool | None = None
@@ -62,21 +94,18 @@ class CorrelationSvm(Supervised):
         raise NotImplementedError
 
     def _learn_svm(self, series: Iterable[np.ndarray], study: Study, targets: np.ndarray) -> None:
-        self.settings_: dict[str, Any] = self._resolve({"absolute": self.preset == "paper"})
+        self.settings_ = self._resolve({"absolute": self.preset == "paper"})
         features = correlation_features(series, self.settings_["absolute"])
         svm = fit_svm(features, targets, tuning_units(study), self.random_state, self.kernel, self.cost)
-        self.head_ = svm.head
+        self._keep(svm.head, features)
         self.settings_ |= {"kernel": svm.kernel, "cost": svm.cost}
 
     def _features(self, study: Study) -> np.ndarray:
         return correlation_features(self._series(study), self.settings_["absolute"])
 
-    def _apply(self, study: Study) -> np.ndarray:
-        return self.head_.predict(self._features(study))
-
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RoiSvm(RegionModel, CorrelationSvm):
+class RoiSvm(EdgeModel, CorrelationSvm):
     """A support vector machine on the correlations between regions."""
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
@@ -104,6 +133,10 @@ class IcaSvm(CorrelationSvm):
     def _unmixed(self, study: Study) -> Iterator[np.ndarray]:
         unmixing = np.linalg.pinv(self.components_.astype(np.float64)).astype(np.float32)
         return (self.space_.view(scan).normalised() @ unmixing for scan in study)
+
+    def _explain(self, study: Study) -> Attribution:
+        names = [f"component-{number}" for number in range(len(self.components_))]
+        return on_components(self.space_, self.components_, names, self._strength(study))
 
     def _write_tables(self, folder: Path) -> None:
         write_image(folder / "components.nii.gz", self.space_.image(self.components_))

@@ -30,6 +30,19 @@ def shrunk_correlation(series: np.ndarray) -> np.ndarray:
     return (1 - shrinkage) * correlation(series) + shrinkage * np.eye(series.shape[1])
 
 
+def steady_correlation(series: np.ndarray) -> np.ndarray:
+    """Of frames scaled to one size, so that bursts of motion count no more than calm, and shrunk by half."""
+    scores = standardised(series)
+    sizes = np.linalg.norm(scores, axis=1, keepdims=True)
+    return (correlation(scores / np.maximum(sizes, 1e-9)) + np.eye(series.shape[1])) / 2
+
+
+def log_amplitudes(series: np.ndarray) -> np.ndarray:
+    """(regions,) on the scale of the tangent space's edges, and 0 for an empty region."""
+    spread = series.std(axis=0)
+    return np.sqrt(2) * np.log(spread, out=np.zeros_like(spread), where=spread > 0)
+
+
 def edges(matrix: np.ndarray) -> np.ndarray:
     """The entries below the diagonal, in the order of `numpy.tril_indices(regions, -1)`."""
     return matrix[np.tri(len(matrix), k=-1, dtype=bool)].astype(np.float32)
@@ -51,6 +64,10 @@ def whitener(matrices: Sequence[np.ndarray]) -> np.ndarray:
         inverse_mean = whitening @ _mapped(np.exp, -step) @ whitening
         whitening = _mapped(np.sqrt, inverse_mean)
     return whitening
+
+
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    return _mapped(lambda values: values**-0.5, matrix)
 
 
 def tangent_features(matrices: Iterable[np.ndarray], whitening: np.ndarray) -> np.ndarray:

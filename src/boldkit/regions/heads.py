@@ -17,6 +17,8 @@ INNER_FOLDS = 5
 _SHARPNESS_BOUNDS = (0.1, 200.0)
 _BLOCK = 8192
 
+Split = tuple[np.ndarray, np.ndarray]
+
 
 @storable
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +29,8 @@ class Head:
     """(features, outputs), or (support vectors, outputs) for a Gaussian kernel."""
     intercept: np.ndarray
     """(outputs,): one for each class, or one for a regression."""
+    selected: np.ndarray | None = None
+    """The columns of the features that it reads, if not all."""
     support: np.ndarray | None = None
     gamma: float | None = None
     sharpness: float | None = None
@@ -34,6 +38,8 @@ class Head:
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
         """(samples, outputs). Row by row, so that no sample's rounding depends on its company."""
+        if self.selected is not None:
+            features = features[:, self.selected]
         rows = (row.astype(np.float64) - self.centre for row in features)
         if self.support is not None and self.gamma is not None:
             support = self.support.astype(np.float64)
@@ -53,18 +59,23 @@ class Head:
 
 
 def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, float]:
-    """The best sharpness for held-out outputs, and the loss that is left: log loss, or squared error."""
+    """The best sharpness for held-out outputs, and the loss that is left."""
     if not are_classes(targets):
-        return None, float(np.mean((outputs[:, 0] - targets) ** 2))
+        return None, loss(outputs, targets)
+    best = minimize_scalar(
+        lambda power: loss(np.exp(power) * outputs, targets), bounds=np.log(_SHARPNESS_BOUNDS)
+    )
+    return float(np.exp(best.x)), float(best.fun)
+
+
+def loss(outputs: np.ndarray, targets: np.ndarray) -> float:
+    """Log loss with classes balanced, or squared error."""
+    if not are_classes(targets):
+        return float(np.mean((outputs[:, 0] - targets) ** 2))
     # As in Platt scaling, softened targets keep a few well-separated samples from claiming certainty.
     classes = outputs.shape[1]
     soft = (np.eye(classes)[targets] * len(targets) + 1) / (len(targets) + classes)
-    soft *= balancing_weights(targets)[:, None] / len(targets)
-    best = minimize_scalar(
-        lambda power: -np.sum(soft * log_softmax(np.exp(power) * outputs, axis=1)),
-        bounds=np.log(_SHARPNESS_BOUNDS),
-    )
-    return float(np.exp(best.x)), float(best.fun)
+    return float(-np.mean(balancing_weights(targets) * np.sum(soft * log_softmax(outputs, axis=1), axis=1)))
 
 
 def tuning_units(study: Study) -> np.ndarray:
@@ -74,7 +85,7 @@ def tuning_units(study: Study) -> np.ndarray:
     return by_appearance if len(first) > 1 else np.arange(len(study))
 
 
-def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[Split]:
     """(training, held-out) positions, leaving out any split whose training part lacks a class."""
     folds = assign_folds(targets, units, min(INNER_FOLDS, len(set(units))), seed)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from boldkit.errors import InputError
-from boldkit.estimator import OnDevice
+from boldkit.errors import InputError, warn
+from boldkit.estimator import Attribution, OnDevice
 from boldkit.parameters import Count, NonNegative, Positive, Range, Share
-from boldkit.regions.connectomes import correlation, shrunk_correlation
+from boldkit.regions.attributions import of_edges, on_regions
+from boldkit.regions.connectomes import correlation, edges, shrunk_correlation
 from boldkit.regions.networks import DeepFMRINetwork, STGCNNetwork
 from boldkit.regions.presets import (
     DEFAULT_DEEP_FMRI,
@@ -23,7 +24,13 @@ from boldkit.regions.presets import (
 )
 from boldkit.regions.region_model import RegionModel
 from boldkit.regions.supervised import AsClassifier, AsRegressor, are_classes
-from boldkit.regions.window_task import MIN_STEPS_IN_EPOCH, Sample, WindowTask, mean_prediction
+from boldkit.regions.window_task import (
+    MIN_STEPS_IN_EPOCH,
+    Sample,
+    WindowTask,
+    coupling_gradients,
+    mean_prediction,
+)
 from boldkit.storable import storable
 from boldkit.study import Study
 from boldkit.training import History, Runtime, Schedule, hold_out, load_weights, seeded, train, weights_of
@@ -89,6 +96,13 @@ class RegionNetwork(OnDevice, RegionModel):
             best = self._train(samples, targets, split if stops_early else everyone, self.settings_, runtime)
         self.network_, self.history_ = weights_of(best[0]), {self.title: best[1]}
         self.settings_["n_regions"] = len(self.regions_.labels)
+        self._check_alive(best[0].cpu().eval(), samples[:: max(1, len(samples) // 8)])
+
+    @torch.no_grad()
+    def _check_alive(self, network: nn.Module, samples: Sequence[Sample]) -> None:
+        outputs = [mean_prediction(network, sample, self.settings_["window"], False) for sample in samples]
+        if np.ptp(torch.stack(outputs).numpy(), axis=0).max() < 1e-5:
+            warn(f"{self.title} predicts the same for every scan. Lower weight_decay or learning_rate.")
 
     def _grid(self) -> list[dict[str, Any]]:
         rates, lengths = (np.atleast_1d(self.settings_[key]).tolist() for key in ("learning_rate", "window"))
@@ -136,6 +150,16 @@ class RegionNetwork(OnDevice, RegionModel):
             if scale is None
             else scale[0] + scale[1] * outputs[:, 0]
         )
+
+    def _explain(self, study: Study) -> Attribution:
+        network = self._restored().to(Runtime.of(self).device).requires_grad_(False)
+        gradients = np.zeros((self._n_outputs, *2 * [len(self.regions_.labels)]))
+        for sample in map(Sample, study, self._series(study)):
+            gradients += coupling_gradients(network, sample, self.settings_["window"]).numpy() / len(study)
+        if self.target_scale_ is None:
+            gradients -= gradients.mean(axis=0)  # what moves every class alike changes no probability
+        strength = edges(np.linalg.norm(gradients + gradients.transpose(0, 2, 1), axis=0))
+        return on_regions(self.regions_, study, of_edges(strength), strength)
 
     @property
     def _n_outputs(self) -> int:

@@ -99,6 +99,10 @@ class DeepFMRINetwork(nn.Module):
         else:
             self.encoder = _filter_bank(channels)
             self.scorer = _perceptron([channels[-1], pair_width, 1], 0.0)
+        # Weight decay would otherwise shrink the scores to a constant before the classifier can use them.
+        self.standardise = (
+            nn.BatchNorm1d(self.pairs.shape[1], affine=False) if pairing == "product" else nn.Identity()
+        )
         self.classifier = nn.Sequential(
             nn.Dropout(dropout), *_perceptron([self.pairs.shape[1], *hidden, n_outputs], dropout)
         )
@@ -116,7 +120,7 @@ class DeepFMRINetwork(nn.Module):
             series = nn.functional.normalize(series - series.mean(dim=-1, keepdim=True), dim=-1, eps=1e-3)
             products = (series @ series.mT).flatten(2).index_select(2, left * regions + right)
             scores = self.scorer(products.mT)[..., 0]
-        return self.classifier(scores)
+        return self.classifier(self.standardise(scores))
 
 
 def _published_encoder(channels: Sequence[int], window: int, width: int) -> nn.Sequential:

@@ -31,7 +31,7 @@ class RegionModel(Supervised):
             twin.atlas = self.regions_.atlas
         return twin
 
-    def _learn_regions(self, study: Study) -> Iterator[np.ndarray]:
+    def _learn_regions(self, study: Study, scaled: bool = False) -> Iterator[np.ndarray]:
         """Set `regions_`, and give the training scans' (frames, regions) series."""
         atlas = None if self.atlas is None else Atlas.read(self.atlas)
         self.region_source_ = "series" if atlas is None else "atlas"
@@ -41,11 +41,11 @@ class RegionModel(Supervised):
             self.region_source_ = "learned"
         self.regions_: Regions = Regions.of(study, atlas)
         self.empty_regions_ = self.regions_.check(study)
-        return self.regions_.series(study)
+        return self.regions_.series(study, scaled)
 
-    def _series(self, study: Study) -> Iterator[np.ndarray]:
+    def _series(self, study: Study, scaled: bool = False) -> Iterator[np.ndarray]:
         self.regions_.check(study)
-        return self.regions_.series(study)
+        return self.regions_.series(study, scaled)
 
     def _write_tables(self, folder: Path) -> None:
         labels = self.regions_.labels

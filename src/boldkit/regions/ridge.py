@@ -21,6 +21,8 @@ class Ridge:
     penalty: float
     held_out: np.ndarray
     """(samples, outputs) for each training sample, from the fit that left its unit out."""
+    error: float
+    """Their weighted sum of squared errors."""
 
 
 def fit_ridge(
@@ -51,11 +53,12 @@ def fit_ridge(
     candidates = {
         relative: left_out_residuals(relative) for relative in ([penalty] if penalty else PENALTIES)
     }
-    chosen = min(candidates, key=lambda relative: np.square(candidates[relative]).sum())
+    errors = {relative: float(np.square(residuals).sum()) for relative, residuals in candidates.items()}
+    chosen = min(errors, key=lambda relative: errors[relative])
     dual = root * (basis @ (projected / (variances + chosen * unit_length)[:, None]))
     held_out = wanted - candidates[chosen] / root
     head = Head(centre=centre, weights=weighted_rows(features, centre, dual), intercept=intercept)
-    return Ridge(head.calibrated(held_out, targets), chosen, held_out)
+    return Ridge(head.calibrated(held_out, targets), chosen, held_out, errors[chosen])
 
 
 def _spectrum(features: np.ndarray, centre: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

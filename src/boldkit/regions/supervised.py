@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from boldkit.estimator import Classifier, Estimator, Regressor
+from boldkit.estimator import Attribution, Classifier, Estimator, Regressor
 from boldkit.study import Study
 
 
@@ -18,12 +18,19 @@ class Supervised(Estimator):
         self._learn(study, self._targets(y, study))
         return self
 
+    def explain(self, X: Any) -> Attribution:
+        """Where the predictions for these samples come from."""
+        return self._explain(self._new_scans(X))
+
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         """`targets` are integers for classes, and floats for a regression."""
         raise NotImplementedError
 
     def _apply(self, study: Study) -> np.ndarray:
         """(samples, classes) probabilities, or (samples,) values."""
+        raise NotImplementedError
+
+    def _explain(self, study: Study) -> Attribution:
         raise NotImplementedError
 
 

@@ -32,11 +32,27 @@ class Sample:
         return self.series[start + np.arange(length) % (stop - start)]
 
 
+def coupling_gradients(network: nn.Module, sample: Sample, length: int) -> Tensor:
+    """(outputs, regions, regions): how each output moves as a little of one region is mixed into another."""
+    stack = _windows_of(sample, length).to(next(network.parameters()).device)
+    mixing = torch.eye(stack.shape[-1], device=stack.device, requires_grad=True)
+    gradients = []
+    for part in stack.split(_WINDOWS_AT_ONCE):
+        totals = network(part @ mixing).sum(dim=0)
+        each = [torch.autograd.grad(total, mixing, retain_graph=True)[0] for total in totals]
+        gradients.append(torch.stack(each))
+    return torch.stack(gradients).sum(dim=0).cpu() / len(stack)
+
+
+def _windows_of(sample: Sample, length: int) -> Tensor:
+    spans = windows(sample.scan, length, max(1, length // 2))
+    return torch.from_numpy(np.array([sample.window(*span, length) for span in spans]))
+
+
 def mean_prediction(network: nn.Module, sample: Sample, length: int, classes: bool) -> Tensor:
     """(outputs,) probabilities or values, averaged over windows that overlap by half."""
     device = next(network.parameters()).device
-    spans = windows(sample.scan, length, max(1, length // 2))
-    stack = torch.from_numpy(np.array([sample.window(*span, length) for span in spans]))
+    stack = _windows_of(sample, length)
     outputs = torch.cat([network(part.to(device)).float() for part in stack.split(_WINDOWS_AT_ONCE)])
     return (outputs.softmax(dim=1) if classes else outputs).mean(dim=0).cpu()
 

@@ -1,0 +1,58 @@
+"""Ridge regression on the features most related to the target, their share chosen by cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boldkit.regions.heads import column_blocks, inner_splits
+from boldkit.regions.ridge import fit_ridge
+from boldkit.regions.supervised import are_classes
+from boldkit.regions.tuning import Tuned, choose
+
+SHARES = tuple(1 / 5**step for step in range(8))
+MIN_FEATURES = 2
+
+
+def fit_screened(
+    features: np.ndarray,
+    targets: np.ndarray,
+    units: np.ndarray,
+    seed: int,
+    share: float | None = None,
+    penalty: float | None = None,
+) -> Tuned:
+    """Features are screened again inside each split: once screened, any labels look predictable."""
+    shares = [share] if share else usable_shares(features.shape[1])
+    splits = inner_splits(targets, units, seed)
+    outputs: dict[float, list[np.ndarray]] = {share: [] for share in shares}
+    for train, held in splits:
+        order = by_relevance(features[train], targets[train])
+        inner_units = units[train] if len(set(units[train])) > 1 else np.arange(len(train))
+        for share in shares:
+            kept = strongest(order, share)
+            ridge = fit_ridge(features[np.ix_(train, kept)], targets[train], inner_units, penalty)
+            outputs[share].append(ridge.head.outputs(features[np.ix_(held, kept)]))
+    share, sharpness, held_out = choose(outputs, splits, targets)
+    kept = np.sort(strongest(by_relevance(features, targets), share))
+    ridge = fit_ridge(features[:, kept], targets, units, penalty)
+    head = replace(ridge.head, selected=kept, sharpness=sharpness)
+    return Tuned(head, {"voxel_share": share, "penalty": ridge.penalty}, held_out)
+
+
+def usable_shares(n_features: int) -> list[float]:
+    return [1.0, *(share for share in SHARES[1:] if share * n_features >= MIN_FEATURES)]
+
+
+def by_relevance(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The columns, from the one whose variance the target explains most."""
+    design = np.eye(targets.max() + 1)[targets][:, 1:] if are_classes(targets) else targets[:, None]
+    directions = np.linalg.qr(design - design.mean(axis=0))[0]
+    shares = []
+    for part in column_blocks(features):
+        block = features[:, part] - features[:, part].mean(axis=0, dtype=np.float64)
+        shares.append(np.square(directions.T @ block).sum(axis=0) / (np.square(block).sum(axis=0) + 1e-12))
+    return np.argsort(-np.concatenate(shares), kind="stable")
+
+
+def strongest(order: np.ndarray, share: float) -> np.ndarray:
+    return order[: max(MIN_FEATURES, round(share * len(order)))]
