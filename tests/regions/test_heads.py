@@ -7,6 +7,7 @@ from sklearn.svm import SVC
 
 from boldkit.regions import frame_ridge, sharp_ridge
 from boldkit.regions.ridge import fit_ridge
+from boldkit.regions.screening import clearly_best_share
 from boldkit.regions.supervised import balancing_weights
 from boldkit.regions.svm import fit_svm
 
@@ -78,6 +79,25 @@ def test_the_stored_machine_decides_as_scikit_learns(kernel):
     plain = SVC(kernel=kernel, gamma=1, C=2, class_weight="balanced").fit(features / scale, targets)
     head = fit_svm(features, targets, np.arange(40), 0, kernel, 2).head
     assert head.outputs(new)[:, 1] == pytest.approx(plain.decision_function(new / scale), abs=0.01)
+
+
+def test_edges_are_screened_for_a_sparse_effect_and_not_for_a_diffuse_one():
+    noise, targets, units = (
+        np.random.default_rng(0).normal(size=(140, 500)),
+        np.arange(140) % 2,
+        np.arange(40),
+    )
+    sparse, diffuse = noise + np.outer(targets, np.arange(500) == 9) * 4, noise + 0.4 * targets[:, None]
+    assert clearly_best_share(diffuse[:40], targets[:40], units, 0) == 1
+    share = clearly_best_share(sparse[:40], targets[:40], units, 0)
+    head = fit_svm(sparse[:40], targets[:40], units, 0, share=share).head
+    assert np.mean(head.predict(sparse[40:]).argmax(axis=1) == targets[40:]) > 0.9
+
+
+def test_screening_noise_gives_no_confidence():
+    noise, targets = np.random.default_rng(0).normal(size=(140, 2000)), np.arange(40) % 2
+    head = fit_svm(noise[:40], targets, np.arange(40), 0, share=0.01).head
+    assert head.predict(noise[40:]).max(axis=1).mean() < 0.65
 
 
 def test_inner_folds_choose_the_kernel_that_the_data_need():

@@ -32,7 +32,8 @@ _OF_SERIES: dict[str, tuple[Any, dict[str, Any]]] = {
     "correlation": (members.CorrelationMember, {}),
     "spectrum": (members.SpectrumMember, {}),
 }
-MEMBERS = _OF_SERIES | {
+MEMBERS: dict[str, tuple[Any, dict[str, Any]]] = {
+    **_OF_SERIES,
     "response": (members.ResponseMember, {}),
     "frames": (members.FrameMember, {}),
     "voxels": (members.VoxelMember, {}),
@@ -73,7 +74,7 @@ class Best(RegionModel):
 
     def _member(self, name: str) -> FeatureModel:
         kind, parameters = MEMBERS[name]
-        shared = {"atlas": self.regions_.atlas} if issubclass(kind, RegionModel) else {}
+        shared: dict[str, Any] = {"atlas": self.regions_.atlas} if issubclass(kind, RegionModel) else {}
         return kind(random_state=self.random_state, **parameters, **shared)
 
     def _apply(self, study: Study) -> np.ndarray:

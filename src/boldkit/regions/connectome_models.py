@@ -25,6 +25,7 @@ from boldkit.regions.heads import tuning_units
 from boldkit.regions.learned import default_count, independent_maps
 from boldkit.regions.region_model import RegionModel
 from boldkit.regions.ridge import fit_ridge
+from boldkit.regions.screening import KeptShare, clearly_best_share
 from boldkit.regions.supervised import AsClassifier, AsRegressor
 from boldkit.regions.svm import fit_svm
 from boldkit.storable import storable
@@ -89,16 +90,21 @@ class CorrelationSvm(FeatureModel):
     absolute: bool | None = None
     kernel: Literal["linear", "rbf"] | None = None
     cost: Positive | None = None
+    edge_share: KeptShare | None = None
 
     def _series(self, study: Study) -> Iterable[np.ndarray]:
         raise NotImplementedError
 
     def _learn_svm(self, series: Iterable[np.ndarray], study: Study, targets: np.ndarray) -> None:
-        self.settings_ = self._resolve({"absolute": self.preset == "paper"})
-        features = correlation_features(series, self.settings_["absolute"])
-        svm = fit_svm(features, targets, tuning_units(study), self.random_state, self.kernel, self.cost)
+        paper = self.preset == "paper"
+        self.settings_ = self._resolve({"absolute": paper, "edge_share": 1.0 if paper else None})
+        features, units = correlation_features(series, self.settings_["absolute"]), tuning_units(study)
+        share = self.settings_["edge_share"] or clearly_best_share(
+            features, targets, units, self.random_state
+        )
+        svm = fit_svm(features, targets, units, self.random_state, self.kernel, self.cost, share)
         self._keep(svm.head, features)
-        self.settings_ |= {"kernel": svm.kernel, "cost": svm.cost}
+        self.settings_ |= {"edge_share": share, "kernel": svm.kernel, "cost": svm.cost}
 
     def _features(self, study: Study) -> np.ndarray:
         return correlation_features(self._series(study), self.settings_["absolute"])

@@ -60,7 +60,8 @@ def whitener(matrices: Sequence[np.ndarray]) -> np.ndarray:
     """
     whitening = np.eye(len(matrices[0]))
     for _ in range(_MEAN_STEPS):
-        step = sum(_mapped(np.log, whitening @ matrix @ whitening) for matrix in matrices) / len(matrices)
+        logs = (_mapped(np.log, whitening @ matrix @ whitening) for matrix in matrices)
+        step = sum(logs, np.zeros_like(whitening)) / len(matrices)
         inverse_mean = whitening @ _mapped(np.exp, -step) @ whitening
         whitening = _mapped(np.sqrt, inverse_mean)
     return whitening

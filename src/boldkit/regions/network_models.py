@@ -126,7 +126,7 @@ class RegionNetwork(OnDevice, RegionModel):
         with seeded(self.random_state):
             network = self._network(settings)
         task = WindowTask(self.title, network, samples, targets, split, settings)
-        decay = {} if self.preset == "paper" else {"warmup": 0.05, "final_rate": 0.05}
+        decay: dict[str, Any] = {} if self.preset == "paper" else {"warmup": 0.05, "final_rate": 0.05}
         plan = {key: settings[key] for key in ("epochs", "learning_rate", "weight_decay", "patience")}
         return network, train(task, Schedule(**plan, **decay), runtime, self.random_state)
 

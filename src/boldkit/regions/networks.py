@@ -77,6 +77,8 @@ class DeepFMRINetwork(nn.Module):
     by side. With "product", a pair is the correlation over time of its two encodings in each channel.
     """
 
+    pairs: Tensor
+
     def __init__(
         self,
         regions: int,

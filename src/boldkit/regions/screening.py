@@ -1,16 +1,21 @@
 """Ridge regression on the features most related to the target, their share chosen by cross-validation."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
-from boldkit.regions.heads import column_blocks, inner_splits
+from boldkit.parameters import Range
+from boldkit.regions.heads import Split, calibrate, column_blocks, inner_splits
 from boldkit.regions.ridge import fit_ridge
 from boldkit.regions.supervised import are_classes
 from boldkit.regions.tuning import Tuned, choose
 
 SHARES = tuple(1 / 5**step for step in range(8))
 MIN_FEATURES = 2
+CLEAR_GAIN = 0.1
+
+KeptShare = Annotated[float, Range("a number above 0, up to 1", 1e-12, 1 + 1e-12)]
 
 
 def fit_screened(
@@ -21,9 +26,37 @@ def fit_screened(
     share: float | None = None,
     penalty: float | None = None,
 ) -> Tuned:
-    """Features are screened again inside each split: once screened, any labels look predictable."""
-    shares = [share] if share else usable_shares(features.shape[1])
     splits = inner_splits(targets, units, seed)
+    outputs = _by_share(features, targets, units, splits, share, penalty)
+    share, sharpness, held_out = choose(outputs, splits, targets)
+    kept = np.sort(strongest(by_relevance(features, targets), share))
+    ridge = fit_ridge(features[:, kept], targets, units, penalty)
+    head = replace(ridge.head, selected=kept, sharpness=sharpness)
+    return Tuned(head, {"share": share, "penalty": ridge.penalty}, held_out)
+
+
+def clearly_best_share(features: np.ndarray, targets: np.ndarray, units: np.ndarray, seed: int) -> float:
+    """1, unless keeping fewer features cuts the loss by more than luck usually does."""
+    splits = inner_splits(targets, units, seed)
+    if not splits:
+        return 1.0
+    observed = np.concatenate([targets[held] for _, held in splits])
+    outputs = _by_share(features, targets, units, splits)
+    losses = {share: calibrate(np.vstack(parts), observed)[1] for share, parts in outputs.items()}
+    best = min(losses, key=lambda share: losses[share])
+    return best if losses[best] < (1 - CLEAR_GAIN) * losses[1.0] else 1.0
+
+
+def _by_share(
+    features: np.ndarray,
+    targets: np.ndarray,
+    units: np.ndarray,
+    splits: list[Split],
+    only: float | None = None,
+    penalty: float | None = None,
+) -> dict[float, list[np.ndarray]]:
+    """Each split's outputs. It is screened on its own: once screened, any labels look predictable."""
+    shares = [only] if only else _usable_shares(features.shape[1])
     outputs: dict[float, list[np.ndarray]] = {share: [] for share in shares}
     for train, held in splits:
         order = by_relevance(features[train], targets[train])
@@ -32,14 +65,10 @@ def fit_screened(
             kept = strongest(order, share)
             ridge = fit_ridge(features[np.ix_(train, kept)], targets[train], inner_units, penalty)
             outputs[share].append(ridge.head.outputs(features[np.ix_(held, kept)]))
-    share, sharpness, held_out = choose(outputs, splits, targets)
-    kept = np.sort(strongest(by_relevance(features, targets), share))
-    ridge = fit_ridge(features[:, kept], targets, units, penalty)
-    head = replace(ridge.head, selected=kept, sharpness=sharpness)
-    return Tuned(head, {"voxel_share": share, "penalty": ridge.penalty}, held_out)
+    return outputs
 
 
-def usable_shares(n_features: int) -> list[float]:
+def _usable_shares(n_features: int) -> list[float]:
     return [1.0, *(share for share in SHARES[1:] if share * n_features >= MIN_FEATURES)]
 
 

@@ -6,8 +6,10 @@ from itertools import product
 import numpy as np
 from sklearn.svm import SVC, SVR
 
-from boldkit.regions.heads import Head, calibrate, centred_gram, inner_splits, weighted_rows
+from boldkit.regions.heads import Head, centred_gram, inner_splits, weighted_rows
+from boldkit.regions.screening import by_relevance, strongest
 from boldkit.regions.supervised import are_classes, balancing_weights
+from boldkit.regions.tuning import choose
 
 KERNELS = ("linear", "rbf")
 # Both kernels are scaled to a diagonal of about 1, where C = 1 is the usual starting point.
@@ -28,38 +30,48 @@ def fit_svm(
     seed: int,
     kernel: str | None = None,
     cost: float | None = None,
+    share: float = 1.0,
 ) -> Svm:
-    centre = features.mean(axis=0, dtype=np.float64)
-    gram = centred_gram(features, centre)
-    lengths = np.diag(gram)
-    gamma = 1 / (float(lengths.mean()) or 1.0)
-    kernels = {"linear": gamma * gram, "rbf": np.exp(-gamma * (lengths[:, None] + lengths - 2 * gram))}
+    """Only the `share` of the features most related to the target is used, chosen anew in each split."""
     splits = inner_splits(targets, units, seed)
-
-    def cross_validate(name: str, cost: float) -> tuple[float | None, float]:
-        if not splits:
-            return (1.0 if are_classes(targets) else None), 0.0
-        outputs = []
-        for train, held in splits:
-            dual, intercept = _solve(kernels[name][np.ix_(train, train)], targets[train], cost)
-            outputs.append(kernels[name][np.ix_(held, train)] @ dual + intercept)
-        return calibrate(np.vstack(outputs), np.concatenate([targets[held] for _, held in splits]))
-
-    grid = product([kernel] if kernel else KERNELS, [cost] if cost else COSTS)
-    tried = {candidate: cross_validate(*candidate) for candidate in grid}
-    kernel, cost = min(tried, key=lambda candidate: tried[candidate][1])
-    dual, intercept = _solve(kernels[kernel], targets, cost)
+    grid = list(product([kernel] if kernel else KERNELS, [cost] if cost else COSTS))
+    outputs: dict[tuple[str, float], list[np.ndarray]] = {candidate: [] for candidate in grid}
+    whole = _Kernels(features, targets, np.arange(len(targets)), share)
+    for train, held in splits:
+        kernels = whole if share == 1 else _Kernels(features, targets, train, share)
+        for (name, cost), parts in outputs.items():
+            dual, intercept = _solve(kernels.named[name][np.ix_(train, train)], targets[train], cost)
+            parts.append(kernels.named[name][np.ix_(held, train)] @ dual + intercept)
+    (kernel, cost), sharpness, _ = choose(outputs, splits, targets)
+    dual, intercept = _solve(whole.named[kernel], targets, cost)
     used = dual.any(axis=1)
     linear = kernel == "linear"
     head = Head(
-        centre=centre,
-        weights=gamma * weighted_rows(features, centre, dual) if linear else dual[used],
+        centre=whole.centre,
+        weights=whole.gamma * weighted_rows(whole.features, whole.centre, dual) if linear else dual[used],
         intercept=intercept,
-        support=None if linear else (features[used] - centre).astype(np.float32),
-        gamma=None if linear else gamma,
-        sharpness=tried[kernel, cost][0],
+        selected=whole.selected,
+        support=None if linear else (whole.features[used] - whole.centre).astype(np.float32),
+        gamma=None if linear else whole.gamma,
+        sharpness=sharpness,
     )
     return Svm(head, kernel, cost)
+
+
+class _Kernels:
+    """Between all samples, on the features that those at `train` find most relevant."""
+
+    def __init__(self, features: np.ndarray, targets: np.ndarray, train: np.ndarray, share: float) -> None:
+        self.selected = (
+            None if share == 1 else strongest(by_relevance(features[train], targets[train]), share)
+        )
+        self.features = features if self.selected is None else features[:, self.selected]
+        self.centre = self.features.mean(axis=0, dtype=np.float64)
+        gram = centred_gram(self.features, self.centre)
+        lengths = np.diag(gram)
+        self.gamma = 1 / (float(lengths.mean()) or 1.0)
+        distances = lengths[:, None] + lengths - 2 * gram
+        self.named = {"linear": self.gamma * gram, "rbf": np.exp(-self.gamma * distances)}
 
 
 def _solve(kernel: np.ndarray, targets: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray]:

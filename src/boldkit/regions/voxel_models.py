@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated
 
 import numpy as np
 from scipy import ndimage
 
 from boldkit.errors import InputError
 from boldkit.estimator import Attribution
-from boldkit.parameters import Positive, Range
+from boldkit.parameters import Positive
 from boldkit.regions.feature_model import FeatureModel
 from boldkit.regions.heads import column_blocks, tuning_units
-from boldkit.regions.screening import fit_screened
+from boldkit.regions.screening import KeptShare, fit_screened
 from boldkit.regions.supervised import AsClassifier, AsRegressor
 from boldkit.storable import storable
 from boldkit.study import Space, Study, View
@@ -25,7 +24,7 @@ class MapModel(FeatureModel):
     """Ridge regression on the voxels most related to the target, their share chosen by cross-validation."""
 
     penalty: Positive | None = None
-    voxel_share: Annotated[float, Range("a number above 0, up to 1", 1e-12, 1 + 1e-12)] | None = None
+    voxel_share: KeptShare | None = None
 
     def _map(self, view: View) -> np.ndarray:
         raise NotImplementedError
@@ -41,6 +40,7 @@ class MapModel(FeatureModel):
             maps, targets, tuning_units(study), self.random_state, self.voxel_share, self.penalty
         )
         self._keep_tuned(fitted, maps)
+        self.settings_["voxel_share"] = self.settings_.pop("share")
 
     def _maps(self, study: Study) -> np.ndarray:
         return np.array([self._map(self.space_.view(scan)) for scan in study], dtype=np.float32)
