@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,17 @@ def peak_memory(work: Work, device: torch.device | None = None) -> float | None:
     before = process_megabytes("VmRSS")
     work()
     return process_megabytes("VmHWM") - before
+
+
+def peak_private_memory(work: Work) -> float:
+    """The most megabytes that the process holds during a call, apart from mapped files. Linux only."""
+    readings = []
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while not wait([running], 0.02).done:
+            readings.append(process_megabytes("RssAnon"))
+    running.result()
+    return max(readings)
 
 
 def process_megabytes(field: str) -> float:

@@ -53,7 +53,7 @@ def predict(arguments: Namespace) -> dict[str, Any]:
     bench = Bench(_SCAN_FRAMES, device=arguments.device, precision=arguments.precision)
     network, model = bench.predictor(), bench.model
     model._training_scans(bench.study)
-    model.classes_, model.weights_, model.anatomy_ = np.arange(2), weights_of(network), None
+    model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(network), []
     plain = PlainTFF(network.to(runtime.device), bench.settings, bench.box.shape, 0.0)
     channels = bench.channels.to(runtime.device)
     spans = windows(bench.study[0], bench.settings["window"], bench.settings["stride"])

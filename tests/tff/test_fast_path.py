@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.plain_tff import PlainTFF, plain_channels
 from benchmarks.tff_bench import Bench
@@ -47,11 +48,33 @@ def test_bf16_stays_near_the_plain_version(bench, stage):
     assert gradients < 0.4  # on noise, most of a gradient cancels, and its rounding does not
 
 
+def test_bf16_gradients_hold_where_a_level_is_two_voxels_deep():
+    step = Bench(4, (4, 9, 9), **SMALL | {"window": 4}).step(3, 1, dropout=False)
+    assert step.errors(Runtime(torch.device("cpu"), bf16=True))[1] < 0.4
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_a_step_never_waits_for_a_value(bench, stage):
+    """On a GPU, each of these operations would stall the host until the queue is empty."""
+    step, seen = bench.step(stage, 2, dropout=False), set()
+    batch = step.task.load(step.keys)
+
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.add(function.overloadpacket.__name__)
+            return function(*args, **kwargs or {})
+
+    with Recording():
+        step.task.step(batch, 0.5)
+    assert "convolution_backward" in seen
+    assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "bincount", "equal"}
+
+
 def test_encoding_each_frame_once_predicts_the_same(bench):
     predictor, model = bench.predictor(), bench.model
     model.precision = "fp32"
     model._training_scans(bench.study)
-    model.classes_, model.weights_, model.anatomy_ = np.arange(2), weights_of(predictor), None
+    model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(predictor), []
     plain = PlainTFF(predictor, bench.settings, bench.box.shape, 0.0)
     cut = torch.stack([bench.channels[start:stop] for start, stop in windows(bench.study[0], 5, 2)])
     expected = plain.predict(cut).detach()

@@ -12,6 +12,7 @@ import jinja2
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from boldkit import __version__
 from boldkit.files import write_text
@@ -27,7 +28,7 @@ def figure_style() -> Iterator[None]:
         "font.size": 9,
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "legend.frameon": False,
     }
     with mpl.rc_context(style):

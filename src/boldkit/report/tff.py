@@ -1,5 +1,7 @@
 """The sections of a TFF bundle's report."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -21,18 +23,25 @@ def tff_sections(model: TFFBase) -> list[Section]:
         sections.append(
             Section("Reconstruction", pictures=[Picture.of(_slices(slices, channel), caption + noise)])
         )
-    if hasattr(model, "anatomy_") and model.settings_["anatomy"] in ("linear", "both"):
-        sections.append(Section("Anatomy", [_anatomy_sentence(model.anatomy_ is not None)]))
+    if hasattr(model, "maps_") and model.settings_["frame_head"] != "none":
+        sections.append(Section("What makes the predictions", _parts(model)))
     return sections
 
 
-def _anatomy_sentence(used: bool) -> str:
-    if used:
-        return (
-            "The mean image predicted the target in cross-validation on the training people, so a linear "
-            "model of it is part of every prediction. The network adds what that model leaves unexplained."
-        )
-    return "Predictions use no linear model of the mean image, as the training data gave no evidence for one."
+def _parts(model: Any) -> list[str]:
+    names = {"anatomy": "the mean image", "amplitude": "each voxel's amplitude"}
+    maps = [
+        f"A linear model of {names[part.kind]} predicted the target in cross-validation on the training "
+        "people, so it is part of every prediction."
+        for part in model.maps_
+    ]
+    network = (
+        "The whole network was fine-tuned on the labels."
+        if model.finetuned_
+        else "On the held-apart data, fine-tuning did not clearly beat a linear head on the frozen encoder. "
+        "So that head predicts, fitted to all the training data, and the transformer takes no part."
+    )
+    return [network, *(maps or ["No linear model of the mean image is used."])]
 
 
 @figure_style()

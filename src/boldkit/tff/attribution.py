@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.errors import InputError
 from boldkit.progress import track
 from boldkit.study import Scan
-from boldkit.tff.anatomy import AnatomyModel
 from boldkit.tff.heads import Predictor
 from boldkit.tff.inputs import Box, Windows
+from boldkit.tff.maps import MapModel
 from boldkit.tff.sampling import fixed_batches
 from boldkit.training import Runtime
 
@@ -20,7 +19,7 @@ STEPS = 8
 
 def importance(
     network: Predictor,
-    anatomy: AnatomyModel | None,
+    maps: Sequence[MapModel],
     box: Box,
     scans: Sequence[Scan],
     window: int,
@@ -31,19 +30,22 @@ def importance(
     What a voxel adds to every sample alike tells no one apart. A lone sample gives its contributions' size.
     """
     contrasts = _contrasts(network.head[-1].out_features)  # type: ignore[arg-type]
-    usual = np.zeros(len(box.space.voxels), np.float32)
-    if len(stored := {scan.folder: scan for scan in scans}) > 1:
-        usual += sum(box.mean_image(scan) for scan in stored.values()) / len(stored)
+    stored = list({scan.folder: scan for scan in scans}.values())
+    # With one scan there is no usual anatomy to hold it against, but a usual amplitude is 1.
+    n_voxels = len(box.space.voxels)
+    usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
+    if len(stored) > 1:
+        usual["anatomy"] += sum(box.mean_image(scan) for scan in stored) / len(stored)
     network.to(runtime.device)
-    sums, products = np.zeros((2, len(contrasts), len(usual)))
+    sums, products = np.zeros((2, len(contrasts), n_voxels))
     for scan in track(scans, "Explaining", len(scans)):
         spans = [(start, stop) for ((_, start, stop),) in fixed_batches([scan], window, 1)]
         batches = (box.unpack(box.read([(scan, *span)]), runtime.device) for span in spans)
-        own = sum(contributions(network, box, batch, usual, contrasts, runtime) for batch in batches) / len(
-            spans
-        )
-        if anatomy is not None:
-            own += contrasts @ anatomy.weights.T * (box.mean_image(scan) - usual)
+        own = sum(
+            contributions(network, box, batch, usual["anatomy"], contrasts, runtime) for batch in batches
+        ) / len(spans)
+        for model in maps:
+            own += contrasts @ model.weights.T * (model.image(box, scan) - usual[model.kind])
         sums += own
         products += own * np.sum(own, axis=1, keepdims=True)
     if len(scans) == 1:
@@ -57,10 +59,8 @@ def contributions(
     network: Predictor, box: Box, batch: Windows, usual: np.ndarray, contrasts: np.ndarray, runtime: Runtime
 ) -> np.ndarray:
     """(contrasts, voxels) for one window. They add up to its output less that of the still, usual brain."""
-    try:
-        from captum.attr import IntegratedGradients
-    except ImportError:
-        raise InputError("Explaining TFF needs Captum. Install boldkit's `explain` extra.") from None
+    from captum.attr import IntegratedGradients  # slow to import, and only this needs it
+
     directions = torch.from_numpy(contrasts).to(runtime.device)
 
     def forward(voxel: Tensor, mean: Tensor) -> Tensor:

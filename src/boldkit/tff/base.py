@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from boldkit.errors import InputError
@@ -80,6 +81,7 @@ class TFFBase(Parameters, OnDevice, Estimator):
         )
 
     def _network(self) -> Any:
+        check_is_fitted(self)
         # Drawing the paper's 100 million starting weights takes longer than predicting a short scan.
         with torch.device("meta"):
             network = self._build()

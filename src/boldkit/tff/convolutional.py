@@ -105,7 +105,8 @@ class Decoder(nn.Module):
     def _exit_and_output(self, x: Tensor) -> Tensor:
         # Nothing non-linear lies between the last two convolutions, so they are applied as one.
         mixing = self.output.weight.flatten(1)
-        assert self.exit.bias is not None and isinstance(self.exit.padding, tuple)
+        assert self.exit.bias is not None and self.output.bias is not None
+        assert isinstance(self.exit.padding, tuple)
         weight = (mixing[:, :, None, None, None, None] * self.exit.weight).sum(dim=1)
         bias = (mixing * self.exit.bias).sum(dim=1) + self.output.bias
         return convolve(x, weight, bias, self.exit.stride, self.exit.padding)

@@ -12,17 +12,15 @@ from boldkit.tff.examples import Examples
 from boldkit.tff.heads import Predictor
 from boldkit.tff.inputs import Box, Packed
 from boldkit.tff.sampling import Key, draw_batches, fixed_batches
-from boldkit.training import Runtime, Schedule, Task, Terms, backward
+from boldkit.tff.task import TFFTask
+from boldkit.training import Runtime, Terms, backward
 
-# Adam moves each weight by about the rate, and these layers add up thousands of inputs.
-_WIDE_LAYERS = ("backbone.projection.", "frame_head.")
-_WIDE_RATE = 0.1
 # The best of many epochs wins by chance alone, and the probe gets the held-apart people back if it stays.
 _MIN_GAIN_Z = 2.0
 _FEWEST_UNITS = 4
 
 
-class Finetuning(Task):
+class Finetuning(TFFTask):
     name = "Fine-tuning"
 
     def __init__(
@@ -85,16 +83,6 @@ class Finetuning(Task):
         targets, offsets, weights = _labels(held)
         means = torch.zeros_like(offsets).index_add_(0, owners, outputs) / owners.bincount()[:, None]
         return (self._losses(means + offsets, targets) * weights).numpy()
-
-    def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
-        if self.network.pool is None:
-            return super().optimizer(schedule)
-        named = list(self.network.named_parameters())
-        groups = [
-            {"params": [value for name, value in named if name.startswith(_WIDE_LAYERS) == wide], "lr": rate}
-            for wide, rate in ((False, schedule.learning_rate), (True, schedule.learning_rate * _WIDE_RATE))
-        ]
-        return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
 
     def _read(self, examples: Examples, keys: Sequence[Key]) -> Packed:
         return self.box.read([(examples.scans[position], start, stop) for position, start, stop in keys])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +10,8 @@ from boldkit.tff.inputs import Windows
 from boldkit.tff.network import Backbone
 
 _PRODUCT_RANK = 64
+# Components have a variance near 1. This keeps a quiet window from swinging its features.
+_VARIANCE_FLOOR = 0.25
 
 
 def frame_means(vectors: Tensor, valid: Tensor) -> Tensor:
@@ -17,13 +20,23 @@ def frame_means(vectors: Tensor, valid: Tensor) -> Tensor:
 
 
 def frame_products(vectors: Tensor, valid: Tensor) -> Tensor:
-    """(windows, pairs) mean products of the leading components: the amplitudes and couplings of a scan.
+    """(windows, pairs) log variances and correlations of the leading components: amplitudes and couplings.
 
     Products give a transformer almost no gradient at its start, and in a small study it never finds them.
     """
-    leading = vectors[..., :_PRODUCT_RANK].float() * valid[..., None]
-    rows, columns = torch.triu_indices(leading.shape[2], leading.shape[2], device=vectors.device)
-    return (leading.mT @ leading)[:, rows, columns].float() / valid.sum(dim=1, keepdim=True)
+    with torch.autocast(vectors.device.type, enabled=False):
+        leading = vectors[..., :_PRODUCT_RANK].float() * valid[..., None]
+        products = leading.mT @ leading / valid.sum(dim=1)[:, None, None]
+    variances = products.diagonal(dim1=1, dim2=2) + _VARIANCE_FLOOR
+    correlations = products * (variances[:, None] * variances[:, :, None]).rsqrt()
+    rows, columns = torch.triu_indices(leading.shape[2], leading.shape[2], 1, device=vectors.device)
+    return torch.cat([variances.log(), correlations[:, rows, columns]], dim=1)
+
+
+def product_prior(width: int) -> np.ndarray:
+    """(pairs,) how likely each of those is to matter. Later components hold more noise."""
+    own = 1 / (1 + np.square(np.arange(min(width, _PRODUCT_RANK), dtype=np.float32) / (1.5 * _PRODUCT_RANK)))
+    return np.concatenate([np.square(own), np.outer(own, own)[np.triu_indices(len(own), 1)]])
 
 
 POOLINGS = {"linear": frame_means, "quadratic": frame_products}
@@ -38,7 +51,7 @@ class Predictor(nn.Module):
         self.head = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), _silent(hidden, outputs))
         self.pool = POOLINGS.get(settings["frame_head"])
         if self.pool:
-            pooled = self.pool(torch.zeros(1, 1, width), torch.ones(1, 1, dtype=torch.bool))
+            pooled = self.pool(torch.zeros(1, 1, width, device="cpu"), torch.ones(1, 1, device="cpu"))
             self.frame_head = _silent(pooled.shape[1], outputs)
 
     def forward(self, batch: Windows) -> Tensor:

@@ -77,7 +77,7 @@ class Box:
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (space.view(scan).std for scan in stored)
         usual = sum(std / _median(std) for std in deviations) / len(stored)
-        return cls(space, tuple(corner.tolist()), size, np.asarray(usual, dtype=np.float32))
+        return cls(space, tuple(corner.tolist()), size, np.maximum(usual, 1e-3, dtype=np.float32))
 
     @cached_property
     def _axes(self) -> list[int]:
@@ -119,7 +119,7 @@ class Box:
         """Normalise and fill the box, on the device, or else where the batch is."""
         voxel, moments, scaling, valid = (item.to(device or item.device) for item in batch)
         if voxel.device not in self._on_device:
-            arrays = (np.flatnonzero(self.mask), np.maximum(self.usual_deviation, 1e-3))
+            arrays = (np.flatnonzero(self.mask), self.usual_deviation)
             self._on_device[voxel.device] = [torch.from_numpy(array).to(voxel.device) for array in arrays]
         places, usual = self._on_device[voxel.device]
         (mean, std), (centre, spread, median) = moments.unbind(1), scaling.T[..., None]
@@ -137,6 +137,11 @@ class Box:
         """(voxels,) the global channel's mean over time."""
         view, (centre, spread, _) = self.space.view(scan), self._scaling(scan)
         return (view.mean - centre) * view.covered / spread
+
+    def amplitude_image(self, scan: Scan) -> np.ndarray:
+        """(voxels,) as in `Windows`."""
+        relative = self.space.view(scan).std / self._scaling(scan).median_deviation
+        return np.minimum(relative / self.usual_deviation, _LARGEST_AMPLITUDE)
 
     def _scaling(self, scan: Scan) -> Scaling:
         if scan.folder not in self._scalings:

@@ -57,6 +57,10 @@ def convolve(
         bias = bias.repeat(fold)
     if kernel == [1, 1, 1] and stride == (1, 1, 1):
         return F.linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+    if x.shape[2] == 2 and x.device.type == "cpu":
+        # In bf16, oneDNN (as of torch 2.13) gives garbage for the weights' gradient at a depth of 2.
+        with torch.autocast("cpu", enabled=False):
+            return F.conv3d(x.float(), weight.float(), bias.float(), stride, padding)
     return F.conv3d(x, weight, bias, stride, padding)
 
 

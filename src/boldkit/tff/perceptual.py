@@ -42,7 +42,7 @@ class PerceptualLoss(nn.Module):
         """(slices,) loss between two stacks of (slices, height, width)."""
         with torch.no_grad():
             wanted = self.features(target)
-        return sum(map(_MeanSquaredDistance.apply, self.features(predicted), wanted))  # type: ignore[return-value]
+        return sum(map(_MeanSquaredDistance.apply, self.features(predicted), wanted))
 
     def features(self, slices: Tensor) -> tuple[Tensor, Tensor]:
         x = slices.contiguous()[..., None].permute(0, 3, 1, 2)
@@ -72,7 +72,7 @@ class _MeanSquaredDistance(torch.autograd.Function):
         return torch.linalg.vector_norm(rows, dim=1).float().square() / rows.shape[1]
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, None]:
         (difference,) = ctx.saved_tensors  # type: ignore[attr-defined]
         scale = (2 / difference[0].numel() * gradient).to(difference.dtype)
         return difference.mul_(scale[:, None, None, None]), None

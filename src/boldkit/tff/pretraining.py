@@ -14,13 +14,14 @@ from boldkit.tff.inputs import Box, Packed, Windows, intensity_thresholds
 from boldkit.tff.network import Autoencoder
 from boldkit.tff.perceptual import PerceptualLoss
 from boldkit.tff.sampling import Key, draw_batches, fixed_batches
-from boldkit.training import Task, Terms, backward
+from boldkit.tff.task import TFFTask
+from boldkit.training import Terms, backward
 
 SLICE_SHARE = {1: 0.25, 2: 0.10}
 _FRAMES_PER_WINDOW_OF_BATCH = 4
 
 
-class Pretraining(Task):
+class Pretraining(TFFTask):
     def __init__(
         self,
         stage: int,
@@ -97,7 +98,7 @@ class Pretraining(Task):
                 totals.update({name: term.detach() for name, term in terms.items()})
             if learn:
                 learn(codes, detached.grad)
-        return dict(totals)  # type: ignore[arg-type]
+        return dict(totals)
 
     def target(self, windows: Windows) -> Tensor:
         return target_of(windows, self.settings)

@@ -9,8 +9,11 @@ from sklearn.model_selection import GroupKFold
 MOST_SAMPLES = 2_000
 _FOLDS = 10
 # Each feature is scaled by this power of its correlation with the target. 0 is plain ridge.
-_FOCUS = (0, 1, 3)
+_FOCUS = (0, 2, 6)
 _PENALTIES = (0.3, 3.0, 30.0)
+# Among thousands of features one fits by chance, in every fold. On noise that lifts a focused model's z-score
+# by about this much, at the level that 1 study in 100 reaches.
+_LUCK = np.repeat((0.0, 1.0, 1.5), len(_PENALTIES))
 
 
 @dataclass(frozen=True)
@@ -20,48 +23,60 @@ class Ridge:
     intercept: np.ndarray
     held_out: np.ndarray
     """(samples, outputs), each from models that had not seen the sample's unit."""
+    trust: float
+    """The factor, up to 1, that the offsets keep once this model is added to them."""
     evidence: float
     """The best model's cross-validated correlation with the target, as a z-score."""
 
 
-def fit_ridge(rows: list[np.ndarray], targets: np.ndarray, units: np.ndarray, offsets: np.ndarray) -> Ridge:
+def fit_ridge(
+    rows: list[np.ndarray],
+    targets: np.ndarray,
+    units: np.ndarray,
+    offsets: np.ndarray,
+    prior: np.ndarray | float = 1.0,
+) -> Ridge:
     """Learn what to add to the (samples, outputs) `offsets`. Integer targets are classes.
 
     Each sample has (rows, features), such as its frames. Rows are fitted singly, and scored as their mean.
+    `prior` says how likely each feature is to matter, up to 1.
     """
     is_class = targets.dtype.kind != "f"
     wanted = np.eye(offsets.shape[1], dtype=np.float32)[targets] if is_class else targets[:, None]
     wanted = wanted - wanted.mean(axis=0)
     owner = np.repeat(np.arange(len(rows)), [len(own) for own in rows])
     features, means = np.concatenate(rows), np.array([own.mean(axis=0) for own in rows])
-    weights, intercepts = _ridges(features, wanted[owner])
+    weights, intercepts = _ridges(features, wanted[owner], prior)
 
     groups = np.unique(units, return_inverse=True)[1]
     scores = means @ weights + intercepts[:, None]
     if groups.max() > 0:
         for train, test in GroupKFold(min(_FOLDS, groups.max() + 1)).split(means, groups=groups):
             inside = np.isin(owner, train)
-            fold_weights, fold_intercepts = _ridges(features[inside], wanted[owner[inside]])
+            fold_weights, fold_intercepts = _ridges(features[inside], wanted[owner[inside]], prior)
             scores[:, test] = means[test] @ fold_weights + fold_intercepts[:, None]
     sizes = np.sqrt(np.square(scores).mean(axis=(1, 2))) + 1e-12
     correlations = (scores * wanted).mean(axis=(1, 2)) / (sizes * wanted.std() + 1e-12)
-    correlations = correlations.clip(0, 0.999)
+    evidence = np.arctanh(correlations.clip(0, 0.999)) * np.sqrt(max(groups.max() - 2, 0)) - _LUCK
     # Each model's share is its likelihood, so that a small study hedges and a large one chooses.
-    shares = special.softmax(-len(rows) / 2 * np.log1p(-np.square(correlations))) / sizes
+    shares = special.softmax(np.square(evidence.clip(0)) / 2) / sizes
     score = np.tensordot(shares, scores, 1)
-    slope, bias = _calibrate(score, targets, offsets)
+    slope, trust, bias = _calibrate(score, targets, offsets)
     return Ridge(
         (slope * np.tensordot(shares, weights, 1)).astype(np.float32),
         (slope * shares @ intercepts + bias).astype(np.float32),
         (slope * score + bias).astype(np.float32),
-        float(np.arctanh(correlations.max()) * np.sqrt(max(groups.max() - 2, 0))),
+        trust,
+        float(evidence.max()),
     )
 
 
-def _ridges(features: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ridges(
+    features: np.ndarray, wanted: np.ndarray, prior: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
     """(models, features, outputs) weights and (models, outputs) intercepts."""
     centre, spread = features.mean(axis=0), features.std(axis=0)
-    spread += 0.1 * spread.mean() + 1e-6
+    spread = (spread + 0.1 * spread.mean() + 1e-6) / prior
     standard, wanted = (features - centre) / spread, wanted - wanted.mean(axis=0)
     relevance = np.linalg.norm(standard.T @ wanted, axis=1) + 1e-12
     is_wide = len(standard) < standard.shape[1]
@@ -77,23 +92,24 @@ def _ridges(features: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.array(weights), -centre @ np.array(weights)
 
 
-def _calibrate(score: np.ndarray, targets: np.ndarray, offsets: np.ndarray) -> tuple[float, np.ndarray]:
-    """The slope and bias that put cross-validated scores on the outputs' scale, with classes weighed equally.
+def _calibrate(
+    score: np.ndarray, targets: np.ndarray, offsets: np.ndarray
+) -> tuple[float, float, np.ndarray]:
+    """The factors for cross-validated scores and for the offsets, and a bias that weighs classes equally.
 
-    The slope stays above zero: where the evidence is too weak to tell, the ranking is still the best guess.
+    The first stays above zero: where the evidence is too weak to tell, the ranking is still the best guess.
     """
-    least = 0.02
-    if targets.dtype.kind == "f":
-        slope = (score[:, 0] @ (targets - offsets[:, 0])) / (np.square(score).sum() + 1e-12)
-        return max(float(slope), least), np.zeros(1)
-    count = offsets.shape[1]
-    # Softened, or scores that separate the classes would have no finite slope.
-    doubt = 1 / (len(targets) + 2)
-    soft = (np.eye(count)[targets] * (1 - doubt) + doubt / count) / np.bincount(targets)[targets, None]
+    count, score, offsets = offsets.shape[1], score.astype(float), offsets.astype(float)
 
     def loss(values: np.ndarray) -> float:
-        return -(soft * special.log_softmax(values[0] * score + values[1:] + offsets, axis=1)).sum()
+        outputs = values[0] * score + values[1] * offsets + values[2:]
+        if targets.dtype.kind == "f":
+            return np.square(outputs[:, 0] - targets).mean()
+        # Softened, or scores that separate the classes would have no finite slope.
+        doubt = 1 / (len(targets) + 2)
+        soft = (np.eye(count)[targets] * (1 - doubt) + doubt / count) / np.bincount(targets)[targets, None]
+        return -(soft * special.log_softmax(outputs, axis=1)).sum()
 
-    bounds = [(least, 20), *[(None, None)] * count]
-    values = optimize.minimize(loss, np.append(0.5, np.zeros(count)), bounds=bounds).x
-    return float(values[0]), values[1:]
+    bounds = [(0.02, 20), (0, 1), *[(None, None)] * count]
+    values = optimize.minimize(loss, np.append([0.5, 1], np.zeros(count)), bounds=bounds).x
+    return float(values[0]), float(values[1]), values[2:]

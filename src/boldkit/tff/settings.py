@@ -48,6 +48,7 @@ class Parameters:
     weight_decay: NonNegative | None = None
     patience: Count | None = None
     validation_share: Share | None = None
+    compile: bool | None = None
 
 
 # What a pre-trained network's weights depend on, so that a model started from one cannot change them.
@@ -103,6 +104,7 @@ _PAPER = {
     "weight_decay": 0.01,
     "patience": 10,
     "validation_share": 0.15,
+    "compile": False,
     "epochs": 30,
     "learning_rate": 1e-4,
     "dropout": 0.35,
@@ -117,11 +119,12 @@ _DEFAULT = _PAPER | {
     "n_heads": 4,
     "feedforward": 128,
     "reconstruct": "voxel",
+    "masked_share": 0.3,
     "intensity_loss": False,
     "perceptual_loss": False,
     "stage1_epochs": 2,
     "stage2_epochs": 2,
-    "pretrain_learning_rate": 3e-4,
+    "pretrain_learning_rate": 1e-4,
     "pretrain_dropout": 0.0,
     "batch_size": 8,
     "validation_share": 0.2,
@@ -148,6 +151,8 @@ def preset_values(preset: str, study: Study, extent: tuple[int, ...]) -> dict[st
             patch += 1
         values["patch"] = patch
         values["frame_head"] = "quadratic" if study[0].onset is None and longest > 1 else "linear"
+        if study[0].onset is not None:
+            values["width"] = 256  # the patterns of events lie in weaker components than networks do
     return values
 
 

@@ -13,12 +13,12 @@ from boldkit.estimator import Attribution, Classifier, Regressor
 from boldkit.parameters import Natural, Positive, Share
 from boldkit.storable import storable
 from boldkit.study import Study
-from boldkit.tff.anatomy import fit_anatomy
 from boldkit.tff.attribution import importance
 from boldkit.tff.base import TFFBase
 from boldkit.tff.examples import Examples
 from boldkit.tff.finetuning import Finetuning
 from boldkit.tff.heads import Predictor
+from boldkit.tff.maps import fit_maps
 from boldkit.tff.probe import Probe
 from boldkit.tff.self_supervised import TFF
 from boldkit.tff.settings import ARCHITECTURE, PRETRAINING, SHARED, preset_values
@@ -50,40 +50,42 @@ class _Supervised(TFFBase):
 
         offsets = np.zeros((len(study), self._n_outputs()), np.float32)
         examples = Examples(study, targets, offsets, weights.astype(np.float32), independent_units(study))
-        found = fit_anatomy(self.box_, examples) if settings["anatomy"] in ("linear", "both") else None
-        self.anatomy_, offsets = found or (None, offsets)
+        kinds = ["anatomy"] * (settings["anatomy"] in ("linear", "both"))
+        kinds += ["amplitude"] * (settings["frame_head"] == "quadratic")
+        maps, examples = fit_maps(kinds, self.box_, examples)
         with seeded(self.random_state):
             network = self._build()
         if start is not None:
             load_weights(network.backbone, _backbone_weights(start, settings["window"]))
-        self._finetune(network, replace(examples, offsets=offsets), runtime)
+        trust = self._finetune(network, examples, runtime)
+        self.maps_ = [model.times(trust) for model in maps if trust]
         self.weights_ = weights_of(network)
         return self
 
-    def _finetune(self, network: Predictor, examples: Examples, runtime: Runtime) -> None:
-        """Start from the probe where there is a frame head, and return to it unless training does better."""
-        settings = self.settings_
-        kept, held = hold_out(
-            examples.scans, examples.targets, settings["validation_share"], self.random_state
-        )
-        task = Finetuning(network, self.box_, settings, examples.at(kept), examples.at(held))
-        schedule = self._schedule(settings["epochs"], settings["learning_rate"])
-        probe = Probe(network, self.box_, examples, runtime) if network.pool else None
-        if probe:
-            probe.fit(network, kept)
+    def _finetune(self, network: Predictor, examples: Examples, runtime: Runtime) -> float:
+        """Start from the probe where there is a frame head, and return to it unless training does better.
+
+        Returns the factor that the examples' offsets keep beside the network.
+        """
+        settings, seed = self.settings_, self.random_state
+        kept, held = hold_out(examples.scans, examples.targets, settings["validation_share"], seed)
+        probe = Probe(network, self.box_, settings, examples, runtime) if network.pool else None
+        trust = probe.fit(network, kept) if probe else 1.0
         untrained = copy.deepcopy(network) if probe and len(held) else None
-        self.history_[task.name] = train(task, schedule, runtime, self.random_state)
+        trusted = replace(examples, offsets=trust * examples.offsets)
+        task = Finetuning(network, self.box_, settings, trusted.at(kept), trusted.at(held))
+        schedule = self._schedule(settings["epochs"], settings["learning_rate"])
+        self.history_[task.name] = train(task, schedule, runtime, seed)
         self.finetuned_ = settings["epochs"] > 0 and (untrained is None or task.beats(untrained, runtime))
-        if probe and not self.finetuned_:
-            network.load_state_dict((untrained or network).state_dict())
-            probe.fit(network, np.arange(len(examples.scans)))
+        if probe is None or self.finetuned_:
+            return trust
+        network.load_state_dict((untrained or network).state_dict())
+        return probe.fit(network, np.arange(len(examples.scans)))
 
     def explain(self, X: Any) -> Attribution:
         """A map of where the predictions for these samples come from, by integrated gradients."""
         study, runtime = self._scans_in_space(X), Runtime.choose(self.device, self.precision)
-        values = importance(
-            self._network(), self.anatomy_, self.box_, study, self.settings_["window"], runtime
-        )
+        values = importance(self._network(), self.maps_, self.box_, study, self.settings_["window"], runtime)
         return Attribution(self.box_.space.image(values))
 
     def _starting_point(self, study: Study) -> TFFBase | None:
@@ -124,7 +126,7 @@ class _Supervised(TFFBase):
         """For each sample, the (windows, outputs) of all its windows."""
         study, network = self._new_scans(X), self._network()
         return [
-            outputs.astype(float) + (self.anatomy_.outputs(self.box_, scan) if self.anatomy_ else 0)
+            outputs.astype(float) + sum(model.outputs(self.box_, scan) for model in self.maps_)
             for scan, outputs in zip(study, self._apply(study, network, network.read_out), strict=True)
         ]
 

@@ -37,7 +37,7 @@ def train(task: Task, schedule: Schedule, runtime: Runtime, seed: int) -> Histor
         saved = fabric.launch(_train_on_rank, task, schedule, runtime, seed, checkpoint)  # type: ignore[arg-type]
     assert saved is not None
     task.module.cpu().eval().zero_grad()
-    task.module.load_state_dict({name: torch.as_tensor(value) for name, value in saved["weights"].items()})
+    task.module.load_state_dict(saved["weights"])
     return list(saved["history"])
 
 
@@ -48,8 +48,7 @@ def _train_on_rank(
         result = Loop(fabric, task, schedule, runtime, seed, checkpoint, signals).run()
     if signals:
         _stop(signals[0])
-    # Tensors would travel through shared memory, which ends with the rank.
-    return {**result, "weights": {name: value.numpy() for name, value in result["weights"].items()}}
+    return result
 
 
 @dataclass
@@ -78,9 +77,7 @@ class Loop:
         self.checkpoint, self.signals = checkpoint, signals
         self.runtime = Runtime(fabric.device, runtime.bf16 and task.mixed_precision)
         task.module.to(fabric.device)
-        if fabric.world_size > 1:
-            for parameter in task.module.parameters():
-                parameter.data = parameter.data.clone()  # spawned ranks are handed the same memory
+        task.begin()
         self.optimizer = task.optimizer(schedule)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.at = _Position()
@@ -177,7 +174,11 @@ class Loop:
             return
         stop = self.signals[0] if self.signals else 0
         if self.fabric.world_size > 1:
-            stop = int(self.fabric.all_gather(torch.tensor(stop)).max())  # type: ignore[union-attr]
+            stop = int(
+                self.fabric.strategy.all_reduce(
+                    torch.tensor(stop, device=self.fabric.device), reduce_op="max"
+                )
+            )
         if self.fabric.is_global_zero and (stop or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS):
             state = {
                 "weights": self.task.module.state_dict(),

@@ -49,6 +49,9 @@ class Task(ABC):
     def load(self, keys: Sequence[Any]) -> Any:
         """Read a batch as CPU tensors, nested as one likes. May run ahead in a thread: draw nothing here."""
 
+    def begin(self) -> None:  # noqa: B027
+        """Called on each rank, once the module is on its device."""
+
     def losses(self, batch: Any, progress: float) -> Terms:
         """Named terms, each a mean over the batch, whose sum is minimised. `progress` runs from 0 to 1."""
         raise NotImplementedError

@@ -1,0 +1,58 @@
+"""The default preset finds each kind of effect without being told which is there."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import r2_score, roc_auc_score
+
+import boldkit
+from boldkit.study import labelled
+
+SMALL = {"width": 16, "window": 12, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1}
+
+
+@pytest.mark.parametrize("effect", ["anatomy", "amplitude", "coupling"])
+def test_a_planted_effect_is_found_and_located(make_cohort, effect):
+    study, y = make_cohort(effect, 44)
+    model = boldkit.TFFClassifier(**SMALL).fit(study[:28], y[:28])
+    assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9
+    assert ("anatomy" in [part.kind for part in model.maps_]) == (effect == "anatomy")
+    importance = model.explain(study[28:36]).image.get_fdata()
+    x, y, z = np.unravel_index(importance.argmax(), importance.shape)
+    assert max(x, y, z) < 2 or (effect == "coupling" and x >= 4 and y >= 5 and z >= 3)
+
+
+def test_no_effect_gives_no_confidence(make_cohort):
+    study, y = make_cohort("none", 44)
+    model = boldkit.TFFClassifier(**SMALL).fit(study[:28], y[:28])
+    assert not model.maps_
+    assert np.abs(model.predict_proba(study[28:]) - 0.5).mean() < 0.15
+
+
+@pytest.mark.parametrize("loss", ["mse", "l1"])
+def test_regression_is_in_the_targets_units(make_cohort, loss):
+    study, y = make_cohort("coupling", 36)
+    age = 30.0 + 40 * y
+    model = boldkit.TFFRegressor(loss=loss, **SMALL).fit(study[:24], age[:24])
+    assert r2_score(age[24:], model.predict(study[24:])) > 0.6
+
+
+def test_the_network_itself_learns_without_a_frame_head(make_cohort):
+    study, y = make_cohort("anatomy", 44, frames=8)
+    settings = {"width": 16, "window": 4, "epochs": 6, "frame_head": "none", "anatomy": "network"}
+    model = boldkit.TFFClassifier(pretrain=False, **settings).fit(study[:28], y[:28])
+    assert model.finetuned_
+    assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9
+
+
+def test_3d_images_are_pre_trained_by_stage_1_alone(make_cohort):
+    study, y = make_cohort("anatomy", 44, frames=1)
+    model = boldkit.TFFClassifier(width=16, stage1_epochs=1, epochs=1).fit(study[:28], y[:28])
+    assert list(model.history_) == ["Stage 1", "Fine-tuning"]
+    assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9
+
+
+def test_real_objects_are_told_apart_in_unseen_runs(real_data, tmp_path):
+    samples = labelled(boldkit.load_study(real_data / "haxby/scans.tsv", out=tmp_path), "trial_type")
+    y, runs = np.asarray(samples.y), np.unique([scan.name for scan in samples.study], return_inverse=True)[1]
+    model = boldkit.TFFClassifier(epochs=1).fit(samples.study[runs < 9], y[runs < 9])
+    assert model.score(samples.study[runs >= 9], y[runs >= 9]) > 0.45  # chance is 0.125

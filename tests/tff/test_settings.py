@@ -1,0 +1,77 @@
+"""Presets, the ablations' switches, and starting from a pre-trained model."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import boldkit
+from benchmarks.plain_tff import random_vgg
+
+PAPER = {"preset": "paper", "width": 16, "n_heads": 2, "feedforward": 8, "blocks": (1, 0), "window": 2}
+BRIEF = {"batch_size": 1, "stage1_epochs": 1, "stage2_epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def scans(make_cohort):
+    return make_cohort("none", 6, frames=8)
+
+
+@pytest.fixture(autouse=True)
+def short_epochs(monkeypatch):
+    monkeypatch.setattr("boldkit.tff.sampling.MIN_STEPS_PER_EPOCH", 1)
+
+
+@pytest.fixture
+def vgg(tmp_path):
+    torch.manual_seed(0)
+    save_file(random_vgg(), tmp_path / "vgg.safetensors")
+    return str(tmp_path / "vgg.safetensors")
+
+
+@pytest.mark.parametrize("dropped", ["l1", "intensity", "perceptual"])
+def test_each_loss_has_a_switch(scans, vgg, dropped):
+    model = boldkit.TFF(**PAPER, **BRIEF, perceptual_weights=vgg, **{f"{dropped}_loss": False}).fit(scans[0])
+    losses = {"l1", "intensity", "perceptual"}
+    assert [losses & set(rows[0]) for rows in model.history_.values()] == [losses - {dropped}] * 2
+
+
+def test_one_step_pre_training_and_the_global_channel_alone(scans):
+    model = boldkit.TFF(**PAPER, **BRIEF, perceptual_loss=False, two_step=False, voxel_channel=False)
+    model.fit(scans[0])
+    assert {stage: len(rows) for stage, rows in model.history_.items()} == {"Stage 2": 2}
+    assert model.weights_["backbone.encoder.entries.0.weight"].shape[1] == 1
+    assert model.transform(scans[0]).shape == (6, 16)
+
+
+@pytest.mark.parametrize("shape", [(9, 7, 1), (1, 5, 6), (3, 2, 5)])
+@pytest.mark.parametrize("settings", [PAPER, {"width": 16, "window": 3, "patch": 2}])
+def test_any_grid_serves(make_cohort, vgg, shape, settings):
+    study, y = make_cohort("none", 6, frames=6, shape=shape)
+    model = boldkit.TFFClassifier(**settings, **BRIEF, epochs=1, perceptual_weights=vgg).fit(study, y)
+    assert np.allclose(model.predict_proba(study).sum(axis=1), 1)
+    assert model.explain(study[:1]).image.shape == shape
+
+
+def test_init_gives_its_weights_and_architecture(scans):
+    base = boldkit.TFF(width=16, window=4, **BRIEF).fit(scans[0])
+    model = boldkit.TFFClassifier(init=base, epochs=0, window=3).fit(*scans)
+    for name in ("backbone.projection.weight", "backbone.transformer.layers.0.attended.weight"):
+        np.testing.assert_array_equal(model.weights_[name], base.weights_[name])
+    with pytest.raises(boldkit.InputError, match="width is 32, but init has 16"):
+        boldkit.TFFClassifier(init=base, width=32).fit(*scans)
+    with pytest.raises(boldkit.InputError, match="up to 4 frames"):
+        boldkit.TFFClassifier(init=base, window=5).fit(*scans)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"width": 30}, "multiple of n_heads"),
+        ({"channels": 6}, "multiple of 4"),
+        ({"l1_loss": False}, "Every"),
+    ],
+)
+def test_settings_that_cannot_work_are_named(scans, settings, message):
+    with pytest.raises(boldkit.InputError, match=message):
+        boldkit.TFF(**settings).fit(scans[0])
