@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,13 @@ class Volumes:
         if self._streams:
             names = (holder.filename for holder in image.file_map.values())
             self.files = [Path(name) for name in names if name and Path(name).exists()]
-            n_bytes = math.prod(self._stored_shape) * self.n_frames * self._data.dtype.itemsize
-            _require_length(Path(self._data.file_like), self._data.offset + n_bytes)
+            proxy: Any = self._data
+            n_bytes = math.prod(self._stored_shape) * self.n_frames * proxy.dtype.itemsize
+            _require_length(Path(proxy.file_like), proxy.offset + n_bytes)
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Successive (frames, z, y, x) float32 arrays: the order in which most files hold them."""
-        for stored in self._stored_chunks():
+        for stored in _one_ahead(self._stored_chunks()):
             turned = apply_orientation(stored, self._turn).T
             chunk = np.empty(turned.shape, dtype=np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
@@ -106,6 +108,15 @@ def load_image(path: Path) -> Any:
     require(path)
     with reading(path):
         return nib.load(path)
+
+
+def _one_ahead(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Unpack the next chunk while this one is used: both take about as long, and neither holds the GIL."""
+    with ThreadPoolExecutor(1) as reader:
+        ahead = reader.submit(next, chunks, None)
+        while (chunk := ahead.result()) is not None:
+            ahead = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def _require_length(path: Path, needed: int) -> None:
