@@ -107,6 +107,7 @@ def test_from_simulated_scans_to_predictions_and_embeddings(cli, tmp_path, monke
         (["--target", "group", "--device", "tpu"], ["'tpu' is not available"]),
         (["--target", "group", "--config", "absent.toml"], ["absent.toml"]),
         (["--target", "group", "--config", "bad.toml"], ["bad.toml is not valid TOML", "line 1"]),
+        (["--target", "group", "--positive", "ill"], ["--positive is 'ill'", "control, patient"]),
         (["--classes", "control,patient"], ["--classes", "--target"]),
     ],
 )

@@ -6,7 +6,7 @@ their fields and their fitted attributes (`name_`) are part of the bundle format
 
 import math
 import os
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,7 +49,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     if isinstance(value, dict):
         plain = all(isinstance(key, str) and not key.startswith("$") for key in value)
         return each(value.items()) if plain else {"$pairs": encode(list(value.items()), arrays, name)}
-    if _CLASSES.get(type(value).__name__) is type(value):
+    if is_dataclass(value) and _CLASSES.get(type(value).__name__) is type(value):
         fitted = [(key, item) for key, item in vars(value).items() if key[-1] == "_" and key[0] != "_"]
         stored = [field.name for field in fields(value) if field.metadata.get("stored", True)]
         return {
