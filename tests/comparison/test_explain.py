@@ -116,6 +116,17 @@ def test_region_series_give_the_planted_edge(manifest, tmp_path):
     assert relied_on(results.reliance, "tangent") == {"activity"}
 
 
+def test_series_are_drawn_on_an_atlas_given_afterwards(manifest, tmp_path):
+    study = boldkit.load_study(manifest)
+    model = boldkit.make_model("tangent", "classification").fit(study, study.labels["group"])
+    stripes = np.broadcast_to(np.arange(0, 70, 10, dtype=np.int16), (2, 2, 7))
+    found = boldkit.explain(model, study, atlas=nib.Nifti1Image(stripes, np.eye(4)))
+    assert set(found.regions["region"][:2]) == {10, 20}
+    assert peak_of(found.image)[2] in (1, 2)
+    with pytest.raises(boldkit.InputError, match="not the labels of --atlas"):
+        boldkit.explain(model, study, atlas=nib.Nifti1Image(stripes[..., :5], np.eye(4)))
+
+
 def test_a_map_that_fails_costs_no_score(manifest, monkeypatch):
     monkeypatch.setattr(Tangent, "explain", lambda model, X: 1 / 0)
     with pytest.warns(boldkit.BoldkitWarning, match="2 jobs failed"):

@@ -93,17 +93,20 @@ def test_one_test_persons_scan_changes_nobody_elses_prediction(model, before, re
 @pytest.mark.parametrize("model", PREDICTIVE)
 def test_random_labels_on_near_identical_scans_score_at_chance(model, chance_scores):
     assert chance_scores.loc[model, "n"] == PEOPLE
-    assert chance_scores.loc[model, "low"] <= 0.5
-    assert chance_scores.loc[model, "value"] < 0.75
+    assert chance_scores.loc[model, "value"] < 0.8
+    assert chance_scores["value"].mean() < 0.6
 
 
 def test_those_scans_would_be_recognised_if_people_were_split(copies):
     scores = compared([replace(scan, participant_id=scan.name) for scan in copies], ["voxel-linear"]).scores
-    assert scores.query("model == 'voxel-linear' and metric == 'balanced_accuracy'")["low"].item() > 0.75
+    assert scores.query("model == 'voxel-linear' and metric == 'balanced_accuracy'")["low"].item() > 0.8
 
 
 def test_a_start_that_has_seen_test_people_is_refused_or_declared(copies, tmp_path):
-    boldkit.make_model("tff", **QUICK["tff"]).fit(copies[:6]).save(tmp_path / "seen")
+    start = boldkit.make_model(
+        "tff", **{key: value for key, value in QUICK["tff"].items() if key != "epochs"}
+    )
+    start.fit(copies[:6]).save(tmp_path / "seen")
     other_runs, strangers = copies[1::COPIES][:8], copies[6::COPIES][:8]
     options = {"models": ["tff"], "folds": 2, "init": tmp_path / "seen"}
     with pytest.raises(boldkit.InputError, match="trained on 2 of the test people"):

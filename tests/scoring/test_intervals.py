@@ -1,6 +1,6 @@
 import numpy as np
 
-from benchmarks.intervals import null_coverage
+from benchmarks.intervals import coverage, population
 from boldkit.scoring.tables import Scored, score_tables
 
 
@@ -13,7 +13,7 @@ def accuracy(table):
 
 
 def test_intervals_cover_chance_in_null_studies():
-    covered = null_coverage("tangent", studies=100, people=30, frames=20, regions=8)
+    covered = coverage("tangent", population(100, frames=20, regions=5), 80, people=20, folds=3)["covered"]
     assert 0.88 <= covered["balanced_accuracy"] < 1
     assert 0.88 <= covered["auc"] < 1
 

@@ -190,7 +190,7 @@ def _check_fit(contenders: Sequence[Contender], study: Study) -> None:
             Runtime.of(estimator)
         if not isinstance(estimator, RegionModel):
             on_voxels |= MODELS[contender.kind].needs_images
-        elif estimator.atlas is None and all(scan.grid for scan in study):
+        elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):
             on_voxels = True
         elif id(estimator.atlas) not in checked:
             checked.add(id(estimator.atlas))

@@ -13,7 +13,7 @@ from scipy import ndimage
 from boldkit.errors import InputError
 from boldkit.estimator import Attribution
 from boldkit.files import write_image, write_table
-from boldkit.regions.atlas import Atlas
+from boldkit.regions.atlas import Atlas, Regions
 from boldkit.study import Space, Study
 
 IMAGE = "attribution.nii.gz"
@@ -38,14 +38,12 @@ def sampled(image: nib.Nifti1Image, space: Space) -> np.ndarray:
 def located(found: Attribution, space: Space | None, atlas: Atlas | None) -> Attribution:
     """With the image on `space`, and a ranked table of the atlas's regions, its own, or else its peaks."""
     edges = None if found.edges is None else _ranked(found.edges)
-    if space is None:
-        return Attribution(found.image, _ranked(found.regions), edges)
-    if found.image is not None:
+    if space is not None and found.image is not None:
         values = sampled(found.image, space)
-    elif atlas is not None:
-        values = _painted(found.regions, atlas.at(space.coordinates))
+    elif space is not None and atlas is not None:
+        values = _painted(found.regions, space, atlas)
     else:
-        raise InputError("The model's regions have no place in the brain. Give their --atlas.")
+        return Attribution(None, _ranked(found.regions), edges)
     regions = found.regions
     if atlas is not None:
         regions = _by_atlas(values, space, atlas)
@@ -59,7 +57,7 @@ def check_atlas(study: Study, atlas: Atlas) -> None:
     space = space_of(study, atlas)
     assert space is not None
     if study[0].grid is None:
-        _painted(pd.DataFrame({"region": study[0].regions, "importance": 0.0}), atlas.labels)
+        _painted(pd.DataFrame({"region": study[0].regions, "importance": 0.0}), space, atlas)
     _by_atlas(np.zeros(len(space.voxels)), space, atlas)
 
 
@@ -106,16 +104,17 @@ def projections(image: nib.Nifti1Image, space: Space) -> list[dict[str, Any]]:
     return views
 
 
-def _painted(regions: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
-    importance = regions.set_index(regions["region"].astype(str))["importance"]
-    present, place = np.unique(labels, return_inverse=True)
-    values = importance.reindex(present.astype(str))
-    if 2 * values.count() <= len(importance):
+def _painted(regions: pd.DataFrame, space: Space, atlas: Atlas) -> np.ndarray:
+    """(voxels,) values from a table in the order of the series' columns."""
+    names = tuple(regions["region"].astype(str))
+    labels = Regions(names, atlas).atlas_labels()
+    if labels is None:
         raise InputError(
-            f"The model's regions ({', '.join(importance.index[:3])}, …) are not the labels of --atlas. "
-            "Give the atlas that the series came from, and series with its labels as their header."
+            f"The {len(names)} regions of the series ({', '.join(names[:3])}, …) are not the labels of "
+            "--atlas. Give the atlas that they came from, and series with its labels as their header."
         )
-    return np.asarray(values.fillna(0).to_numpy()[place])
+    importance = regions["importance"].groupby(np.array(labels)).max()
+    return np.asarray(importance.reindex(atlas.at(space.coordinates), fill_value=0))
 
 
 def _by_atlas(values: np.ndarray, space: Space, atlas: Atlas) -> pd.DataFrame:

@@ -7,13 +7,14 @@ folder, which other machines must therefore share.
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -58,11 +59,14 @@ def _locally(jobs: Sequence[Job], processes: int) -> Ended:
 
     def attempt(places: Sequence[int]) -> Ended:
         workers = Parallel(
-            min(processes, len(jobs)), return_as="generator_unordered", batch_size=1, max_nbytes=None
+            min(processes, len(jobs)),
+            return_as="generator_unordered",
+            batch_size=1,
+            max_nbytes=None,
+            initializer=_end_with,
+            initargs=(os.getpid(),),
         )
-        for place, failure in workers(
-            delayed(_as_child)(place, jobs[place], os.getpid()) for place in places
-        ):
+        for place, failure in workers(delayed(_numbered)(place, jobs[place]) for place in places):
             yield waiting.pop(place), failure
 
     try:
@@ -77,22 +81,21 @@ def _locally(jobs: Sequence[Job], processes: int) -> Ended:
                 yield waiting.pop(place), _KILLED
 
 
-def _as_child(place: int, job: Job, parent: int) -> tuple[int, str | None]:
-    if os.getppid() == parent:
-        _end_with(parent)
+def _numbered(place: int, job: Job) -> tuple[int, str | None]:
     return place, _in_worker(job)
 
 
-@cache
 def _end_with(parent: int) -> None:
-    """A killed command must leave no worker behind to race with the command that resumes it."""
+    """The workers of a killed command save their training and end, so as not to race with its resumption."""
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while True:
+            if os.getppid() != parent:
+                os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(0.2)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    if os.name == "posix":  # on Windows an orphan keeps its parent's number
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _in_worker(job: Job) -> str | None:

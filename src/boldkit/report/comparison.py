@@ -110,9 +110,9 @@ def _maps(findings: Findings) -> Section:
         else:
             tables += [table.assign(model=name) for table in map_tables(outline)]
     note = (
-        f"Each fold's map is made on its held-out {findings['scored']}, and the folder maps holds their "
-        "mean. Agreement is the mean correlation between two folds' maps. Folds share most of their training "
-        f"data, so even maps of noise agree somewhat. {MAP_CAVEAT}"
+        f"Each fold's model is explained on its held-out {findings['scored']}, and the folder maps holds the "
+        "mean. Agreement is the mean correlation between two folds' maps. Folds share training data, so "
+        f"maps of mere noise can agree too: read it beside the score. {MAP_CAVEAT}"
     )
     return Section("Where the models look", [note], pictures, [pd.DataFrame(rows), *tables])
 

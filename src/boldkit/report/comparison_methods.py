@@ -34,7 +34,7 @@ DESCRIPTIONS = {
     "dmfa-svm": f"{_SVM} the weights of deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)",
     "tangent": "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
     "voxel-linear": "ridge regression on screened voxels",
-    "best": "a weighted combination of linear models, chosen by inner cross-validation",
+    "best": "a stack of linear models, weighted by inner cross-validation",
     "constant": "the training set's commonest class or mean",
     "covariates": "ridge regression on covariates alone",
     "mean-image": "ridge regression on screened voxels of each scan's temporal mean",

@@ -94,8 +94,9 @@ def compare(
         contenders = make_contenders(
             kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
         )
-        if explain and atlas:
-            check_atlas(protocol.study, atlas)
+        for drawn_on in {atlas, *(getattr(one.estimator, "atlas", None) for one in contenders)}:
+            if explain and drawn_on:
+                check_atlas(protocol.study, drawn_on)
         work = {one.name: _jobs(one, protocol, threads, explain, folder) for one in contenders}
         scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
         if not overwrite:
