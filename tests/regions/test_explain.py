@@ -90,6 +90,13 @@ def test_series_are_drawn_on_their_atlas_by_name_or_else_in_its_order(header):
     assert LABELS[peak(image)] == (40 if header else 12)
 
 
+def test_an_atlas_that_is_not_the_series_own_gives_no_map():
+    scans = as_study(list(np.random.default_rng(0).normal(size=(24, 40, 5))))
+    model = boldkit.make_model("tangent", "classification", atlas=nib.Nifti1Image(LABELS, AFFINE))
+    with pytest.warns(boldkit.BoldkitWarning, match="5 columns are not the atlas's 6 labels"):
+        assert model.fit(scans, GROUPS).explain(scans).image is None
+
+
 def test_a_feature_that_only_cancels_noise_has_a_weight_but_no_pattern():
     signal, noise = np.random.default_rng(0).normal(size=(2, 400))
     features = np.column_stack([signal + noise, noise])

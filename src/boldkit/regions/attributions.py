@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from nilearn.image import new_img_like, resample_to_img
 
+from boldkit.errors import warn
 from boldkit.estimator import Attribution
 from boldkit.regions.atlas import Regions
 from boldkit.study import Space, Study
@@ -30,6 +31,11 @@ def on_regions(
     table = pd.DataFrame({"region": regions.labels, "importance": importance})
     edge_table = None if edges is None else _edge_table(regions.labels, edges)
     atlas, labels = regions.atlas, regions.atlas_labels()
+    if atlas is not None and labels is None:
+        warn(
+            f"The series' {len(regions.labels)} columns are not the atlas's {len(atlas.labels)} labels, so there "
+            "is no map. Give the series a header of the atlas's labels, and fit again."
+        )
     if atlas is None or labels is None:
         return Attribution(None, table, edge_table)
     images = [scan for scan in study if scan.grid]
