@@ -25,6 +25,10 @@ def test_ten_planted_centres_are_found(model, turning):
     assert 13 < np.median(model.widths_) < 23
 
 
+def test_by_default_there_are_as_many_factors_as_sources(turning):
+    assert len(TFA().fit(turning.study).centers_) == 10
+
+
 def test_dmfa_finds_them_too(dmfa, turning):
     assert within_a_voxel(dmfa.centers_, turning.centres, turning.space) >= 9
     assert dmfa.noise_ == pytest.approx(0.5**0.5, rel=0.1)

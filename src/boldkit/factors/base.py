@@ -136,11 +136,11 @@ class FactorModel(Estimator):
         study = self._training_scans(X)
         self.space_ = Space.learn(study)
         n_voxels = len(self.space_.voxels)
-        common = {"n_factors": min(100, math.isqrt(n_voxels)), "scaling": "voxel", "noise": None}
+        common: dict[str, Any] = {"n_factors": None, "scaling": "voxel", "noise": None}
         if self.preset == "paper":
             common |= {"n_factors": 100, "scaling": "scan"}
         self.settings_ = self._resolve(common | self._preset(study))
-        if (n_factors := self.settings_["n_factors"]) > min(n_voxels, MAX_FACTORS):
+        if (n_factors := self.settings_["n_factors"] or 0) > min(n_voxels, MAX_FACTORS):
             limit = (
                 f"the {n_voxels} voxels in the scans" if n_factors > n_voxels else f"{MAX_FACTORS}, the limit"
             )

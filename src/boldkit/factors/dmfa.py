@@ -22,8 +22,9 @@ from boldkit.factors.forecast import Forecast, forecast_frames, forecast_scan
 from boldkit.factors.gaussian import Normal
 from boldkit.factors.preview import labelled_points
 from boldkit.factors.scaled import ScaledScan, check_lengths, in_space_order, sequence_starts
+from boldkit.factors.sequences import Sequences
 from boldkit.factors.stimuli import check_stimuli, event_labels, stimulus_levels
-from boldkit.factors.variational import Sequences, VariationalModel
+from boldkit.factors.variational import VariationalModel
 from boldkit.files import write_table
 from boldkit.parameters import Count, Natural
 from boldkit.storable import storable

@@ -83,6 +83,8 @@ class DMFATask(FactorTask):
 
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
         sequences, inputs = self.sequences, []
+        if not self.settings["stimuli"]:
+            return super().load(keys) | {"stimuli": torch.empty(len(keys), sequences.length, 0)}
         for index, start in (sequences.places[key] for key in keys):
             scan = sequences.study[index]
             before = scan.frame_numbers[start : start + sequences.length] - 1

@@ -20,8 +20,9 @@ from boldkit.factors.dmfa_network import DMFAModule, DMFANetwork
 from boldkit.factors.gaussian import Normal, weight_posterior
 from boldkit.factors.pooled import WeightMoments, fit_hierarchy
 from boldkit.factors.refine import units_of
+from boldkit.factors.sequences import Sequences
 from boldkit.factors.stimuli import stimulus_input
-from boldkit.factors.variational import Sequences, shape_uncertainty
+from boldkit.factors.variational import shape_uncertainty
 
 _AHEAD = 4
 _SAMPLE_FRAMES = 12_000
@@ -43,7 +44,7 @@ class _Excerpt:
 
 def start_dmfa(sequences: Sequences, settings: dict[str, Any], seed: int) -> DMFAModule:
     """Also fills in those `settings` that are sized from the weights."""
-    solution, moments = sequences.pooled(settings["n_factors"])
+    solution, moments = sequences.pooled(settings)
     excerpts = partial(_excerpts, sequences, solution.shapes, moments, settings)
     keys = sequences.spread_out(max(_SAMPLE_FRAMES, 5 * settings["n_clusters"] * sequences.length))
     sample = list(excerpts(keys))

@@ -17,9 +17,10 @@ from boldkit.factors.pooled import adapt, ridge_inverse
 from boldkit.factors.preview import labelled_points
 from boldkit.factors.refine import units_of
 from boldkit.factors.scaled import ScaledScan
+from boldkit.factors.sequences import Sequences
 from boldkit.factors.spatial import LinearisedSpatial
 from boldkit.factors.stimuli import check_stimuli, stimulus_columns, stimulus_levels
-from boldkit.factors.variational import Sequences, VariationalModel
+from boldkit.factors.variational import VariationalModel
 from boldkit.files import write_table
 from boldkit.parameters import Count, NonNegative
 from boldkit.storable import storable

@@ -12,8 +12,9 @@ from boldkit.factors.gaussian import Normal, weight_posterior
 from boldkit.factors.perceptron import Perceptron
 from boldkit.factors.pooled import fit_hierarchy
 from boldkit.factors.refine import units_of
+from boldkit.factors.sequences import Sequences
 from boldkit.factors.stimuli import stimulus_input
-from boldkit.factors.variational import FactorNetwork, FactorTask, Posteriors, Sequences, shape_uncertainty
+from boldkit.factors.variational import FactorNetwork, FactorTask, Posteriors, shape_uncertainty
 from boldkit.study import Scan
 from boldkit.training import Terms
 
@@ -103,7 +104,7 @@ class NTFATask(FactorTask):
 
 def start_ntfa(sequences: Sequences, owners: np.ndarray, settings: dict[str, Any]) -> NTFAModule:
     """An HTFA, with embeddings from the principal components of how people and stimuli differ in it."""
-    solution, moments = sequences.pooled(settings["n_factors"])
+    solution, moments = sequences.pooled(settings)
     keys = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
     members = [partial(sequences.rows, own.tolist()) for own in keys]
     hierarchy = fit_hierarchy(sequences.kernel, members, solution.shapes, moments.noise, rounds=2)

@@ -1,5 +1,6 @@
 """Finding factors with no random start: place each where it explains most, then refine and exchange."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -35,8 +36,7 @@ def _leading(rows: Tensor, rank: int) -> Tensor:
 
 def find_factors(kernel: Kernel, rows: Tensor, n_factors: int) -> Solution:
     """The factors that best explain (rows, voxels) data, most important first."""
-    best = refine(kernel, rows, _search(kernel, rows, n_factors))
-    return best.reordered(best.worth().argsort(descending=True))
+    return refine(kernel, rows, _search(kernel, rows, n_factors)).ranked()
 
 
 def _search(kernel: Kernel, rows: Tensor, n_factors: int) -> Tensor:
@@ -64,7 +64,7 @@ def _search(kernel: Kernel, rows: Tensor, n_factors: int) -> Tensor:
         if not len(spare):
             break
         crowd = refine(kernel, rows, torch.cat([best.shapes, spare]), steps=4, tolerance=1e-2)
-        trial = refine(kernel, rows, _prune(crowd, n_factors), tolerance=1e-2)
+        trial = refine(kernel, rows, prune(crowd, n_factors), tolerance=1e-2)
         gain = best.cost - trial.cost
         best = trial if gain > 0 else best
         if gain < 1e-2 * best.explained / n_factors:
@@ -91,11 +91,16 @@ def _in_blocks(kernel: Kernel, rows: Tensor, n_factors: int) -> tuple[Kernel, Te
     return coarse, sums[:, kept[coarse.order]] / torch.from_numpy(counts[kept[coarse.order]])
 
 
-def _prune(crowd: Solution, n_factors: int) -> Tensor:
-    """Drop the factor that is missed least, one at a time, letting the others' weights make up for it."""
+def prune(crowd: Solution, n_factors: int, enough: float = math.inf) -> Tensor:
+    """Drop the factor that is missed least, one at a time, letting the others' weights make up for it.
+
+    Stops at `n_factors`, or once each is worth `enough`.
+    """
     shapes, weights, inverse = crowd.shapes, crowd.weights, crowd.inverse_gram
     while len(shapes) > n_factors:
-        least = int((weights.square().sum(0) / inverse.diagonal()).argmin())
+        worth, least = (weights.square().sum(0) / inverse.diagonal()).min(0)
+        if worth >= enough:
+            break
         keep, share = torch.arange(len(shapes)) != least, inverse[least] / inverse[least, least]
         weights = (weights - weights[:, least, None] * share)[:, keep]
         inverse = (inverse - inverse[:, least, None] * share)[keep][:, keep]

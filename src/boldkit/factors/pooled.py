@@ -1,19 +1,22 @@
 """Point estimates from which every model starts: one set of factors for all, and people's around it."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from boldkit.factors.gaussian import MIN_NOISE, Normal, explained_energy
 from boldkit.factors.kernel import Frames, Kernel
-from boldkit.factors.placement import find_factors, sketch
+from boldkit.factors.placement import find_factors, prune, sketch
 from boldkit.factors.refine import RIDGE, ShapePrior, Solution, refine, units_of
 
 Reader = Callable[[], Iterable[Tensor]]
 """Reads some frames afresh on each call, in (frames, voxels) chunks."""
 
+_MOST_BY_DEFAULT = 100
 _FIRST_SPREAD = 0.3
 _POOLING = 4  # people's worth of weight that the spread of all factors has in the spread of each
 
@@ -55,11 +58,25 @@ def ridge_inverse(gram: Tensor) -> Tensor:
     return torch.linalg.inv(gram + torch.diag(RIDGE * gram.diagonal() + 1e-6))
 
 
-def fit_pooled(kernel: Kernel, read: Reader, n_factors: int) -> tuple[Solution, WeightMoments]:
-    solution = find_factors(kernel, sketch(read(), n_factors), n_factors)
-    moments = WeightMoments(n_factors)
-    moments.add(kernel, read, solution.shapes)
+def fit_pooled(kernel: Kernel, read: Reader, settings: dict[str, Any]) -> tuple[Solution, WeightMoments]:
+    """If `n_factors` is None, it becomes the number of factors whose weights hold more signal than noise."""
+    most = settings["n_factors"] or min(_MOST_BY_DEFAULT, math.isqrt(kernel.n_voxels))
+    rows = sketch(read(), most)
+    solution = find_factors(kernel, rows, most)
+    moments = _moments(kernel, read, solution)
+    if settings["n_factors"] is None:
+        shapes = prune(solution, min(2, most), enough=2 * moments.n_frames * moments.noise**2)
+        settings["n_factors"] = len(shapes)
+        if len(shapes) < most:
+            solution = refine(kernel, rows, shapes).ranked()
+            moments = _moments(kernel, read, solution)
     return solution, moments
+
+
+def _moments(kernel: Kernel, read: Reader, solution: Solution) -> WeightMoments:
+    moments = WeightMoments(len(solution.shapes))
+    moments.add(kernel, read, solution.shapes)
+    return moments
 
 
 def adapt(

@@ -38,7 +38,9 @@ class Solution:
     descent: Tensor
     curvature: Tensor
 
-    def reordered(self, order: Tensor) -> "Solution":
+    def ranked(self) -> "Solution":
+        """With the factor that is worth most first."""
+        order = self.worth().argsort(descending=True)
         each = (4 * order[:, None] + torch.arange(4)).flatten()
         return replace(
             self,

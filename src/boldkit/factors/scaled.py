@@ -1,7 +1,6 @@
 """Scans as the factor models read them: scaled, in the kernel's order, and cut into sequences."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
@@ -23,7 +22,7 @@ class ScaledScan:
         self.scan, self.kernel, self.scaling = scan, kernel, scaling
         self.view = kernel.space.view(scan)
         mean, std, covered = self.view.mean, self.view.std, self.view.covered
-        self.centre = mean if scaling == "voxel" else covered * mean[covered].mean()
+        self.centre = mean.copy() if scaling == "voxel" else covered * mean[covered].mean()
         self.scale = float(np.sqrt(np.mean((std**2 + (mean - self.centre) ** 2)[covered], dtype=float)))
         if not self.scale > 0:
             raise InputError(f"{scan.name} does not vary over time in the model's voxels. Leave it out.")
@@ -33,9 +32,10 @@ class ScaledScan:
     def rows(self, start: int = 0, stop: int | None = None) -> Tensor:
         """(frames, voxels) float32."""
         stored = self.view.compact(start, stop)
-        values = torch.empty(stored.shape, dtype=torch.float16)
-        self._reorder(stored, values)
-        return torch.addcmul(self.offset, values.float(), self.gain)
+        # numpy owns the memory: freed, torch's aligned blocks leave holes that the next scan's do not fit.
+        values = torch.from_numpy(np.empty(stored.shape, dtype=np.float32))
+        values.copy_(torch.from_numpy(np.take(stored, self.kernel.order, axis=1, mode="clip")))
+        return values.mul_(self.gain).add_(self.offset)
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Tensor]:
         stop = self.scan.n_frames if stop is None else stop
@@ -54,25 +54,6 @@ class ScaledScan:
     def restore(self, rows: Tensor) -> np.ndarray:
         """Scaled (frames, voxels) back in the scan's own units and the space's order."""
         return in_space_order(self.kernel, rows) * self.scale + self.centre
-
-    def _reorder(self, stored: np.ndarray, out: Tensor) -> None:
-        # "clip" only spares numpy a buffer: every position is in range.
-        np.take(stored, self.kernel.order, axis=1, out=out.numpy(), mode="clip")
-
-
-def read_batch(parts: Sequence[tuple[ScaledScan, int]], length: int) -> Frames:
-    """`length` frames from each (scan, start), left in float16 for the kernel to scale tile by tile."""
-    scans = [scan for scan, _ in parts]
-    values = torch.empty(len(parts), length, scans[0].kernel.n_voxels, dtype=torch.float16)
-
-    def read(row: int) -> None:
-        scan, start = parts[row]
-        scan._reorder(scan.view.compact(start, start + length), values[row])
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as readers:
-        list(readers.map(read, range(len(parts))))
-    offset = torch.stack([scan.offset for scan in scans]) if scans[0].scaling == "scan" else None
-    return Frames(values, torch.stack([scan.gain for scan in scans]), offset)
 
 
 def in_space_order(kernel: Kernel, rows: Tensor) -> np.ndarray:

@@ -29,9 +29,7 @@ class TFA(FactorModel):
         return {"noise": 0.1} if self.preset == "paper" else {}
 
     def _fit(self, study: Study) -> None:
-        solution, moments = fit_pooled(
-            self._kernel, partial(self._chunks, study), self.settings_["n_factors"]
-        )
+        solution, moments = fit_pooled(self._kernel, partial(self._chunks, study), self.settings_)
         self._keep(solution.shapes, moments)
 
     def _keep(self, shapes: Tensor, moments: WeightMoments) -> None:

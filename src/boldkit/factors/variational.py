@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +14,17 @@ from boldkit.errors import warn
 from boldkit.estimator import OnDevice
 from boldkit.factors.base import FactorModel
 from boldkit.factors.gaussian import MIN_NOISE, Normal, explained_energy, log_likelihood, weight_posterior
-from boldkit.factors.kernel import Frames, Kernel
-from boldkit.factors.pooled import WeightMoments, fit_pooled
+from boldkit.factors.kernel import Frames
+from boldkit.factors.pooled import WeightMoments
 from boldkit.factors.refine import Solution, units_of
-from boldkit.factors.scaled import ScaledScan, Scaling, longest_stretch, read_batch, sequence_starts
+from boldkit.factors.scaled import longest_stretch, sequence_starts
+from boldkit.factors.sequences import Sequences
 from boldkit.parameters import Count, Positive
 from boldkit.study import Study
 from boldkit.training import History, Runtime, Schedule, Task, Terms, train
 from boldkit.training.task import backward
 
 POSTERIOR_RATE = 0.01
-_START_FRAMES = 3000
 _LONGEST_DEFAULT = 75
 _BF16_NOISE, _BF16_RIDGE = 0.25, 2**-8
 
@@ -66,43 +66,6 @@ class Posteriors(nn.Module):
         self.values[rows] = taken - rate * self.speed * step
 
 
-class Sequences:
-    """The training scans, cut into sequences of one length."""
-
-    def __init__(self, study: Study, kernel: Kernel, scaling: Scaling, length: int) -> None:
-        self.study, self.kernel, self.scaling, self.length = study, kernel, scaling, length
-        self.places = [
-            (index, start) for index, scan in enumerate(study) for start in sequence_starts(scan, length)
-        ]
-        self.energies = torch.tensor([float(rows.square_().sum()) for rows in self.rows(range(len(self)))])
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def parts(self, keys: Sequence[int]) -> Iterator[tuple[ScaledScan, int]]:
-        current = None
-        for index, start in (self.places[key] for key in keys):
-            if current is None or current.scan is not self.study[index]:
-                current = ScaledScan(self.study[index], self.kernel, self.scaling)
-            yield current, start
-
-    def rows(self, keys: Sequence[int]) -> Iterator[Tensor]:
-        return (scaled.rows(start, start + self.length) for scaled, start in self.parts(keys))
-
-    def spread_out(self, n_frames: int) -> list[int]:
-        """Sequences from all over the study that hold about this many frames."""
-        count = min(len(self), math.ceil(n_frames / self.length))
-        return sorted(torch.randperm(len(self))[:count].tolist())
-
-    def pooled(self, n_factors: int) -> tuple[Solution, WeightMoments]:
-        """A TFA of a sample of the sequences."""
-        keys = self.spread_out(_START_FRAMES)
-        groups = np.array_split(keys, min(len(keys), math.ceil(len(keys) * self.length / 150)))
-        return fit_pooled(
-            self.kernel, lambda: (torch.cat([*self.rows(group.tolist())]) for group in groups), n_factors
-        )
-
-
 def shape_uncertainty(solution: Solution, moments: WeightMoments, n_frames: Tensor, spread: Tensor) -> Tensor:
     """(rows, factors, 4) log stds, in natural units, that suit shapes seen in so many frames each."""
     information = solution.curvature.diagonal().view(-1, 4).clamp_min(0) * units_of(solution.shapes).square()
@@ -137,7 +100,7 @@ class FactorTask(Task):
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
         rows, member, present = np.unique(self.owners[keys], return_inverse=True, return_counts=True)
         return {
-            "frames": read_batch(list(self.sequences.parts(keys)), self.sequences.length),
+            "frames": self.sequences.batch(keys),
             "energy": self.sequences.energies[keys].sum(),
             "keys": torch.as_tensor(keys),
             "rows": torch.from_numpy(rows),
