@@ -33,8 +33,8 @@ def on_regions(
     atlas, labels = regions.atlas, regions.atlas_labels()
     if atlas is not None and labels is None:
         warn(
-            f"The series' {len(regions.labels)} columns are not the atlas's {len(atlas.labels)} labels, so there "
-            "is no map. Give the series a header of the atlas's labels, and fit again."
+            f"The series' {len(regions.labels)} columns are not the atlas's {len(atlas.labels)} labels, "
+            "so there is no map. Give the series a header of the atlas's labels, and fit again."
         )
     if atlas is None or labels is None:
         return Attribution(None, table, edge_table)
