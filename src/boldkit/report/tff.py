@@ -29,10 +29,14 @@ def tff_sections(model: TFFBase) -> list[Section]:
 
 
 def _parts(model: Any) -> list[str]:
-    names = {"anatomy": "the mean image", "amplitude": "each voxel's amplitude"}
+    names = {
+        "anatomy": "the mean image",
+        "amplitude": "each voxel's amplitude",
+        "pattern": "the event's voxels",
+    }
     maps = [
-        f"A linear model of {names[part.kind]} predicted the target in cross-validation on the training "
-        "people, so it is part of every prediction."
+        f"A linear model of {names[part.kind]} is added, weighted by how well it cross-validated on the "
+        "training data."
         for part in model.maps_
     ]
     network = (

@@ -34,6 +34,7 @@ def importance(
     # With one scan there is no usual anatomy to hold it against, but a usual amplitude is 1.
     n_voxels = len(box.space.voxels)
     usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
+    usual["pattern"] = np.zeros(n_voxels, np.float32)
     if len(stored) > 1:
         usual["anatomy"] += sum(box.mean_image(scan) for scan in stored) / len(stored)
     network.to(runtime.device)

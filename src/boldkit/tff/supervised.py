@@ -50,9 +50,7 @@ class _Supervised(TFFBase):
 
         offsets = np.zeros((len(study), self._n_outputs()), np.float32)
         examples = Examples(study, targets, offsets, weights.astype(np.float32), independent_units(study))
-        kinds = ["anatomy"] * (settings["anatomy"] in ("linear", "both"))
-        kinds += ["amplitude"] * (settings["frame_head"] == "quadratic")
-        maps, examples = fit_maps(kinds, self.box_, examples)
+        maps, examples = fit_maps(settings, self.box_, examples)
         with seeded(self.random_state):
             network = self._build()
         if start is not None:
