@@ -2,14 +2,13 @@
 
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.dmfa import simulated_study
-from benchmarks.harness import process_megabytes
+from benchmarks.harness import peak_private_memory
 from boldkit.allocator import keep_freed_memory
 from boldkit.factors import DMFA
 from boldkit.study import Study
@@ -28,17 +27,9 @@ class TimedDMFA(DMFA):
 def measure(scans):
     """The peak private megabytes of a whole fit, and an epoch's CPU seconds."""
     keep_freed_memory()
-    readings, done = [], threading.Event()
-
-    def watch():
-        while not done.wait(0.02):
-            readings.append(process_megabytes("RssAnon"))
-
-    TimedDMFA(n_factors=2, epochs=1).fit(scans[:1])  # torch imports much on its first step
-    threading.Thread(target=watch, daemon=True).start()
-    model = TimedDMFA(n_factors=30, epochs=EPOCHS).fit(Study(scans))
-    done.set()
-    return max(readings), model.epoch_seconds
+    DMFA(n_factors=2, epochs=1).fit(scans[:1])  # torch imports much on its first step
+    model = TimedDMFA(n_factors=30, epochs=EPOCHS)
+    return peak_private_memory(lambda: model.fit(Study(scans))), model.epoch_seconds
 
 
 def main():

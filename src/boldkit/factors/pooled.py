@@ -17,6 +17,7 @@ Reader = Callable[[], Iterable[Tensor]]
 """Reads some frames afresh on each call, in (frames, voxels) chunks."""
 
 _MOST_BY_DEFAULT = 100
+_LEAST_WORTH = 1.5  # as a multiple of what a factor would explain of noise alone
 _FIRST_SPREAD = 0.3
 _POOLING = 4  # people's worth of weight that the spread of all factors has in the spread of each
 
@@ -59,18 +60,29 @@ def ridge_inverse(gram: Tensor) -> Tensor:
 
 
 def fit_pooled(kernel: Kernel, read: Reader, settings: dict[str, Any]) -> tuple[Solution, WeightMoments]:
-    """If `n_factors` is None, it becomes the number of factors whose weights hold more signal than noise."""
+    """If `n_factors` is None, it becomes the number of factors that explain clearly more than noise."""
     most = settings["n_factors"] or min(_MOST_BY_DEFAULT, math.isqrt(kernel.n_voxels))
     rows = sketch(read(), most)
     solution = find_factors(kernel, rows, most)
     moments = _moments(kernel, read, solution)
     if settings["n_factors"] is None:
-        shapes = prune(solution, min(2, most), enough=2 * moments.n_frames * moments.noise**2)
-        settings["n_factors"] = len(shapes)
-        if len(shapes) < most:
-            solution = refine(kernel, rows, shapes).ranked()
+        solution = _without_spares(kernel, rows, solution, _LEAST_WORTH * moments.n_frames * moments.noise**2)
+        settings["n_factors"] = len(solution.shapes)
+        if len(solution.shapes) < most:
             moments = _moments(kernel, read, solution)
     return solution, moments
+
+
+def _without_spares(kernel: Kernel, rows: Tensor, solution: Solution, enough: float) -> Solution:
+    # Two factors that share a source each seem to be worth more, until one is gone and the other moves.
+    for margin in (1, 4, 4):
+        shapes = prune(solution, 2, margin * enough)
+        if dropped := len(solution.shapes) - len(shapes):
+            trial = refine(kernel, rows, shapes)
+            if trial.cost - solution.cost > dropped * enough:
+                break
+            solution = trial.ranked()
+    return solution
 
 
 def _moments(kernel: Kernel, read: Reader, solution: Solution) -> WeightMoments:
