@@ -13,7 +13,7 @@ def accuracy(table):
 
 
 def test_intervals_cover_chance_in_null_studies():
-    covered = coverage("tangent", population(100, frames=20, regions=5), 80, people=20, folds=3)["covered"]
+    covered = coverage("tangent", population(100, frames=20, regions=5), 80, people=20, folds=3)
     assert 0.88 <= covered["balanced_accuracy"] < 1
     assert 0.88 <= covered["auc"] < 1
 

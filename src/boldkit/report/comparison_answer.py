@@ -64,6 +64,8 @@ def answer(findings: Findings) -> list[str]:
             sentences.append(_control(findings, control, models))
     if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
         sentences.append(" ".join(relying))
+    if truth := findings.summary.get("simulated"):
+        sentences.append(truth)
     return [*_cautions(findings), *sentences] or ["Only the constant control was scored."]
 
 

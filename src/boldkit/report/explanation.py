@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from boldkit.comparison.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
 from boldkit.report.page import Picture, Section, figure_style, write_page
-from boldkit.report.wording import METRIC_NAMES, listed, number, unbroken, with_interval
+from boldkit.report.wording import METRIC_NAMES, listed, number, place, unbroken, with_interval
 
 Row = Mapping[str, Any]
 
@@ -35,7 +35,7 @@ def write_explanation_report(path: Path, name: str, lead: str, outline: Row, rel
 def strongest(outline: Row) -> str:
     if outline["peak"] is None:
         return f"region {outline['regions'][0]['region']}"
-    return f"({', '.join(str(round(value)).replace('-', '−') for value in outline['peak'])}) mm"
+    return place(outline["peak"])
 
 
 @figure_style()

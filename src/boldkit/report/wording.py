@@ -22,7 +22,7 @@ def number(value: float | None, scale: float | None = None) -> str:
     if value is None:
         return "n/a"
     scale = abs(value if scale is None else scale)
-    decimals = 0 if scale >= 100 else 1 - math.floor(math.log10(scale)) if 1e-12 < scale < 0.1 else 2
+    decimals = 0 if scale >= 100 else 1 - math.floor(math.log10(scale)) if 1e-12 < scale < 0.05 else 2
     return f"{'−' if value < -1e-12 else ''}{abs(value):.{decimals}f}"
 
 
@@ -31,6 +31,10 @@ def with_interval(value: float | None, low: float | None, high: float | None) ->
         return number(value)
     scale = max(abs(low), abs(high))
     return f"{number(value, scale)} ({number(low, scale)} to {number(high, scale)})"
+
+
+def place(point: Sequence[float]) -> str:
+    return f"({', '.join(str(round(value)).replace('-', '−') for value in point)}) mm"
 
 
 def unbroken(cell: str) -> str:

@@ -4,16 +4,19 @@ from pathlib import Path
 
 from boldkit.comparison.results import Comparison
 from boldkit.comparison.summary import SUMMARY, read_summary
-from boldkit.files import PathLike, write_json
+from boldkit.files import PathLike, read_json, write_json
+from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
+from boldkit.report.wording import listed, place
 from boldkit.simulate import simulate_study
 from boldkit.workflows.compare import compare
 
 
 def demo(out: PathLike, overwrite: bool = False) -> Comparison:
-    """Patients differ from controls only in how two brain networks are coupled, which no control can see."""
+    """Patients differ from controls only in how two regions are coupled, which no control can see."""
     manifest = Path(out, "study", "manifest.tsv")
     if not manifest.exists():
+        console.print("Simulating 48 people. In the patients, two regions are coupled.")
         manifest = simulate_study(
             manifest.parent, n_people=48, n_frames=100, voxel_size=10.0, effect="coupling"
         )
@@ -21,6 +24,8 @@ def demo(out: PathLike, overwrite: bool = False) -> Comparison:
     results = compare(
         manifest, "group", models, out, folds=3, explain=True, device="cpu", overwrite=overwrite
     )
-    write_json(Path(out, SUMMARY), read_summary(out) | {"simulated": True})
+    places = listed([place(centre) for centre in read_json(manifest.with_name("truth.json"))["centers_mm"]])
+    truth = f"The simulated truth: patients differ only in how the regions at {places} are coupled."
+    write_json(Path(out, SUMMARY), read_summary(out) | {"simulated": truth})
     write_comparison_report(out)
     return results
