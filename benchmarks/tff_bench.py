@@ -76,7 +76,7 @@ class Bench:
         self.model = boldkit.TFFClassifier(preset="paper", **changes)
         self.model._learn_box(self.study)
         self.box, self.settings = self.model.box_, self.model.settings_
-        self.settings |= {"loss": "cross_entropy", "flip_sign": False}
+        self.settings |= {"loss": "cross_entropy", "events": False, "flip_sign": False}
         self.brain = torch.from_numpy(self.box.mask)
         self.channels = plain_channels(torch.from_numpy(self.study[0].signal()), self.brain)
         # As stored, so that both sides see the same ties at the intensity threshold.

@@ -170,6 +170,23 @@ def test_a_bundle_is_replaced_only_with_overwrite(cli, tiny_manifest, tmp_path):
     assert not list(tmp_path.rglob("*.npy")), "prepared scans must not stay in a bundle"
 
 
+def test_a_manifest_named_like_an_output_is_kept(cli, tiny_manifest, tmp_path):
+    before = relisted(tiny_manifest, tmp_path / "cohort.tsv").read_bytes()
+    assert_refused(
+        cli("fit", "constant", tmp_path / "cohort.tsv", "--target=group", "--out", tmp_path), "--out"
+    )
+    assert (tmp_path / "cohort.tsv").read_bytes() == before
+
+
+def test_another_run_of_a_training_person_is_flagged(tmp_path):
+    study = boldkit.load_study(
+        boldkit.simulate_study(tmp_path, n_people=2, n_runs=2, n_frames=8, voxel_size=24)
+    )
+    model = boldkit.make_model("constant", "classification").fit(study[::2], ["a", "b"])
+    with pytest.warns(boldkit.BoldkitWarning, match="2 of these 2 scans are of people"):
+        boldkit.predict(model, study[1::2])
+
+
 def test_set_wins_over_the_config_file(tmp_path):
     config = write(tmp_path / "a.toml", "\ufeffwidth = 8\r\nepochs = 2\r\n[tff]\r\nblocks = [1, 2]\r\n")
     typed = ["width = 16", "anatomy=none", "two_step=False", "blocks=1,2", "rate=1e-3", "stimulus='1'"]

@@ -100,7 +100,7 @@ def test_thresholds_are_passed_and_recorded_and_no_window_spans_a_scrubbed_frame
         "dvars_threshold": 1.5,
     }
     assert set(range(N_FRAMES)) - set(scan.frame_numbers) == {0, 40}
-    assert all(np.ptp(scan.frame_numbers[start:stop]) == 19 for start, stop in windows(scan, 20, 7))
+    assert all(np.ptp(scan.frame_numbers[a:b]) == b - a - 1 for a, b in windows(scan, 20, 7))
     assert 40 in load_study(path, confounds="scrubbing", fd_threshold=1)[0].frame_numbers
     assert len(load_study(path, confounds="scrubbing", resample_tr=6)[0].segments()) == 2
 

@@ -1,5 +1,7 @@
 """Presets, the ablations' switches, and starting from a pre-trained model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -62,6 +64,17 @@ def test_init_gives_its_weights_and_architecture(scans):
         boldkit.TFFClassifier(init=base, width=32).fit(*scans)
     with pytest.raises(boldkit.InputError, match="up to 4 frames"):
         boldkit.TFFClassifier(init=base, window=5).fit(*scans)
+    with pytest.raises(boldkit.InputError, match="made with the default preset"):
+        boldkit.TFFClassifier(init=base, preset="paper").fit(*scans)
+
+
+def test_a_model_of_events_refuses_whole_scans(scans):
+    events = [replace(scan, start=at, stop=at + 4, onset=2.0 * at) for scan in scans[0] for at in (0, 4)]
+    model = boldkit.TFFClassifier(pretrain=False, width=16, epochs=0).fit(events, [0, 1] * 6)
+    assert model.settings_["frame_head"] == "linear"
+    assert model.explain(events).image.get_fdata().max() > 0
+    with pytest.raises(boldkit.InputError, match="learned from events"):
+        model.predict(scans[0])
 
 
 @pytest.mark.parametrize(

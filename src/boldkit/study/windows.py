@@ -6,14 +6,13 @@ from boldkit.study.scan import Scan
 def windows(scan: Scan, length: int, stride: int) -> list[tuple[int, int]]:
     """(start, stop) of windows that cover the scan, the last of each stretch flush with its end.
 
-    Stretches shorter than `length` are used, as short windows, only where the scan has no longer one.
+    A shorter stretch is one short window, if it has half of `length` or half of the scan's longest stretch.
     """
     segments = scan.segments()
-    long_enough = [(start, stop) for start, stop in segments if stop - start >= length]
-    if not long_enough:
-        return segments
+    shortest = min(length, max(stop - start for start, stop in segments)) / 2
     return [
-        (first, first + length)
-        for start, stop in long_enough
-        for first in sorted({*range(start, stop - length + 1, stride), stop - length})
+        (first, min(first + length, stop))
+        for start, stop in segments
+        if stop - start >= shortest
+        for first in sorted({*range(start, stop - length + 1, stride), max(stop - length, start)})
     ]

@@ -69,7 +69,7 @@ class TFFBase(Parameters, OnDevice, Estimator):
         return settings
 
     def _schedule(self, epochs: int, learning_rate: float) -> Schedule:
-        annealed = self.preset == "default"
+        annealed = self.settings_["preset"] == "default"
         return Schedule(
             epochs=epochs,
             learning_rate=learning_rate,

@@ -141,6 +141,7 @@ _MOST_POSITIONS = 16_000
 def preset_values(preset: str, study: Study, extent: tuple[int, ...]) -> dict[str, Any]:
     """The preset's settings for scans whose brain spans `extent` voxels."""
     values = dict(_PAPER if preset == "paper" else _DEFAULT)
+    values["preset"] = preset
     longest = max(scan.n_frames for scan in study)
     values["window"] = min(longest, 20)
     if longest == 1 and study[0].whole().n_frames == 1:

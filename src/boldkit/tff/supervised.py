@@ -46,7 +46,11 @@ class _Supervised(TFFBase):
         settings = self.settings_
         # Activity has no preferred sign, except where it is locked to events or sits on top of anatomy.
         is_rest = all(scan.onset is None for scan in study)
-        settings |= {"loss": loss, "flip_sign": is_rest and settings["anatomy"] in ("linear", "none")}
+        settings |= {
+            "loss": loss,
+            "events": not is_rest,
+            "flip_sign": is_rest and settings["anatomy"] in ("linear", "none"),
+        }
 
         offsets = np.zeros((len(study), self._n_outputs()), np.float32)
         examples = Examples(study, targets, offsets, weights.astype(np.float32), independent_units(study))
@@ -103,7 +107,12 @@ class _Supervised(TFFBase):
         """Take over the mask, crop and architecture, which the starting weights belong to."""
         theirs = start.settings_
         inherited = {name: theirs[name] for name in (*ARCHITECTURE, *PRETRAINING, "anatomy", "window")}
-        self.settings_ = self._settings(preset_values(start.preset, study, start.box_.size) | inherited)
+        if self.preset == "paper" and theirs["preset"] != "paper":
+            raise InputError(
+                "init was made with the default preset. Drop --preset paper, or pre-train with it."
+            )
+        self.settings_ = self._settings(preset_values(theirs["preset"], study, start.box_.size) | inherited)
+        self.settings_["preset"] = theirs["preset"]
         for name in ARCHITECTURE:
             if not np.array_equal(self.settings_[name], theirs[name]):
                 raise InputError(
@@ -123,6 +132,11 @@ class _Supervised(TFFBase):
     def _window_outputs(self, X: Any) -> list[np.ndarray]:
         """For each sample, the (windows, outputs) of all its windows."""
         study, network = self._new_scans(X), self._network()
+        if self.settings_["events"] and (whole := [scan for scan in study if scan.onset is None]):
+            raise InputError(
+                f"The model learned from events, and {whole[0].name} is a whole scan. "
+                "Use boldkit.predict, which cuts scans into their events."
+            )
         return [
             outputs.astype(float) + sum(model.outputs(self.box_, scan) for model in self.maps_)
             for scan, outputs in zip(study, self._apply(study, network, network.read_out), strict=True)

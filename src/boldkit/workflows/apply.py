@@ -41,6 +41,9 @@ def predict(
     table = prediction_table(model, study, observed)
     if seen := int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum()):
         warn(f"The model was trained on {seen} of these {len(study)} samples, so they are no test of it.")
+    elif study[0].onset is None:
+        if known := int(np.any([record.has_people(study) for record in model.trained_on_], axis=0).sum()):
+            warn(f"{known} of these {len(study)} scans are of people whom the model was trained on.")
     if out is not None:
         write_table(out, table, replace=overwrite)
     return table

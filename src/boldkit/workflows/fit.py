@@ -62,7 +62,7 @@ def fit(
             described = _target_record(samples, lag, positive)
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
-        if not output.claim(settings, also=["report.html"]):
+        if not output.claim(settings, also=["report.html", "cohort.tsv"]):
             console.print(f"{out} is already fitted with these data and settings.")
             return load(out)
         if writes:
