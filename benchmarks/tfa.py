@@ -12,6 +12,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from nibabel.affines import apply_affine
 
@@ -33,9 +34,10 @@ def run(arguments):
     for kind, n_factors in product(FWHM_MM, (10, 50)):
         with tempfile.TemporaryDirectory() as folder:
             cases[f"{kind}_{n_factors}"] = _case(Path(folder), kind, n_factors, python, arguments.repeats)
-    worst = min(cases.values(), key=lambda case: case["ratio"])
-    each = {f"{name}_{key}": value for name, case in cases.items() for key, value in case.items()}
-    return worst | each
+    table = pd.DataFrame(cases).T
+    each = {f"{name}_{key}": cases[name][key] for name in cases for key in table if "peak" not in key}
+    medians = table.filter(regex="ratio|seconds|peak|error").median().to_dict()
+    return medians | {"lowest_ratio": table["ratio"].min()} | each
 
 
 def _case(folder, kind, n_factors, python, repeats):

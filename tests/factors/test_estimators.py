@@ -114,6 +114,19 @@ def test_samples_are_as_variable_as_scaled_scans(dmfa):
     assert not np.array_equal(dmfa.sample(3, seed=1).dataobj, dmfa.sample(3, seed=2).dataobj)
 
 
+def test_a_scan_that_shortens_everybodys_sequences_is_named(turning):
+    short = replace(turning.study[2], stop=7)
+    with pytest.warns(BoldkitWarning, match=f"{short.name} has only 7 frames in a row"):
+        DMFA(n_factors=2, epochs=1).fit([*turning.study[:2], short])
+
+
+def test_ranks_are_refused_since_they_would_not_share_their_posteriors(turning, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="trains in one process"):
+        DMFA().fit(turning.study)
+
+
 def test_unknown_stimuli_are_warned_of(turning):
     model = NTFA(n_factors=2, epochs=1, stimulus="site").fit(turning.study)
     with pytest.warns(BoldkitWarning, match="has not seen the site c"):

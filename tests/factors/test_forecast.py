@@ -93,6 +93,14 @@ def test_a_stimulus_tells_of_what_is_coming(turning, tmp_path):
     assert told > blind + 0.2
 
 
+def test_a_forecast_does_not_replace_another_commands_report(cli, dmfa, turning, tmp_path):
+    dmfa.save(tmp_path)
+    (tmp_path / "report.html").write_text("the bundle's")
+    finished = cli("forecast", tmp_path, turning.manifest, "--out", tmp_path)
+    assert finished.status == 2 and "--overwrite" in finished.err
+    assert (tmp_path / "report.html").read_text() == "the bundle's"
+
+
 def test_what_cannot_be_forecast_is_refused(cli, turning, tmp_path):
     TFA(n_factors=2).fit(turning.study).save(tmp_path / "tfa")
     finished = cli("forecast", tmp_path / "tfa", turning.manifest, "--out", tmp_path / "out")

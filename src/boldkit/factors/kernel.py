@@ -17,7 +17,8 @@ from torch import Tensor
 from boldkit.study import Space
 
 CUTOFF = 1e-4
-_COARSE_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step, and finer than bf16 resolves
+_STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step
+_BF16_CUTOFF = 2**-8  # what bf16 resolves of a factor's peak
 TILE_VOXELS = 512
 _LOWEST_EXPONENT = -30.0  # further down, products of factors are denormal numbers, which are slow
 
@@ -98,7 +99,7 @@ class Kernel:
 
     def reaching(self, shapes: Tensor, bf16: bool = False) -> list[Tensor]:
         """For each tile, the factors that `products` builds in it."""
-        return self._active(shapes, _COARSE_CUTOFF, 8) if bf16 else self._active(shapes, CUTOFF)
+        return self._active(shapes, _BF16_CUTOFF, 8) if bf16 else self._active(shapes, CUTOFF)
 
     def derivative_products(self, rows: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
         """The products of (rows, voxels) data for each factor and its four derivatives, in float64.
@@ -116,7 +117,7 @@ class Kernel:
         polynomials[:, :, 4] = -coefficients[:, 0]
         width = len(rows) + 5 * n_factors
         total, row_places = shapes.new_zeros(5 * n_factors * width), torch.arange(len(rows))
-        reaching = self._active(shapes[None], _COARSE_CUTOFF)
+        reaching = self._active(shapes[None], _STEP_CUTOFF)
         for tile, features, terms, active in zip(
             self.tiles, self._tile_features(shapes), polynomials, reaching, strict=True
         ):

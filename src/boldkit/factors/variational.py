@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.errors import warn
+from boldkit.errors import InputError, warn
 from boldkit.estimator import OnDevice
 from boldkit.factors.base import FactorModel
 from boldkit.factors.gaussian import MIN_NOISE, Normal, explained_energy, log_likelihood, weight_posterior
@@ -19,6 +19,7 @@ from boldkit.factors.pooled import WeightMoments
 from boldkit.factors.refine import Solution, units_of
 from boldkit.factors.scaled import longest_stretch, sequence_starts
 from boldkit.factors.sequences import Sequences
+from boldkit.launcher import launched_rank
 from boldkit.parameters import Count, Positive
 from boldkit.study import Study
 from boldkit.training import History, Runtime, Schedule, Task, Terms, train
@@ -200,9 +201,22 @@ class VariationalModel(OnDevice, FactorModel):
     learning_rate: Positive | None = None
     stimulus: str | None = None
 
+    def _begin(self, X: Any) -> Study:
+        if launched_rank() is not None:
+            raise InputError(
+                f"{type(self).__name__} trains in one process. Do not start it with several ranks."
+            )
+        return super()._begin(X)
+
     def _training_preset(self, study: Study, length: int | None = None) -> dict[str, Any]:
         """A sequence length that wastes few frames of the shortest scan, and a schedule to match."""
-        shortest = min(longest_stretch(scan) for scan in study)
+        stretches = [longest_stretch(scan) for scan in study]
+        shortest = min(stretches)
+        if length is None and 2 * shortest < min(float(np.median(stretches)), _LONGEST_DEFAULT):
+            warn(
+                f"{study[stretches.index(shortest)].name} has only {shortest} frames in a row, so all are "
+                "cut into sequences of that length. For longer ones, leave out the short scans."
+            )
         length = length or shortest // math.ceil(shortest / _LONGEST_DEFAULT)
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
         batch_size = max(1, min(10, 640 // length, 2**26 // (length * len(self.space_.voxels))))

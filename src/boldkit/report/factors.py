@@ -18,8 +18,8 @@ _PREDICTOR_COLOURS = dict(
     zip(["dmfa", "dmfa-smoothed", "previous-frame", "running-mean"], COLOURS, strict=False)
 )
 _FORECAST_NOTE = (
-    "dmfa uses earlier frames only. dmfa-smoothed is the authors' figure, whose states were fitted to the "
-    "frames that it predicts, so it is no forecast."
+    "dmfa uses earlier frames only, and follows their drift as well as their dynamics. dmfa-smoothed is the "
+    "authors' figure, whose states were fitted to the frames that it predicts, so it is no forecast."
 )
 
 
@@ -38,7 +38,8 @@ def factor_sections(model: Any) -> list[Section]:
         sections.append(_forecasts(preview["forecast"]))
     if "participants" in preview:
         people = _scatter(preview["participants"], "Each point is one participant's embedding.")
-        sections.append(Section("Embeddings", pictures=[people, _stimuli(model.stimulus_embeddings_)]))
+        stimuli = [_stimuli(table)] if len(table := model.stimulus_embeddings_) > 1 else []
+        sections.append(Section("Embeddings", pictures=[people, *stimuli]))
     return sections
 
 
@@ -51,13 +52,16 @@ def _factors(model: Any) -> Section:
     inside = ((voxels >= _MNI_BOX[0]) & (voxels <= _MNI_BOX[1])).all(axis=1).mean()
     if inside > 0.95 and np.ptp(voxels, axis=0).min() > 60:
         caption = "Factor centres on a glass brain, which assumes MNI space. Size and colour show the width."
+        # One factor for the global signal would otherwise shrink all others to dots.
+        widest = min(widths.max(), 2 * np.median(widths))
+        caption += f" They stop at {widest:.0f} mm." * int(widest < widths.max())
         plot_markers(
             widths,
             centres,
-            node_size=250 * (widths / widths.max()) ** 2 + 5,
+            node_size=250 * (widths / widest).clip(max=1) ** 2 + 5,
             node_cmap="viridis",
             node_vmin=0,
-            node_vmax=widths.max(),
+            node_vmax=widest,
             alpha=0.7,
             axes=figure.add_subplot(),
         )

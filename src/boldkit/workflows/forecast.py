@@ -33,7 +33,10 @@ def forecast(
         )
     with output_folder(out, "forecast.tsv", overwrite) as output:
         study = load_study(data, like=model.preparation_, **study_options)
-        is_new = output.claim([model_identity(model), study_identity(study), images])
+        is_new = output.claim(
+            [model_identity(model), study_identity(study), images],
+            also=["report.html", "scans.tsv", "summary.tsv"],
+        )
         seen = int(model.trained_on_[0].has_scans(study).sum())
         if seen:
             warn(f"The model was trained on {seen} of these {len(study)} scans, so they are no test of it.")

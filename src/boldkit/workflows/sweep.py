@@ -71,7 +71,9 @@ def sweep(
             raise InputError(
                 "Nothing can be held out. Give two or more people or runs, and --held-out above 0."
             )
-        if not output.claim([identities, study_identity(study), vars(protocol)]):
+        if not output.claim(
+            [identities, study_identity(study), vars(protocol)], also=["repeats.tsv", "held_out.tsv"]
+        ):
             return pd.read_csv(Path(out, "sweep.tsv"), sep="\t")
         rows, jobs = [], list(product(range(repeats), variants))
         for number, (repeat, variant) in enumerate(jobs, start=1):
