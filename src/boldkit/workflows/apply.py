@@ -39,14 +39,19 @@ def predict(
         raise InputError(f"{out} is a folder. Name a file, as in --out predictions.tsv.")
     study, observed = new_samples(model, load_study(data, like=model.preparation_, **study_options))
     table = prediction_table(model, study, observed)
-    if seen := int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum()):
-        warn(f"The model was trained on {seen} of these {len(study)} samples, so they are no test of it.")
-    elif study[0].onset is None:
-        if known := int(np.any([record.has_people(study) for record in model.trained_on_], axis=0).sum()):
-            warn(f"{known} of these {len(study)} scans are of people whom the model was trained on.")
+    _warn_if_seen(model, study)
     if out is not None:
         write_table(out, table, replace=overwrite)
     return table
+
+
+def _warn_if_seen(model: Any, study: Study) -> None:
+    scans = np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum()
+    people = np.any([record.has_people(study) for record in model.trained_on_], axis=0).sum()
+    if scans:
+        warn(f"The model was trained on {scans} of these {len(study)} samples, so they are no test of it.")
+    elif people and study[0].onset is None:  # events are usually decoded within a person
+        warn(f"{people} of these {len(study)} scans are of people whom the model was trained on.")
 
 
 def embed(
