@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from boldkit.catalog import MODELS, make_model, name_of, needs_target
+from boldkit.catalog import MODELS, make_model, name_of
 from boldkit.catalog.controls import acquisition_columns
 from boldkit.errors import InputError
 from boldkit.study import as_study
@@ -12,7 +12,6 @@ from boldkit.study import as_study
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_knows_its_name(name):
     assert {name_of(make_model(name, task, device="cpu")) for task in MODELS[name].classes} == {name}
-    assert needs_target(name) == (name not in ("tff", "dmfa", "tfa", "htfa", "ntfa"))
 
 
 @pytest.mark.parametrize(
@@ -28,6 +27,13 @@ def test_a_model_knows_its_name(name):
 def test_a_wrong_name_or_parameter_is_refused_with_the_right_ones(arguments, parameters, message):
     with pytest.raises(InputError, match=message):
         make_model(*arguments, **parameters)
+
+
+def test_the_constant_control_is_at_chance_whichever_class_a_fold_has_more_of():
+    scans = as_study(list(np.random.default_rng(0).normal(size=(3, 9, 3))))
+    for labels in ("aab", "abb"):
+        model = make_model("constant", "classification").fit(scans, list(labels))
+        assert model.predict_proba(scans[:1]).tolist() == [[0.5, 0.5]]
 
 
 def test_site_and_motion_are_told_by_their_names():

@@ -35,11 +35,14 @@ class ScanBlind(Supervised):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Constant(ScanBlind):
-    """Predicts the training set's commonest class, or its mean."""
+    """Gives every class the same probability, or predicts the training set's mean.
+
+    A training fold's commonest class tends to be its test fold's rarest, and would score below chance.
+    """
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         if are_classes(targets):
-            self.output_ = np.eye(targets.max() + 1)[np.bincount(targets).argmax()]
+            self.output_ = np.full(targets.max() + 1, 1 / (targets.max() + 1))
         else:
             self.output_ = np.array([targets.mean()])
 

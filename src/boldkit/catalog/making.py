@@ -56,11 +56,6 @@ def name_of(model: Any) -> str:
     return max(names, key=lambda name: len(MODELS[name].fixed), default=type(model).__name__)
 
 
-def needs_target(name: str) -> bool:
-    """Whether the model cannot be fitted without one. `tff` can, and is then only pre-trained."""
-    return None not in entry_of(name).classes
-
-
 def entry_of(name: str) -> Entry:
     if name not in MODELS:
         raise InputError(f"There is no model '{name}'. Choose from {', '.join(MODELS)}.")
