@@ -37,7 +37,7 @@ def run(arguments):
     table = pd.DataFrame(cases).T
     each = {f"{name}_{key}": cases[name][key] for name in cases for key in table if "peak" not in key}
     medians = table.filter(regex="ratio|seconds|peak|error").median().to_dict()
-    return medians | {"lowest_ratio": table["ratio"].min()} | each
+    return medians | {"ratio": table["ratio"].min(), "median_ratio": medians["ratio"]} | each
 
 
 def _case(folder, kind, n_factors, python, repeats):

@@ -62,10 +62,11 @@ def pretraining(seed: int) -> Rows:
 
 
 def precision(seed: int) -> Rows:
-    """The published network, trained by gradients alone on an anatomical effect, in each precision."""
-    settings = {"preset": "paper", "perceptual_loss": False, "width": 128, "feedforward": 256, "window": 4}
-    settings |= {"stage1_epochs": 4, "stage2_epochs": 2, "epochs": 8, "random_state": seed}
-    with cohort(100, 0, effect="anatomy", effect_size=2.0, voxel_size=12.0, n_frames=20) as study:
+    """A narrow version of the published network, which learns an amplitude effect by gradients alone."""
+    settings = {"preset": "paper", "perceptual_loss": False, "width": 64, "feedforward": 128, "window": 8}
+    settings |= {"anatomy": "none", "reconstruct": "voxel", "blocks": (1, 1), "n_heads": 4, "dropout": 0.1}
+    settings |= {"stage1_epochs": 4, "stage2_epochs": 2, "epochs": 15, "random_state": seed}
+    with cohort(100, 0, effect="amplitude", effect_size=2.0, voxel_size=14.0, n_frames=60) as study:
         for name in ("fp32", "bf16"):
             model = boldkit.TFFClassifier(precision=name, learning_rate=3e-4, **settings)
             model.fit(study[:60], study[:60].labels["group"])

@@ -10,18 +10,22 @@ from boldkit.training import History
 
 @figure_style()
 def loss_section(stages: dict[str, History]) -> Section:
-    columns = min(len(stages), 3)
-    rows = -(-len(stages) // columns)
-    figure = Figure(figsize=(3.3 * columns + 0.5, 2.6 * rows), layout="constrained")
-    for place, (stage, history) in enumerate(stages.items(), start=1):
-        axes = figure.add_subplot(rows, columns, place, title=stage, xlabel="epoch")
+    panels = []
+    for stage, history in stages.items():
         curves = pd.DataFrame(history).set_index("epoch")
+        totals = [name for name in curves if name.endswith("loss")]
+        panels.append((stage, curves[totals]))
+        # Terms can differ by orders of magnitude, and would look flat on one axis.
+        if (terms := curves.drop(columns=totals)).shape[1] > 1:
+            panels.append((f"{stage}: change in each term", terms - terms.iloc[0]))
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.3 * columns + 0.5, 2.6 * rows), layout="constrained")
+    for place, (title, curves) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="epoch")
         for name, values in curves.items():
-            if name.endswith("loss"):
-                axes.plot(values, marker=".", markersize=3, label=name.replace("_", " "))
-            elif not values.equals(curves["loss"]):
-                axes.plot(values, linewidth=0.8, linestyle="--", label=name.replace("_", " "))
+            axes.plot(values, marker=".", markersize=3, label=name.replace("_", " "))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.legend(fontsize=7)
-    caption = "The loss by epoch, with its terms dashed. Validation uses training scans that were set apart."
+    caption = "The loss by epoch. Validation uses training scans that were set apart."
     return Section("Training", pictures=[Picture.of(figure, caption)])
