@@ -118,6 +118,14 @@ def test_those_left_out_are_listed_with_the_reason(compare, write_series, people
     assert set(table(tmp_path, "scores")["n"]) == {22}
 
 
+def test_a_users_own_tables_are_not_written_over(compare, write_series, people, tmp_path):
+    own = write_series(tmp_path / "out", people).rename(tmp_path / "out/cohort.tsv")
+    before = own.read_text()
+    assert "cohort.tsv that no comparison wrote" in compare("--models", "tangent").err
+    assert compare("--models", "tangent", "--overwrite", data=own).status == 2
+    assert own.read_text() == before
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

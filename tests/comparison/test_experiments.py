@@ -71,6 +71,7 @@ def test_pretraining_on_the_unlabelled_people_of_the_same_study(run, simulated, 
     models = run(simulated.with_name("labelled.tsv"), "pretraining.toml", *start)
     assert [models[name]["init"] for name in ("tff", "tff-vanilla")] == [True, False]
     assert len(models["tff"]["convergence"]) > len(models["tff-vanilla"]["convergence"]) > 0
+    assert (models["tff"]["folds_not_finetuned"] > 0) == ("False" in models["tff"]["settings"]["finetuned"])
     assert "Convergence" in (tmp_path / "out/report.html").read_text()
 
 

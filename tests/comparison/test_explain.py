@@ -79,11 +79,13 @@ def test_what_cannot_be_explained_is_refused(amplitude, cli, tmp_path):
     data, out = amplitude / "test.tsv", ["--out", tmp_path / "out"]
     boldkit.fit("constant", data, tmp_path / "constant", target="group")
     octants(tmp_path / "far.nii", origin=500)
+    (tmp_path / "edges.tsv").write_text("the user's own")
     far = ["--atlas", tmp_path / "far.nii"]
     for message, command in {
         "never looks at a scan": ["explain", tmp_path / "constant", data, *out],
         "template space": ["explain", amplitude / "model", data, *out, *far],
         "No region of --atlas": ["compare", data, "--target=group", "--models=tff", "--explain", *out, *far],
+        "--overwrite": ["explain", amplitude / "model", data, "--out", tmp_path],
         "finished output": ["explain", amplitude / "model", data, "--out", amplitude / "model"],
     }.items():
         refused = cli(*command)
@@ -125,6 +127,12 @@ def test_series_are_drawn_on_an_atlas_given_afterwards(manifest, tmp_path):
     assert peak_of(found.image)[2] in (1, 2)
     with pytest.raises(boldkit.InputError, match="not the labels of --atlas"):
         boldkit.explain(model, study, atlas=nib.Nifti1Image(stripes[..., :5], np.eye(4)))
+
+
+def test_the_events_of_a_single_run_get_a_verdict(real_data, tmp_path):
+    study = boldkit.load_study(real_data / "haxby/scans.tsv")
+    model = boldkit.fit("voxel-linear", study[1:], tmp_path, target="trial_type")
+    assert relied_on(boldkit.explain(model, study[:1]).reliance, "voxel-linear") == {"activity"}
 
 
 def test_a_map_that_fails_costs_no_score(manifest, monkeypatch):

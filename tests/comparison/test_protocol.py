@@ -66,6 +66,11 @@ def test_one_person_needs_runs(study):
     assert [len(split.train) for split in plan(samples, leave_out="run").splits] == [18] * 4
 
 
+def test_runs_are_left_out_even_if_someone_has_only_one(study):
+    samples = changed(study, lambda row: f"sub-{row % 3 if row else 9}", run=lambda row: str(row // 8))
+    assert [len(split.train) for split in plan(samples, leave_out="run").splits] == [16] * 3
+
+
 def test_someone_scanned_at_two_sites_is_not_trained_on_while_tested(study):
     protocol = plan(changed(study, lambda row: f"sub-{row % 22}"), leave_out="site")
     assert [len(split.train) for split in protocol.splits] == [14, 16, 14]

@@ -98,7 +98,7 @@ class Job:
             outcome = Outcome(
                 outputs=outputs.tolist(),
                 seconds=time.perf_counter() - started,
-                settings={key: str(value) for key, value in getattr(model, "settings_", {}).items()},
+                settings={key: str(value) for key, value in _chosen(model).items()},
                 warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
                 validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
             )
@@ -106,6 +106,14 @@ class Job:
             if self.explains:
                 altered = rescored(model, self.test, outputs, scratch)
                 FoldExplanation(model.explain(self.test), altered).write(self.folder)
+
+
+def _chosen(model: Any) -> dict[str, Any]:
+    """The resolved settings, and what TFF's validation made of its parts."""
+    settings = dict(getattr(model, "settings_", {}))
+    if hasattr(model, "finetuned_"):
+        settings |= {"finetuned": bool(model.finetuned_), "linear_maps": len(model.maps_)}
+    return settings
 
 
 @contextmanager

@@ -137,7 +137,11 @@ def _grouping_column(study: Study, targets: np.ndarray, groups: str | None, leav
     if groups:
         return study.column(groups)
     labels = study.labels
-    if leave_out and not _is_trait(study, targets) and labels.groupby(PERSON)[leave_out].nunique().min() > 1:
+    if (
+        leave_out
+        and not _is_trait(study, targets)
+        and labels.groupby(PERSON)[leave_out].nunique().median() > 1
+    ):
         return leave_out  # such as a run, which every person has several of
     return next((name for name in labels if _FAMILY.fullmatch(name) and labels[name].notna().any()), PERSON)
 

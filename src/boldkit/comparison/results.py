@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -42,15 +42,18 @@ class Comparison:
 
     def write(self, folder: Path) -> None:
         for earlier in list(folder.glob("maps/*/regions.tsv")):
-            if earlier.parent.name not in self.maps:
+            # A folder with a report is one that `explain` wrote.
+            if earlier.parent.name not in self.maps and not earlier.with_name("report.html").exists():
                 write_attribution(earlier.parent, Attribution(None))
                 with suppress(OSError):
                     earlier.parent.rmdir()
         for name, attribution in self.maps.items():
             write_attribution(folder / "maps" / name, attribution)
-        for name, table in reversed(vars(self).items()):
-            if name != "maps":
-                write_table(folder / f"{name}.tsv", table)
+        for name in reversed(TABLES):
+            write_table(folder / f"{name}.tsv", getattr(self, name))
+
+
+TABLES = [field.name for field in fields(Comparison) if field.name != "maps"]
 
 
 def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:

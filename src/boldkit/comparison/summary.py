@@ -96,6 +96,8 @@ def _model(
         "train_share": contender.train_share,
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
+        "folds_not_finetuned": sum(outcome.settings.get("finetuned") == "False" for outcome in outcomes),
+        "folds_with_maps": sum(outcome.settings.get("linear_maps", "0") != "0" for outcome in outcomes),
         "init": getattr(estimator, "init", None) is not None,
         "seen_people": contender.seen_people,
         "columns": getattr(estimator, "columns", None),

@@ -35,7 +35,7 @@ DESCRIPTIONS = {
     "tangent": "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
     "voxel-linear": "ridge regression on screened voxels",
     "best": "a stack of linear models, weighted by inner cross-validation",
-    "constant": "the training set's commonest class or mean",
+    "constant": "equal odds for every class, or the training mean",
     "covariates": "ridge regression on covariates alone",
     "mean-image": "ridge regression on screened voxels of each scan's temporal mean",
 }
@@ -97,6 +97,11 @@ def _describe(name: str, model: dict[str, Any]) -> str:
     if model["kind"] == "tff":
         source = "a pre-trained model" + (" that had seen test people" if model["seen_people"] else "")
         details.append(f"started from {source}" if model["init"] else "trained wholly within each fold")
+    folds = len(model["seconds"])
+    if count := model["folds_not_finetuned"]:
+        details.append(f"with a linear head on the encoded frames in its place in {count} of {folds} folds")
+    if count := model["folds_with_maps"]:
+        details.append(f"beside a linear model of the mean image or amplitude in {count} of {folds} folds")
     if model["columns"]:
         details.append(f"namely {listed(model['columns'])}")
     if model["preset"] == "paper" and not model["control"]:

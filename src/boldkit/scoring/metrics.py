@@ -7,7 +7,6 @@ metric that a weighting leaves undefined, as when it holds only one class, is Na
 import numpy as np
 
 CLASSIFICATION = ("accuracy", "balanced_accuracy", "auc", "precision", "recall", "f1")
-REGRESSION = ("mae", "mse", "nmse", "r2")
 ERRORS = ("mae", "mse", "nmse")
 """The metrics for which lower is better."""
 

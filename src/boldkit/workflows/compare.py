@@ -16,7 +16,7 @@ from boldkit.comparison.contenders import Contender, Settings, make_contenders, 
 from boldkit.comparison.jobs import Job
 from boldkit.comparison.maps import check_atlas
 from boldkit.comparison.protocol import Protocol, plan
-from boldkit.comparison.results import Comparison, positive_class
+from boldkit.comparison.results import TABLES, Comparison, positive_class
 from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.errors import InputError
@@ -28,6 +28,8 @@ from boldkit.report.comparison import write_comparison_report
 from boldkit.study import Study, labelled, load_study
 from boldkit.training import Runtime
 from boldkit.workflows.identity import model_identity
+
+_WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
 
 
 def compare(
@@ -85,6 +87,7 @@ def compare(
     }
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
+        _check_spares_input(data, folder)
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
         like = getattr(init, "preparation_", None)
         study = load_study(data, out=output.scratch / "study", like=like, jobs=jobs or 1, **study_options)
@@ -128,8 +131,7 @@ def _jobs(contender: Contender, protocol: Protocol, threads: int, explain: bool,
         ]
         for scan in study
     ]
-    identity = [boldkit.__version__, model_identity(estimator), getattr(estimator, "precision", None)]
-    common = digest([identity, samples, protocol.scores_events])
+    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.scores_events])
     jobs = []
     for split in protocol.splits:
         train = protocol.training_part(split, contender.train_share)
@@ -142,12 +144,21 @@ def _jobs(contender: Contender, protocol: Protocol, threads: int, explain: bool,
     return jobs
 
 
+def _check_spares_input(data: Study | PathLike, folder: Path) -> None:
+    if not isinstance(data, Study) and Path(data).resolve() in [
+        (folder / name).resolve() for name in _WRITTEN
+    ]:
+        raise InputError(
+            f"A comparison would write its own {Path(data).name} over {data}. Choose another --out."
+        )
+
+
 def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: str) -> None:
     """More models or more repeats lose nothing that is finished, and so need no --overwrite."""
     remedy = "Choose another --out, or replace it with --overwrite."
     if not (folder / SUMMARY).exists():
-        if (folder / "report.html").exists() or (folder / "scores.tsv").exists():
-            raise InputError(f"{folder} holds finished output of another kind. {remedy}")
+        if taken := [name for name in _WRITTEN if (folder / name).exists()]:
+            raise InputError(f"{folder} holds a {taken[0]} that no comparison wrote. {remedy}")
         return
     earlier = read_summary(folder)
     for name, keys in earlier["jobs"].items():

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from boldkit.catalog import name_of
 from boldkit.catalog.entries import CONTROLS, MODELS
 from boldkit.comparison.explaining import outline, outputs_of, records, rescored
-from boldkit.comparison.maps import located, space_of, write_attribution
+from boldkit.comparison.maps import IMAGE, located, space_of, write_attribution
 from boldkit.comparison.protocol import combined
 from boldkit.comparison.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
 from boldkit.errors import InputError
@@ -28,6 +28,7 @@ from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
 _REPORT = "report.html"
+_WRITTEN = (_REPORT, IMAGE, "regions.tsv", "edges.tsv", "reliance.tsv")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ def explain(
     atlas = None if atlas is None else Atlas.read(atlas)
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
-        output = stack.enter_context(output_folder(folder, _REPORT, overwrite))
+        # Any file of these names counts as finished output, since it may be the user's own.
+        marker = next((name for name in _WRITTEN if Path(folder, name).exists()), _REPORT)
+        output = stack.enter_context(output_folder(folder, marker, overwrite))
         scans = load_study(data, out=output.scratch / "study", like=model.preparation_, **study_options)
         study, observed = new_samples(model, scans)
         drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes()])
@@ -94,8 +97,8 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     if len(known) < MIN_SAMPLES or targets[known].nunique() < 2:
         return None
     study, values = study[known], targets[known].to_numpy(int if is_classifier(model) else float)
-    people = study.participant_ids
-    groups = people if len(set(people)) > 1 else study.keys["scan"].to_numpy(str)
+    levels = (study.participant_ids, study.keys["scan"].to_numpy(str), np.arange(len(study)))
+    groups = next(level for level in levels if len(set(level)) >= MIN_SAMPLES)  # enough of them to resample
     units = combined(groups, values) if study[0].onset is None else np.arange(len(study))
     outputs = rescored(model, study, outputs_of(model, study), scratch)
     rows = reliance_rows(outputs, values, groups, units, model.random_state)
