@@ -43,9 +43,9 @@ def paint(abide: Path, scans: pd.DataFrame, folder: Path) -> pd.DataFrame:
     return scans.assign(path=paths, mask=mask)
 
 
-def supervised(manifest: Path, model: str, repeats: int, jobs: int | None) -> list[dict]:
-    out = manifest.parent / model
-    scores = boldkit.compare(manifest, "diagnosis", [model], out, repeats=repeats, jobs=jobs).scores
+def supervised(manifest: Path, model: str, jobs: int | None) -> list[dict]:
+    out = manifest.parent / model if model in ON_VOLUMES else None  # only slow folds are worth keeping
+    scores = boldkit.compare(manifest, "diagnosis", [model], out, jobs=jobs).scores
     rows = scores[(scores["model"] == model) & (scores["metric"] == "accuracy")]
     return rows[["model", "value", "low", "high", "n"]].to_dict("records")
 
@@ -86,7 +86,6 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--models", nargs="+", choices=ON_SERIES + ON_VOLUMES, default=ON_SERIES + ON_VOLUMES)
     parser.add_argument("--sites", nargs="+", help=f"all by default; A+B pools two, {POOLED} all")
-    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
     if "BOLDKIT_TEST_DATA" not in os.environ:
@@ -101,14 +100,17 @@ def main() -> None:
     for site in arguments.sites or sites:
         scans = everyone if site == POOLED else everyone[everyone["site"].isin(site.split("+"))]
         for model in arguments.models:
+            result = out / site / f"{model}.tsv"
+            if result.exists():
+                continue
             painted = model in ON_VOLUMES
             manifest = out / site / ("painted" if painted else "series") / "scans.tsv"
             write_table(manifest, paint(abide, scans, out / "volumes") if painted else scans)
             if model == "dmfa":
                 rows = unsupervised(manifest, scans)
             else:
-                rows = supervised(manifest, model, arguments.repeats, arguments.jobs)
-            write_table(out / site / f"{model}.tsv", pd.DataFrame(rows).assign(site=site))
+                rows = supervised(manifest, model, arguments.jobs)
+            write_table(result, pd.DataFrame(rows).assign(site=site))
     results = pd.concat(pd.read_csv(path, sep="\t") for path in out.glob("*/*.tsv"))
     table = results.pivot(index="model", columns="site", values="value")
     print((100 * table).to_string(float_format="%.0f", na_rep="-"))
