@@ -20,7 +20,7 @@ SHADING_SIGMA_MM = 20.0
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class MapModel(FeatureModel):
+class ImageRidge(FeatureModel):
     """Ridge regression on the voxels most related to the target, their share chosen by cross-validation."""
 
     penalty: Positive | None = None
@@ -55,7 +55,7 @@ class MapModel(FeatureModel):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class VoxelLinear(MapModel):
+class VoxelLinear(ImageRidge):
     """Takes an event's mean response, a 3D image as it is, or a whole scan's mean and amplitude."""
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
@@ -75,7 +75,7 @@ class VoxelLinear(MapModel):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class MeanImage(MapModel):
+class MeanImage(ImageRidge):
     """Sees each scan with time averaged away, and so knows only anatomy and the scanner."""
 
     def _map(self, view: View) -> np.ndarray:
