@@ -22,6 +22,7 @@ from boldkit.training.loop import Loop
 from boldkit.training.ranks import make_fabric
 
 _MOST_MEGABYTES = 12_000
+_DRAWS = 5  # in any one, rounding may flip a ReLU of the small code, and much of the gradient with it
 Lines = Iterator[dict[str, Any]]
 
 
@@ -31,17 +32,24 @@ def gradients(runtime: Runtime) -> Lines:
     SLICE_SHARE.update({1: 1.0, 2: 1.0})
     for bf16 in sorted({False, runtime.bf16}):
         for stage in (1, 2, 3):
-            loss, gradient = bench.step(stage, 2, dropout=False).errors(Runtime(runtime.device, bf16))
-            # CUDA's fp32 convolutions round to TF32.
-            passed = loss < (0.05 if bf16 else 0.005) and gradient < (0.4 if bf16 else 0.15)
+            draws = [_errors(bench, stage, Runtime(runtime.device, bf16)) for _ in range(_DRAWS)]
+            loss, gradient, allowed = np.median(draws, axis=0).tolist()
             yield {
                 "check": f"stage {stage}",
                 "bf16": bf16,
                 "loss": loss,
                 "gradient": gradient,
-                "passed": passed,
+                "allowed": allowed,
+                "passed": loss < (0.05 if bf16 else 0.005) and gradient < allowed,
             }
     SLICE_SHARE.update(shares)
+
+
+def _errors(bench: Bench, stage: int, runtime: Runtime) -> tuple[float, float, float]:
+    step = bench.step(stage, 2, dropout=False)
+    loss, gradient = step.errors(runtime)
+    # On noise most of a gradient cancels, and its rounding does not. CUDA's fp32 convolutions round to TF32.
+    return loss, gradient, 1.5 * step.bf16_rounding() if runtime.bf16 else 0.15
 
 
 def whole_fit(runtime: Runtime) -> Lines:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,16 +55,36 @@ class Step:
             losses = self.task.step(batch, 0.5)
         expected = self.plain_losses()
         sum(expected.values()).backward()
-        parts = defaultdict(list)
-        for name, value in self.network.named_parameters():
-            if (wanted := self.plain.weights[name].grad) is not None:
-                part = name.removeprefix("backbone.").split(".")[0]
-                parts[part].append(torch.stack([value.grad.cpu() - wanted.cpu(), wanted.cpu()]).flatten(1))
-        sizes = [torch.cat(pairs, dim=1).norm(dim=1) for pairs in parts.values()]
         return (
             max(abs(losses[name].item() / value.item() - 1) for name, value in expected.items()),
-            max(float(error / size) for error, size in sizes),
+            _largest_error(_gradients(self.network.named_parameters()), self._plain_gradients()),
         )
+
+    def bf16_rounding(self) -> float:
+        """After `errors`, the same error in the gradient for the plain version itself, run in bf16."""
+        exact = self._plain_gradients()
+        for weight in self.plain.weights.values():
+            weight.grad = None
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = sum(self.plain_losses().values())
+        loss.backward()
+        return _largest_error(self._plain_gradients(), exact)
+
+    def _plain_gradients(self) -> dict[str, Tensor]:
+        return _gradients(self.plain.weights.items())
+
+
+def _gradients(weights: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: weight.grad.cpu() for name, weight in weights if weight.grad is not None}
+
+
+def _largest_error(found: dict[str, Tensor], wanted: dict[str, Tensor]) -> float:
+    parts = defaultdict(list)
+    for name, exact in wanted.items():
+        part = name.removeprefix("backbone.").split(".")[0]
+        parts[part].append(torch.stack([found[name] - exact, exact]).flatten(1))
+    sizes = [torch.cat(pairs, dim=1).norm(dim=1) for pairs in parts.values()]
+    return max(float(error / size) for error, size in sizes)
 
 
 class Bench:
