@@ -128,7 +128,10 @@ class RegionNetwork(OnDevice, RegionModel):
         task = WindowTask(self.title, network, samples, targets, split, settings)
         decay: dict[str, Any] = {} if self.preset == "paper" else {"warmup": 0.05, "final_rate": 0.05}
         plan = {key: settings[key] for key in ("epochs", "learning_rate", "weight_decay", "patience")}
-        return network, train(task, Schedule(**plan, **decay), runtime, self.random_state)
+        history = train(task, Schedule(**plan, **decay), runtime, self.random_state)
+        if not len(split[1]):  # an epoch chosen by validation was judged with its statistics as they are
+            task.settle_normalisation(runtime.device, self.random_state)
+        return network, history
 
     def _restored(self) -> nn.Module:
         with seeded(0):

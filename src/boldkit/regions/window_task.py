@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from boldkit.regions.supervised import are_classes, balancing_weights
 from boldkit.study import Scan, windows
-from boldkit.training import Schedule, Task, Terms
+from boldkit.training import Schedule, Task, Terms, seeded
 
 MIN_STEPS_IN_EPOCH = 8
 _WINDOWS_AT_ONCE = 32
@@ -120,6 +121,16 @@ class WindowTask(Task):
         else:
             losses = np.abs(predicted[:, 0] - targets)
         return {"validation_loss": float(np.mean(self.weights[self.validation] * losses))}
+
+    def settle_normalisation(self, device: torch.device, seed: int) -> None:
+        """Measure batch norm's statistics for the final weights.
+
+        Its running averages trail the weights. Where people differ little, that shifts every prediction.
+        """
+        batches = (self.load(keys) for keys in self.plan(np.random.default_rng(seed)))
+        with seeded(seed):
+            update_bn(batches, self.module.to(device), device)
+        self.module.cpu()
 
     def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         parameters = dict(self.module.named_parameters())
