@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 
@@ -78,6 +79,7 @@ def test_a_dask_cluster_that_loses_a_worker(manifest, serial, tmp_path):
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
     }
     with (
+        patch.dict(os.environ),  # Dask leaves thread limits in it, which later tests would inherit
         distributed.LocalCluster(n_workers=2, threads_per_worker=2, **local) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
         ThreadPoolExecutor(1) as background,
