@@ -72,7 +72,7 @@ def run(arguments):
                 ours,
                 epoch_of(DenseTask(task, formula), fp32),
                 repeats=arguments.repeats,
-                flops=_arithmetic(task, runtime.bf16),
+                flops=_arithmetic(task),
                 runtime=runtime,
             )
             for formula in (dense_products, expanded_products)
@@ -85,9 +85,9 @@ def run(arguments):
     }
 
 
-def _arithmetic(task, bf16):
+def _arithmetic(task):
     """Of the matrix products that the tiles really do in an epoch, forward and backward."""
     kernel, shapes = task.kernel, task.module.network.template[None]
-    counts = np.array([len(chosen) for chosen in kernel.reaching(shapes, bf16)])
+    counts = np.array([len(chosen) for chosen in kernel.reaching(shapes, task.cutoff, task.bf16)])
     sizes = np.array([tile.stop - tile.start for tile in kernel.tiles])
     return 4.0 * len(task.sequences) * (sizes * counts * (task.sequences.length + counts + 5)).sum()

@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from benchmarks.factor_data import dense_products, ellipsoid
-from boldkit.factors.kernel import Frames, Kernel, fwhm_of, log_width_of
+from boldkit.factors.kernel import ROUGH_CUTOFF, Frames, Kernel, fwhm_of, log_width_of
 from boldkit.study import Grid, Space
 
 seeds = st.integers(0, 2**31)
@@ -61,11 +62,12 @@ def test_derivative_products_match_automatic_differentiation(seed):
     assert_near(kernel.maps(shapes[0].float()), factors.detach(), 1e-4)
 
 
-def test_bf16_stays_within_its_precision():
+@pytest.mark.parametrize("bf16", [False, True])
+def test_rough_products_stay_within_bf16s_precision(bf16):
     kernel, coordinates, shapes, rng = odd_problem(0)
     values = torch.tensor(rng.normal(size=(2, 4, kernel.n_voxels)))
     fast, exact = shapes.float().requires_grad_(), shapes.clone().requires_grad_()
-    found = kernel.products(Frames(values.half()), fast, bf16=True)
+    found = kernel.products(Frames(values.half()), fast, ROUGH_CUTOFF, bf16)
     expected = dense_products(coordinates, values, exact)
     for products in (found, expected):
         sum(part.sum() for part in products).backward()

@@ -18,7 +18,7 @@ from boldkit.study import Space
 
 CUTOFF = 1e-4
 _STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step
-_BF16_CUTOFF = 2**-8  # what bf16 resolves of a factor's peak
+ROUGH_CUTOFF = 2**-8  # enough to train on noisy scans, and all that bf16 resolves of a factor's peak
 TILE_VOXELS = 512
 _LOWEST_EXPONENT = -30.0  # further down, products of factors are denormal numbers, which are slow
 
@@ -41,13 +41,18 @@ class Frames:
 
     def write(self, tile: slice, out: Tensor) -> None:
         """Fill (sets, frames, tile) `out`. One set stands for all, and many are joined to make one."""
+        stored = self.values[..., tile]
+        if len(out) < len(stored):
+            out = out[0].view(stored.shape)
         # From float16 to bf16, the way through float32 is three times faster than the direct one.
-        values = self.values[..., tile].to(torch.promote_types(out.dtype, torch.float32), copy=True)
+        is_direct = out.dtype != torch.bfloat16 and len(out) == len(stored)
+        values = out.copy_(stored) if is_direct else stored.to(torch.float32, copy=True)
         if self.gain is not None:
             values.mul_(self.gain[:, None, tile])
         if self.offset is not None:
             values.add_(self.offset[:, None, tile])
-        (out[0].view(values.shape) if len(out) < len(values) else out).copy_(values)
+        if not is_direct:
+            out.copy_(values)
 
 
 class Kernel:
@@ -87,19 +92,18 @@ class Kernel:
         tiles = zip(coefficients[:, 0], self._tile_features(shapes), strict=True)
         return torch.cat([_exponential(rows @ features) for rows, features in tiles], 1)
 
-    def products(self, frames: Frames, shapes: Tensor, bf16: bool = False) -> tuple[Tensor, Tensor]:
+    def products(
+        self, frames: Frames, shapes: Tensor, cutoff: float = CUTOFF, bf16: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Y Fᵀ (sets, frames, factors) and F Fᵀ (sets, factors, factors), differentiable in `shapes`.
 
         `shapes` is (sets, factors, 4). Either it or the frames may have one set, which then serves all.
         """
         dtype = torch.bfloat16 if bf16 else shapes.dtype
-        both = _Products.apply(self._coefficients(shapes), self, frames, self.reaching(shapes, bf16), dtype)
+        active = self.reaching(shapes, cutoff, bf16)
+        both = _Products.apply(self._coefficients(shapes), self, frames, active, dtype)
         n_factors = shapes.shape[1]
         return both[:, :-n_factors].reshape(-1, frames.values.shape[1], n_factors), both[:, -n_factors:]
-
-    def reaching(self, shapes: Tensor, bf16: bool = False) -> list[Tensor]:
-        """For each tile, the factors that `products` builds in it."""
-        return self._active(shapes, _BF16_CUTOFF, 8) if bf16 else self._active(shapes, CUTOFF)
 
     def derivative_products(self, rows: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
         """The products of (rows, voxels) data for each factor and its four derivatives, in float64.
@@ -117,7 +121,7 @@ class Kernel:
         polynomials[:, :, 4] = -coefficients[:, 0]
         width = len(rows) + 5 * n_factors
         total, row_places = shapes.new_zeros(5 * n_factors * width), torch.arange(len(rows))
-        reaching = self._active(shapes[None], _STEP_CUTOFF)
+        reaching = self.reaching(shapes[None], _STEP_CUTOFF)
         for tile, features, terms, active in zip(
             self.tiles, self._tile_features(shapes), polynomials, reaching, strict=True
         ):
@@ -140,11 +144,12 @@ class Kernel:
         return torch.cat([2 * sharpness * centres, -sharpness, constant], -1)
 
     @torch.no_grad()
-    def _active(self, shapes: Tensor, cutoff: float, multiple: int = 1) -> list[Tensor]:
+    def reaching(self, shapes: Tensor, cutoff: float, bf16: bool = False) -> list[Tensor]:
         """For each tile, the factors that rise above `cutoff` in its box, in any of the sets.
 
-        The count is rounded up to a multiple, since the bf16 product is compiled anew for every shape.
+        For bf16 the count is rounded up, since its product is compiled anew for every shape.
         """
+        multiple = 8 if bf16 else 1
         apart = (shapes[..., :3] - self._middles.to(shapes)[:, None, None]).abs()
         gaps = (apart - self._half_sides.to(shapes)[:, None, None]).clamp_min(0)
         falls = (gaps.square().sum(-1) / shapes[..., 3].exp()).amin(1)

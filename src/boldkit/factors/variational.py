@@ -14,7 +14,7 @@ from boldkit.errors import InputError, warn
 from boldkit.estimator import OnDevice
 from boldkit.factors.base import FactorModel
 from boldkit.factors.gaussian import MIN_NOISE, Normal, explained_energy, log_likelihood, weight_posterior
-from boldkit.factors.kernel import Frames
+from boldkit.factors.kernel import CUTOFF, ROUGH_CUTOFF, Frames
 from boldkit.factors.pooled import WeightMoments
 from boldkit.factors.refine import Solution, units_of
 from boldkit.factors.scaled import longest_stretch, sequence_starts
@@ -27,7 +27,7 @@ from boldkit.training.task import backward
 
 POSTERIOR_RATE = 0.01
 _LONGEST_DEFAULT = 75
-_BF16_NOISE, _BF16_RIDGE = 0.25, 2**-8
+_ROUGH_NOISE, _BF16_RIDGE = 0.25, 2**-8
 
 
 class Posteriors(nn.Module):
@@ -86,7 +86,7 @@ class FactorTask(Task):
     def __init__(self, module: nn.Module, sequences: Sequences, owners: np.ndarray, settings: dict[str, Any]):
         self.module, self.sequences, self.owners, self.settings = module, sequences, owners, settings
         self.owned = np.bincount(owners)
-        self.kernel, self.bf16 = sequences.kernel, False
+        self.kernel, self.cutoff, self.bf16 = sequences.kernel, CUTOFF, False
         self.schedule = Schedule(
             epochs=settings["epochs"], learning_rate=settings["learning_rate"], final_rate=0.05
         )
@@ -134,11 +134,12 @@ class FactorTask(Task):
         return terms | {f"kl_{name}": weight / n_frames * value for name, value in divergences.items()}
 
     def use(self, runtime: Runtime) -> None:
-        """Take up bf16 if it is offered, unless the noise is so faint that rounding would drown it."""
-        self.bf16 = runtime.bf16 and self.module.network.noise.item() > _BF16_NOISE
+        """Cut factors off early, and take up any bf16, unless the noise is so faint that either would show."""
+        if self.module.network.noise.item() > _ROUGH_NOISE:
+            self.cutoff, self.bf16 = ROUGH_CUTOFF, runtime.bf16
 
     def products(self, frames: Frames, shapes: Tensor) -> tuple[Tensor, Tensor]:
-        projections, gram = self.kernel.products(frames, shapes, self.bf16)
+        projections, gram = self.kernel.products(frames, shapes, self.cutoff, self.bf16)
         if self.bf16:  # once rounded, the Gram matrix of two like factors could promise a negative error
             gram = gram + torch.diag_embed(_BF16_RIDGE * gram.diagonal(dim1=1, dim2=2))
         return projections, gram
