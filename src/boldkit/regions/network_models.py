@@ -36,6 +36,7 @@ from boldkit.study import Study
 from boldkit.training import History, Runtime, Schedule, hold_out, load_weights, seeded, train, weights_of
 
 VALIDATION_SHARE = 0.15
+_LEAST_SPREAD = 1e-3  # of probabilities, or of standardised targets
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -101,7 +102,7 @@ class RegionNetwork(OnDevice, RegionModel):
     @torch.no_grad()
     def _check_alive(self, network: nn.Module, samples: Sequence[Sample]) -> None:
         outputs = [mean_prediction(network, sample, self.settings_["window"], False) for sample in samples]
-        if np.ptp(torch.stack(outputs).numpy(), axis=0).max() < 1e-5:
+        if np.ptp(torch.stack(outputs).numpy(), axis=0).max() < _LEAST_SPREAD:
             warn(f"{self.title} predicts the same for every scan. Lower weight_decay or learning_rate.")
 
     def _grid(self) -> list[dict[str, Any]]:
