@@ -134,7 +134,7 @@ class FactorTask(Task):
         return terms | {f"kl_{name}": weight / n_frames * value for name, value in divergences.items()}
 
     def use(self, runtime: Runtime) -> None:
-        """Cut factors off early, and take up any bf16, unless the noise is so faint that either would show."""
+        """Cut factors off early and take up any bf16, unless the noise is too faint to hide either."""
         if self.module.network.noise.item() > _ROUGH_NOISE:
             self.cutoff, self.bf16 = ROUGH_CUTOFF, runtime.bf16
 
