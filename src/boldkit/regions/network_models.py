@@ -103,7 +103,10 @@ class RegionNetwork(OnDevice, RegionModel):
     def _check_alive(self, network: nn.Module, samples: Sequence[Sample]) -> None:
         outputs = [mean_prediction(network, sample, self.settings_["window"], False) for sample in samples]
         if np.ptp(torch.stack(outputs).numpy(), axis=0).max() < _LEAST_SPREAD:
-            warn(f"{self.title} predicts the same for every scan. Lower weight_decay or learning_rate.")
+            warn(
+                f"{self.title} predicts the same for every scan. "
+                "Lower weight_decay or learning_rate, or raise epochs."
+            )
 
     def _grid(self) -> list[dict[str, Any]]:
         rates, lengths = (np.atleast_1d(self.settings_[key]).tolist() for key in ("learning_rate", "window"))
