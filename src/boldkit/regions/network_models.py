@@ -36,7 +36,7 @@ from boldkit.study import Study
 from boldkit.training import History, Runtime, Schedule, hold_out, load_weights, seeded, train, weights_of
 
 VALIDATION_SHARE = 0.15
-_LEAST_SPREAD = 1e-3  # of probabilities, or of standardised targets
+_LEAST_SPREAD = 1e-3  # of logits, or of standardised targets
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
