@@ -9,9 +9,9 @@ import torch
 
 from benchmarks.factor_data import dense_products, ellipsoid, noisy, oscillating, plant, source_maps, study_of
 from benchmarks.harness import paired
-from boldkit.factors import DMFA
-from boldkit.factors.dmfa_network import DMFATask
-from boldkit.factors.kernel import fwhm_of
+from boldkit.models.factors import DMFA
+from boldkit.models.factors.dmfa_network import DMFAObjective
+from boldkit.models.factors.kernel import fwhm_of
 from boldkit.training import Runtime, seeded
 from boldkit.training.batches import on_device
 from boldkit.training.loop import Loop
@@ -22,7 +22,7 @@ N_FACTORS, N_VOXELS, N_FRAMES, N_SCANS = 100, 70_000, 150, 4
 FWHM_MM = (25, 40)
 
 
-class DenseTask(DMFATask):
+class DenseTask(DMFAObjective):
     """The same model and loss, with every factor built on every voxel."""
 
     def __init__(self, task, formula):

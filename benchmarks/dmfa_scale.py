@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.dmfa import simulated_study
 from benchmarks.harness import peak_private_memory
 from boldkit.allocator import keep_freed_memory
-from boldkit.factors import DMFA
+from boldkit.models.factors import DMFA
 from boldkit.study import Study
 
 EPOCHS = 4

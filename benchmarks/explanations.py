@@ -14,7 +14,7 @@ import torch
 from nibabel.affines import apply_affine
 
 import boldkit
-from boldkit.comparison.reliance import RELIES
+from boldkit.explaining.reliance import RELIES
 from boldkit.training import seeded, weights_of
 
 MODELS = {"amplitude": ["tff", "tangent"], "coupling": ["tff", "tangent"], "anatomy": ["tff", "voxel-linear"]}

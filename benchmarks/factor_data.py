@@ -9,7 +9,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from boldkit.study import Grid, Space, load_study
+from boldkit.study import Grid, Volume, load_study
 
 
 def ellipsoid(n_voxels, voxel_size=3.0):
@@ -18,7 +18,7 @@ def ellipsoid(n_voxels, voxel_size=3.0):
     shape = (2 * radii + 3).astype(int)
     positions = np.indices(shape).reshape(3, -1).T - (shape - 1) / 2
     affine = nib.affines.from_matvec(voxel_size * np.eye(3), -voxel_size * (shape - 1) / 2)
-    return Space(Grid.of(shape, affine), np.flatnonzero(np.square(positions / radii).sum(1) < 1))
+    return Volume(Grid.of(shape, affine), np.flatnonzero(np.square(positions / radii).sum(1) < 1))
 
 
 def plant(space, n_sources, fwhm, rng):

@@ -18,7 +18,7 @@ from benchmarks.factor_data import (
     study_of,
     within_a_voxel,
 )
-from boldkit.factors import DMFA, HTFA, NTFA, TFA
+from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
 
 SEEDS = range(5)
 

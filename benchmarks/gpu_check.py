@@ -16,7 +16,7 @@ import torch
 import boldkit
 from benchmarks.harness import peak_memory, seconds
 from benchmarks.tff_bench import Bench
-from boldkit.tff.pretraining import SLICE_SHARE
+from boldkit.nn.tff.pretraining import SLICE_SHARE
 from boldkit.training import Runtime, on_device
 from boldkit.training.loop import Loop
 from boldkit.training.ranks import make_fabric

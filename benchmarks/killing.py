@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import boldkit.report.tff
+
 import boldkit.workflows.fit  # noqa: F401
 from boldkit.cli import main
 from boldkit.training import loop

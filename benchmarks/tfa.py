@@ -18,7 +18,7 @@ from nibabel.affines import apply_affine
 
 from benchmarks.factor_data import ellipsoid, noisy, plant, source_maps, study_of, within_a_voxel
 from benchmarks.harness import peak_flops, peak_memory, seconds
-from boldkit.factors import TFA
+from boldkit.models.factors import TFA
 from boldkit.training import Runtime
 
 N_VOXELS, N_FRAMES = 20_000, 150

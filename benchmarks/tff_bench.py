@@ -15,15 +15,15 @@ from torch import Tensor
 
 import boldkit
 from benchmarks.plain_tff import PlainTFF, plain_channels, random_vgg
+from boldkit.models.tff.examples import Examples
+from boldkit.models.tff.finetuning import Finetuning
+from boldkit.models.tff.settings import PAPER_GRID
+from boldkit.nn.tff.heads import Predictor
+from boldkit.nn.tff.network import Autoencoder
+from boldkit.nn.tff.perceptual import PerceptualLoss
+from boldkit.nn.tff.pretraining import SLICE_SHARE, Pretraining
 from boldkit.study import as_study
-from boldkit.tff.examples import Examples
-from boldkit.tff.finetuning import Finetuning
-from boldkit.tff.heads import Predictor
-from boldkit.tff.network import Autoencoder
-from boldkit.tff.perceptual import PerceptualLoss
-from boldkit.tff.pretraining import SLICE_SHARE, Pretraining
-from boldkit.tff.settings import PAPER_GRID
-from boldkit.training import Runtime, Task, on_device
+from boldkit.training import Objective, Runtime, on_device
 
 
 def noise_scan(n_frames: int, shape: tuple[int, ...] = PAPER_GRID) -> nib.Nifti1Image:
@@ -41,7 +41,7 @@ def noise_scan(n_frames: int, shape: tuple[int, ...] = PAPER_GRID) -> nib.Nifti1
 
 @dataclass
 class Step:
-    task: Task
+    task: Objective
     keys: list[tuple[int, int, int]]
     plain: PlainTFF
     plain_losses: Callable[[], dict[str, Tensor]]

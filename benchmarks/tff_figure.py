@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import boldkit
-from boldkit.tff.inputs import intensity_thresholds
+from boldkit.nn.tff.inputs import intensity_thresholds
 
 with tempfile.TemporaryDirectory() as folder:
     study = boldkit.load_study(boldkit.simulate_study(folder, n_people=1, n_frames=60, voxel_size=3.0))

@@ -1,4 +1,4 @@
-"""For every name in the catalog, settings that fit a tiny study in about a second."""
+"""For every name in the registry, settings that fit a tiny study in about a second."""
 
 QUICK = {
     "tff": {"width": 16, "window": 4, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1},

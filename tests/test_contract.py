@@ -1,6 +1,7 @@
-"""What every model in the catalog promises, for each of its tasks."""
+"""What every model in the registry promises, for each of its tasks."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import nibabel as nib
@@ -15,13 +16,15 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_sco
 from sklearn.pipeline import make_pipeline
 
 import boldkit
-from boldkit.catalog import MODELS
+from boldkit.core import registry
+from boldkit.core.registry import specs
 from boldkit.study import labelled
 from tests.quick_settings import QUICK
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
+MODELS = {spec.name: spec for spec in specs()}
 every_case = pytest.mark.parametrize(
-    ("name", "task"), [(name, task) for name, entry in MODELS.items() for task in entry.classes]
+    ("name", "task"), [(name, task) for name, spec in MODELS.items() for task in spec.tasks]
 )
 TRAIN, TEST = slice(0, 10), slice(10, 12)
 
@@ -72,8 +75,35 @@ def fitted(study, fit):
 def test_every_model_has_a_case():
     assert set(QUICK) == set(MODELS)
     for name, entry in MODELS.items():
-        known = {key for task in entry.classes for key in boldkit.make_model(name, task).get_params()}
+        known = {key for task in entry.tasks for key in boldkit.make_model(name, task).get_params()}
         assert set(QUICK[name]) <= known
+
+
+@pytest.mark.parametrize("name", [name for name, spec in MODELS.items() if "parcels" in spec.geometries])
+def test_the_promises_hold_for_region_series_too(name, monkeypatch):
+    monkeypatch.setitem(registry._built_in(), name, replace(MODELS[name], geometries=["parcels"]))
+    boldkit.check_model(name, QUICK[name] | {"device": "cpu"})
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "key", "values"),
+    [
+        ("tangent", "classification", "penalty", [0.1, 10]),
+        ("tangent", "regression", "n_regions", [4, 6]),
+        ("voxel-linear", "regression", "voxel_share", [0.1, 1]),
+        ("tff", "classification", "width", [8, 16]),
+        ("tfa", None, "n_factors", [2, 4]),
+    ],
+)
+def test_a_list_is_searched_and_the_best_value_is_then_fitted(name, task, key, values, fit, study, tmp_path):
+    model = fit(quick(name, task, **{key: values}), task)
+    losses = {row[key]: row["validation_loss"] for row in model.search_}
+    assert list(losses) == values == model.get_params()[key] and len(set(losses.values())) == 2
+    assert model.settings_[key] == min(losses, key=losses.get)
+    model.save(tmp_path)
+    expected = outputs(fit(quick(name, task, **{key: model.settings_[key]}), task), study[TEST])
+    loaded = boldkit.load(tmp_path)
+    np.testing.assert_array_equal(outputs(loaded.set_params(**_on_cpu(loaded)), study[TEST]), expected)
 
 
 @every_case

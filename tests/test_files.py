@@ -49,7 +49,7 @@ def test_finished_output_is_kept_or_replaced_with_all_its_files(tmp_path):
     assert produce(tmp_path, "a", ["done.txt", "extra.txt"])
     (tmp_path / "notes.txt").write_text("mine")
     assert not produce(tmp_path, "a")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         produce(tmp_path, "b")
     assert visible(tmp_path) == {"done.txt": "a", "extra.txt": "a", "notes.txt": "mine"}
     assert produce(tmp_path, "b", overwrite=True)
@@ -79,7 +79,7 @@ def test_kinds_of_output_share_a_folder_unless_they_share_a_file(tmp_path):
     produce(tmp_path, "a")
     produce(tmp_path, "b", ["other.txt", "report.html"], marker="other.txt")
     assert not produce(tmp_path, "a")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         produce(tmp_path, "c", ["third.txt", "report.html"], marker="third.txt")
     assert visible(tmp_path) == {"done.txt": "a", "other.txt": "b", "report.html": "b"}
 
@@ -116,7 +116,7 @@ def test_only_marked_classes_are_stored_or_rebuilt():
     with pytest.raises(TypeError, match="a DataFrame cannot be stored"):
         encode({"table": pd.DataFrame()}, {})
     with pytest.raises(KeyError):
-        decode({"$class": "Path", "parameters": {}, "fitted": {}}, {})
+        decode({"$part": "Path", "parameters": {}, "fitted": {}}, {})
 
 
 @dataclass

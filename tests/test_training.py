@@ -9,7 +9,7 @@ import torch
 from boldkit.errors import TrainingError
 from boldkit.training import Runtime, Schedule, loop, resumable, train
 from tests.full_disk import full_disk
-from tests.toy_task import Toy
+from tests.toy_objective import Toy
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 SCHEDULE = Schedule(epochs=4, learning_rate=1e-3, warmup=0.2, final_rate=0.1, clip_norm=1.0)

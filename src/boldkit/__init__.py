@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `boldkit --help` does not wait for torch.
 _PUBLIC = {
@@ -13,9 +13,17 @@ _PUBLIC = {
     "readers.public": ["fetch"],
     "workflows.forecast": ["forecast"],
     "workflows.sweep": ["sweep"],
-    "tff": ["TFF", "TFFClassifier", "TFFRegressor"],
-    "factors": ["DMFA", "TFA", "HTFA", "NTFA"],
-    "catalog": ["load", "make_model"],
+    "models.tff": ["TFF", "TFFClassifier", "TFFRegressor"],
+    "models.factors": ["DMFA", "TFA", "HTFA", "NTFA"],
+    "core.bundle": ["load"],
+    "core.making": ["make_model"],
+    "core.registry": ["ModelSpec", "register"],
+    "models.linear_model": ["LinearModel"],
+    "models.network_model": ["NetworkModel"],
+    "nn.dataset": ["WindowDataset"],
+    "report.results": ["Comparison", "load_comparison"],
+    "workflows.contract": ["check_model"],
+    "workflows.samples": ["samples"],
     "workflows.fit": ["fit"],
     "workflows.apply": ["predict", "embed"],
     "workflows.compare": ["compare"],
@@ -26,10 +34,12 @@ __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "features":
+        return import_module("boldkit.features")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'boldkit' has no attribute {name!r}")
     return getattr(import_module(f"boldkit.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "features"]

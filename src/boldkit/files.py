@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +75,30 @@ def write_table(path: PathLike, table: "pd.DataFrame", replace: bool = True) -> 
     if not replace and Path(path).exists() and Path(path).read_bytes() not in (b"", text.encode()):
         raise InputError(f"{path} holds another table. Choose another --out, or replace it with --overwrite.")
     write_text(path, text)
+
+
+def read_output(path: PathLike, text: Iterable[str]) -> "pd.DataFrame":
+    """A table that `write_table` wrote. The columns named in `text` stay text, whatever they hold."""
+    import pandas as pd
+
+    try:
+        table = pd.read_csv(
+            path,
+            sep="\t",
+            dtype=dict.fromkeys(text, str),
+            keep_default_na=False,
+            na_values="n/a",
+            float_precision="round_trip",
+        )
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged. Restore it, or run its command again.") from error
+    return table.assign(
+        **{name: table[name].map(_as_typed) for name in table.columns.intersection(list(text))}
+    )
+
+
+def _as_typed(cell: Any) -> Any:
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell[1:]) else cell
 
 
 def _inert(cell: Any) -> Any:

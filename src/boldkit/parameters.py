@@ -2,10 +2,11 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -37,12 +38,39 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 }
 
 
+class Settings:
+    """A base for frozen dataclasses of resolved settings, whose defaults are the default preset."""
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From those of `values` that it has a field for, and that are not None."""
+        names = [field.name for field in fields(cls)]  # type: ignore[arg-type]
+        return cls(**{name: values[name] for name in names if values.get(name) is not None})
+
+
 def check_parameters(settings: Any) -> None:
     """Refuse any field of the dataclass `settings` whose value does not fit its annotation."""
+    _check(settings, {})
+
+
+def choices_of(settings: Any) -> dict[str, list[Any]]:
+    """The fields that take one value and were given a list of them. Refuses what fits in neither way."""
+    hints = get_type_hints(type(settings), include_extras=True)
+    given = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    choices = {
+        name: [item.item() if isinstance(item, np.generic) else item for item in value]
+        for name, value in given.items()
+        if isinstance(value, _KINDS[list][0]) and len(value) and not _fits(value, hints[name])
+    }
+    _check(settings, choices)
+    return choices
+
+
+def _check(settings: Any, choices: dict[str, list[Any]]) -> None:
     hints = get_type_hints(type(settings), include_extras=True)
     for field in fields(settings):
         value, hint = getattr(settings, field.name), hints[field.name]
-        if not _fits(value, hint):
+        if not all(_fits(one, hint) for one in choices.get(field.name, [value])):
             raise InputError(f"{field.name} is {value!r}, but must be {_describe(hint)}.")
 
 

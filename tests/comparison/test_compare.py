@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import boldkit
-from boldkit.regions.connectome_models import RoiSvm
+from boldkit.models.connectivity import RoiSvm
 
 
 @pytest.fixture

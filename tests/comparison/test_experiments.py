@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import boldkit
-from boldkit.comparison.contenders import make_contenders, named_models
+from boldkit.comparison.contenders import make_contenders
+from boldkit.comparison.naming import named_models
 from boldkit.comparison.protocol import plan
 from boldkit.study import labelled
 from tests.quick_settings import QUICK

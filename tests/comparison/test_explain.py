@@ -7,10 +7,9 @@ import pytest
 from nibabel.affines import apply_affine
 
 import boldkit
-from boldkit.comparison.maps import over_folds, projections
-from boldkit.estimator import Attribution
-from boldkit.regions.connectome_models import Tangent
-from boldkit.study import Grid, Space
+from boldkit.explaining.maps import over_folds, projections
+from boldkit.models.connectivity import Tangent
+from boldkit.study import Attribution, Grid, Volume
 
 
 def peak_of(image):
@@ -125,7 +124,7 @@ def test_series_are_drawn_on_an_atlas_given_afterwards(manifest, tmp_path):
     found = boldkit.explain(model, study, atlas=nib.Nifti1Image(stripes, np.eye(4)))
     assert set(found.regions["region"][:2]) == {10, 20}
     assert peak_of(found.image)[2] in (1, 2)
-    with pytest.raises(boldkit.InputError, match="not the labels of --atlas"):
+    with pytest.raises(boldkit.InputError, match="not the labels of `atlas`"):
         boldkit.explain(model, study, atlas=nib.Nifti1Image(stripes[..., :5], np.eye(4)))
 
 
@@ -143,7 +142,7 @@ def test_a_map_that_fails_costs_no_score(manifest, monkeypatch):
 
 
 def test_agreement_counts_only_the_brain_and_no_fold_outweighs_another():
-    space = Space(Grid.of((9, 9, 9), np.eye(4)), np.arange(100, 300))
+    space = Volume(Grid.of((9, 9, 9), np.eye(4)), np.arange(100, 300))
     maps = np.random.default_rng(0).uniform(1, 2, (3, 200))
     folds = [
         Attribution(space.image(values * scale)) for values, scale in zip(maps, (1, 1000, 0.001), strict=True)
@@ -154,7 +153,7 @@ def test_agreement_counts_only_the_brain_and_no_fold_outweighs_another():
 
 
 def test_left_is_drawn_left_however_the_scan_is_stored():
-    space = Space(Grid.of((5, 4, 3), np.diag([-2.0, 2, 2, 1])), np.arange(60))
+    space = Volume(Grid.of((5, 4, 3), np.diag([-2.0, 2, 2, 1])), np.arange(60))
     leftmost = space.coordinates[:, 0] == space.coordinates[:, 0].min()
     from_above = np.array(projections(space.image(leftmost * 1.0), space)[2]["rows"])
     assert from_above.max(axis=0).tolist() == [1, 0, 0, 0, 0]

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import boldkit
-from boldkit.catalog import MODELS
+from boldkit.core.registry import specs
 from boldkit.study import Study
 from tests.quick_settings import QUICK
 
-PREDICTIVE = [name for name, entry in MODELS.items() if "classification" in entry.classes]
+PREDICTIVE = [spec.name for spec in specs() if "classification" in spec.tasks]
 PEOPLE, COPIES = 24, 3
 
 

@@ -61,7 +61,7 @@ def test_runs_may_split_a_person_only_if_the_target_changes_within_people(study)
 
 def test_one_person_needs_runs(study):
     samples = changed(study, lambda row: "sub-01", run=lambda row: str(row // 6))
-    with pytest.raises(InputError, match="--groups run"):
+    with pytest.raises(InputError, match='groups="run"'):
         plan(samples)
     assert [len(split.train) for split in plan(samples, leave_out="run").splits] == [18] * 4
 

@@ -6,8 +6,8 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 import boldkit
-from boldkit.comparison import altered
-from boldkit.comparison.reliance import centred, reliance_rows
+from boldkit.explaining import altered
+from boldkit.explaining.reliance import centred, reliance_rows
 from boldkit.study import Study, as_study
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.factor_data import ellipsoid, noisy, oscillating, plant, source_maps, write_scans
-from boldkit.factors import DMFA
+from boldkit.models.factors import DMFA
 from boldkit.study import load_study
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boldkit.catalog import load
+from boldkit import load
 from boldkit.errors import BoldkitWarning, InputError
-from boldkit.factors import DMFA, HTFA, NTFA, TFA
-from boldkit.factors.dmfa_network import DMFATask
+from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
+from boldkit.models.factors.dmfa_network import DMFAObjective
 from boldkit.training import loop, resumable
 
 MODELS = {
@@ -143,9 +143,9 @@ def test_an_interrupted_dmfa_resumes_to_the_same_model(turning, tmp_path, monkey
             raise KeyboardInterrupt
         return step(task, batch, progress)
 
-    undisturbed, step, steps = fitted(), DMFATask.step, []
+    undisturbed, step, steps = fitted(), DMFAObjective.step, []
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(DMFATask, "step", failing)
+    monkeypatch.setattr(DMFAObjective, "step", failing)
     with pytest.raises(KeyboardInterrupt), resumable(tmp_path):
         fitted()
     with resumable(tmp_path):

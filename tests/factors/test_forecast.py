@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.factor_data import study_of, write_scans
-from boldkit.factors import DMFA, TFA
+from boldkit.models.factors import DMFA, TFA
 from boldkit.study import load_study
 from boldkit.study.scan import Event
 

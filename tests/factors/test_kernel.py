@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from benchmarks.factor_data import dense_products, ellipsoid
-from boldkit.factors.kernel import ROUGH_CUTOFF, Frames, Kernel, fwhm_of, log_width_of
-from boldkit.study import Grid, Space
+from boldkit.models.factors.kernel import ROUGH_CUTOFF, Frames, Kernel, fwhm_of, log_width_of
+from boldkit.study import Grid, Volume
 
 seeds = st.integers(0, 2**31)
 
@@ -20,7 +20,7 @@ def odd_problem(seed, n_sets=2):
     affine[:3, :3] = Rotation.from_rotvec(rng.normal(size=3)).as_matrix() @ np.diag(rng.uniform(2, 5, 3))
     affine[0, 1] += 0.3
     affine[:3, 3] = rng.uniform(-200, 200, 3)
-    space = Space(Grid.of(shape, affine), np.flatnonzero(rng.random(shape.prod()) < 0.7))
+    space = Volume(Grid.of(shape, affine), np.flatnonzero(rng.random(shape.prod()) < 0.7))
     centres = rng.choice(space.coordinates, (n_sets, 6)) + rng.normal(size=(n_sets, 6, 3))
     shapes = torch.tensor(np.concatenate([centres, rng.uniform(3, 6, (n_sets, 6, 1))], -1))
     kernel = Kernel(space, tile_voxels=int(rng.integers(20, 200)))

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from benchmarks.factor_data import ellipsoid, study_of
-from boldkit.factors import DMFA
-from boldkit.factors.filtering import Observations, run_filter
-from boldkit.factors.gaussian import Normal, weight_posterior
-from boldkit.factors.variational import Posteriors
+from boldkit.models.factors import DMFA
+from boldkit.models.factors.filtering import Observations, run_filter
+from boldkit.models.factors.gaussian import Normal, weight_posterior
+from boldkit.models.factors.variational import Posteriors
 from boldkit.training import seeded
 
 seeds = st.integers(0, 2**31)

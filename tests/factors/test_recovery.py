@@ -13,7 +13,7 @@ from benchmarks.factor_data import (
     study_of,
     within_a_voxel,
 )
-from boldkit.factors import DMFA, HTFA, NTFA, TFA
+from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
 from boldkit.simulate.sources import simulate_sources
 from boldkit.study import load_study
 

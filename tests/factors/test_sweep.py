@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from boldkit.factors import TFA
-from boldkit.factors.reference import pca_errors
+from boldkit.models.factors import TFA
+from boldkit.models.factors.reference import pca_errors
 from boldkit.workflows import sweep as workflow
 from boldkit.workflows.sweep import sweep
 

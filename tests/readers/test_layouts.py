@@ -92,7 +92,7 @@ def test_people_and_labels_can_be_selected(raw):
     assert load_study(raw, participant_label=["2"]).participant_ids.tolist() == ["sub-02"]
     study = load_study(raw, select={"Group": "a", "ses": "pre"})
     assert (study.participant_ids.tolist(), study.excluded) == (["sub-01"], ())
-    with pytest.raises(InputError, match="--participant-label 9 matches no one"):
+    with pytest.raises(InputError, match="`participant_label` 9 matches no one"):
         load_study(raw, participant_label=["01", "9"])
 
 
@@ -222,7 +222,7 @@ def test_abide_joins_on_file_id_and_decodes_its_columns(tmp_path):
         save(strategy / "func_preproc" / f"{person}_func_preproc.nii.gz")
         save(strategy / "func_mask" / f"{person}_func_mask.nii.gz", slab(3))
         write(strategy / "rois_ho" / f"{person}_rois_ho.1D", "#10\t#11\n1.5\t2\n2.5\t1\n0.5\t7\n")
-    with pytest.raises(InputError, match="--select derivative=func_preproc"):
+    with pytest.raises(InputError, match='select={"derivative": "func_preproc"}'):
         load_study(tmp_path)
     for study in (
         load_study(tmp_path, select={"derivative": "func_preproc"}),

@@ -110,7 +110,7 @@ def test_confounds_that_do_not_fit_are_refused(tmp_path, table):
     assert "has 90 rows, but its scan has 86 frames" in told(path, "error", confounds="simple")
     assert "has 90 rows, but its scan has 86 frames" in told(path, "warning")
     run_with(tmp_path, table[MOTION])
-    assert "does not have what --confounds simple needs" in told(path, "error", confounds="simple")
+    assert 'does not have what confounds="simple" needs' in told(path, "error", confounds="simple")
     table.loc[7, "trans_x"] = np.nan
     run_with(tmp_path, table)
     assert "lacks a value in row 8" in told(path, "error", confounds="motion")
@@ -172,7 +172,7 @@ def test_mixed_repetition_times_are_kept_with_a_warning_or_resampled(tmp_path):
         ({"voxel_size": 1e-3}, "the limit"),
         ({"smoothing": float("nan")}, "above 0"),
         ({"confounds": "aroma"}, "simple, scrubbing, compcor"),
-        ({"fd_threshold": 0.2}, "need --confounds scrubbing"),
+        ({"fd_threshold": 0.2}, 'need confounds="scrubbing"'),
         ({"high_pass": 0.1, "low_pass": 0.01}, "must be below"),
         ({"drop_frames": 12}, "leave 0 of the 12 frames"),
         ({"voxelsize": 2}, "no option named voxelsize"),

@@ -44,7 +44,7 @@ def test_the_task_follows_from_the_values(values, task):
         (["a", "a"], {}, "single class, 'a'"),
         (["a", "b"], {"classes": ["a", "c"]}, "no class c"),
         (["a", "b"], {"task": "regression"}, "holds 'a', 'b'"),
-        (["a", "b"], {"task": "rest"}, "--select task=rest"),
+        (["a", "b"], {"task": "rest"}, 'select={"task": "rest"}'),
         (["patient", "patient.", "control"], {}, "'patient' and 'patient.'"),
         ([f"1,{n}00" for n in range(6)], {}, "thousands separator"),
         ([f"1 {n}00" for n in range(6)], {}, "thousands separator"),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from nilearn.image import smooth_img
 
 from boldkit.errors import InputError
-from boldkit.study import Space, as_study, load_study, writing
+from boldkit.study import Volume, as_study, load_study, writing
 from tests.scan_files import AFFINE, bold, image, save, told, volumes
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
@@ -133,7 +133,7 @@ def test_masks_and_other_grids_are_aligned_by_the_affine(tmp_path):
     values = head(1000 + 10 * NOISE, 0)
     rolled = image(np.roll(values, -1, axis=0), shifted(3))
     one, other = as_study([image(values), rolled])
-    np.testing.assert_allclose(Space.learn([one]).view(other).signal(), one.signal(), atol=0.02)
+    np.testing.assert_allclose(Volume.learn([one]).view(other).signal(), one.signal(), atol=0.02)
 
     mask = image(np.roll(BRAIN, -1, axis=0).astype(np.uint8), shifted(3))
     path = save(tmp_path / "a.nii", bold(shape=SHAPE))

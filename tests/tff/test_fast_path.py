@@ -7,10 +7,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.plain_tff import PlainTFF, plain_channels
 from benchmarks.tff_bench import Bench
+from boldkit.models.tff.settings import PAPER_GRID
+from boldkit.nn.tff import layers, network, pretraining
+from boldkit.nn.tff.convolutional import Pyramid
 from boldkit.study import windows
-from boldkit.tff import layers, network, pretraining
-from boldkit.tff.convolutional import Pyramid
-from boldkit.tff.settings import PAPER_GRID
 from boldkit.training import Runtime, weights_of
 
 SMALL = {"window": 5, "width": 32, "n_heads": 4, "feedforward": 24, "blocks": (1, 1, 2)}

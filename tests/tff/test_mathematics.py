@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.tff_bench import Bench
-from boldkit.tff import ridge
-from boldkit.tff.attribution import contributions
-from boldkit.tff.heads import frame_products
-from boldkit.tff.inputs import Packed, intensity_thresholds
+from boldkit.linear import focused as ridge
+from boldkit.nn.tff.attribution import contributions
+from boldkit.nn.tff.heads import frame_products
+from boldkit.nn.tff.inputs import Packed, intensity_thresholds
 from boldkit.training import Runtime
 
 seeds = st.integers(0, 10**6)
@@ -40,8 +40,8 @@ def test_copies_of_one_person_are_no_evidence():
     people = np.repeat(np.arange(20), 3)
     rows = list(rng.standard_normal((20, 1, 200))[people])
     offsets = np.zeros((60, 2))
-    assert ridge.fit_ridge(rows, people % 2, people, offsets).evidence < 3
-    assert ridge.fit_ridge(rows, people % 2, np.arange(60), offsets).evidence > 3
+    assert ridge.fit_focused(rows, people % 2, people, offsets).evidence < 3
+    assert ridge.fit_focused(rows, people % 2, np.arange(60), offsets).evidence > 3
 
 
 @given(seeds)
@@ -54,7 +54,7 @@ def test_products_ignore_sign_order_and_padding(seed):
 
 
 def test_contributions_add_up_to_the_change_in_output(monkeypatch):
-    monkeypatch.setattr("boldkit.tff.attribution.STEPS", 100)
+    monkeypatch.setattr("boldkit.nn.tff.attribution.STEPS", 100)
     bench = Bench(6, (5, 6, 4), window=3, width=16, encoder="patches", patch=1)
     network, box = bench.predictor().eval(), bench.box
     torch.nn.init.normal_(network.backbone.transformer.positions)  # or the path would be steep near zero

@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.plain_tff import random_vgg, vgg_features
 from boldkit import InputError
-from boldkit.tff.perceptual import RESNET18, PerceptualLoss
+from boldkit.nn.tff.perceptual import RESNET18, PerceptualLoss
 
 
 @pytest.fixture
@@ -60,5 +60,5 @@ def test_missing_or_wrong_weights_are_a_clear_error(tmp_path, content, message):
         path.write_bytes(content)
     elif content:
         save_file(content, path)
-    with pytest.raises(InputError, match=f"{message}.*perceptual_loss=false"):
+    with pytest.raises(InputError, match=f"{message}.*perceptual_loss=False"):
         PerceptualLoss(str(path))

@@ -21,7 +21,7 @@ def scans(make_cohort):
 
 @pytest.fixture(autouse=True)
 def short_epochs(monkeypatch):
-    monkeypatch.setattr("boldkit.tff.sampling.MIN_STEPS_PER_EPOCH", 1)
+    monkeypatch.setattr("boldkit.nn.sampling.MIN_STEPS_PER_EPOCH", 1)
 
 
 @pytest.fixture

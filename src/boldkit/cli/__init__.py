@@ -12,6 +12,7 @@ from boldkit.allocator import keep_freed_memory
 from boldkit.cli import commands
 from boldkit.cli.app import app
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
+from boldkit.terms import speaking_of_flags
 
 for _command in pkgutil.iter_modules(commands.__path__):
     import_module(f"{commands.__name__}.{_command.name}")
@@ -21,7 +22,7 @@ def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the locale's characters
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), speaking_of_flags():
         warnings.simplefilter("default", BoldkitWarning)
         warnings.showwarning = _show_warning
         try:

@@ -6,15 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from boldkit.catalog.entries import CONTROLS
-from boldkit.comparison import reliance
 from boldkit.comparison.contenders import Contender
 from boldkit.comparison.explaining import FoldExplanation, outline, reliance_over_folds
 from boldkit.comparison.jobs import Job
-from boldkit.comparison.maps import located, over_folds, space_of
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import (
-    Comparison,
+    Tables,
     fold_table,
     gather,
     prediction_table,
@@ -23,9 +20,10 @@ from boldkit.comparison.results import (
 )
 from boldkit.comparison.summary import summarise
 from boldkit.errors import warn
-from boldkit.estimator import Attribution
-from boldkit.regions.atlas import Atlas
+from boldkit.explaining import reliance
+from boldkit.explaining.maps import located, over_folds, space_of
 from boldkit.scoring.tables import score_tables
+from boldkit.study import Atlas, Attribution
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def conclude(
     failures: Mapping[Job, str],
     positive: int | None,
     atlas: Atlas | None,
-) -> tuple[Comparison, dict[str, Any]]:
+) -> tuple[Tables, dict[str, Any]]:
     """A model that lacks a fold is not scored, since it has not met the same people as the others."""
     complete = {name: jobs for name, jobs in work.items() if all(job.is_scored for job in jobs)}
     if failures:
@@ -57,7 +55,7 @@ def conclude(
         if contender.name in complete
         and (found := _explained(protocol, contender, work[contender.name], atlas))
     }
-    tables = Comparison(
+    tables = Tables(
         scores=scores,
         differences=differences,
         predictions=prediction_table(protocol, outputs),
@@ -90,10 +88,10 @@ def _explained(
     if not all(job.is_explained for job in first):
         return None
     folds = [FoldExplanation.read(job.folder) for job in first]
-    own = getattr(contender.estimator, "atlas", None)
+    own = contender.estimator._atlas()
     space = space_of(protocol.study, own or atlas)
     shared_regions = own is not None or protocol.study[0].grid is None
     mean, agreement = over_folds((fold.attribution for fold in folds), space, shared_regions)
     mean = located(mean, space, own or atlas)
-    rows = [] if contender.kind in CONTROLS else reliance_over_folds(protocol, folds)
+    rows = [] if contender.spec.control else reliance_over_folds(protocol, folds)
     return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

@@ -1,82 +1,44 @@
 """The models of a comparison: named variants, the controls that apply, and refusals before any training."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
-from boldkit.catalog import MODELS, make_model
-from boldkit.catalog.controls import acquisition_columns
-from boldkit.catalog.entries import CONTROLS
-from boldkit.catalog.making import entry_of
-from boldkit.comparison.protocol import Protocol
-from boldkit.errors import InputError
-from boldkit.files import digest
-from boldkit.regions.atlas import Regions
-from boldkit.regions.region_model import RegionModel
-from boldkit.study import Space, Study
-from boldkit.training import Runtime
+from sklearn.base import clone
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
-Settings = Mapping[str, Mapping[str, Any]]
+from boldkit.comparison.naming import Settings, is_registered, predictive
+from boldkit.comparison.protocol import Protocol
+from boldkit.core.estimator import OnDevice
+from boldkit.core.making import configured, make_model
+from boldkit.core.registry import ModelSpec, spec_for, spec_of
+from boldkit.core.supervised import Supervised
+from boldkit.errors import InputError
+from boldkit.features.regions import OnRegions
+from boldkit.files import digest
+from boldkit.models.controls import acquisition_columns
+from boldkit.models.external import External, imported
+from boldkit.models.specs import CONTROLS
+from boldkit.study import Parcels, Study, Volume
+from boldkit.training import Runtime
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    kind: str
-    """Its name in the catalog."""
+    spec: ModelSpec
     family: str
     """The same for models that differ only in `train_share`."""
-    estimator: Any
+    estimator: Supervised
     train_share: float = 1.0
     seen_people: int = 0
     """How many of the study's people the model that it starts from was trained on."""
 
-    @property
-    def has_map(self) -> bool:
-        return self.kind not in CONTROLS or MODELS[self.kind].needs_images
-
-
-def named_models(models: Sequence[str] | str, settings: Settings) -> dict[str, str]:
-    """Each model's catalog name by its own, from items such as `tff` and `no-l1=tff`."""
-    kinds: dict[str, str] = {}
-    for name, kind in _pairs(models):
-        if "classification" not in entry_of(kind).classes:
-            make_model(kind, "classification")  # which says why not, and what to use instead
-        if not _NAME.fullmatch(name) or (name != kind and name in (*MODELS, "slurm")):
-            raise InputError(f"'{name}' cannot name a variant. Use a new name of letters, digits, - and _.")
-        if kinds.setdefault(name, kind) != kind:
-            raise InputError(f"'{name}' names both {kinds[name]} and {kind}. Give each variant its own name.")
-    if not kinds:
-        raise InputError(f"No model was named. Give --models, from {', '.join(_predictive())}.")
-    known = dict.fromkeys([*kinds, *kinds.values(), *CONTROLS])
-    if unknown := [name for name in settings if name not in known or not isinstance(settings[name], Mapping)]:
-        raise InputError(
-            f"The setting '{unknown[0]}' belongs to no model of this comparison. "
-            f"Write --set MODEL.key=value, with MODEL one of {', '.join(known)}."
-        )
-    return kinds
-
-
-def chosen_from(
-    configured: Sequence[str] | str, asked: str, settings: Settings
-) -> tuple[list[str], Settings]:
-    """A config's models, or those `asked` for instead, which may name its variants, with their settings."""
-    offered = dict(_pairs(configured))
-    pairs = [
-        (name, offered.get(name, kind) if name == kind else kind)
-        for name, kind in _pairs(asked or configured)
-    ]
-    unused = {*offered, *offered.values()} - {word for pair in pairs for word in pair}
-    kept = {name: values for name, values in settings.items() if name not in unused}
-    return [f"{name}={kind}" for name, kind in pairs], kept
-
 
 def make_contenders(
-    kinds: Mapping[str, str],
+    sources: Mapping[str, Any],
     settings: Settings,
     shared: Mapping[str, Any],
     protocol: Protocol,
@@ -89,28 +51,30 @@ def make_contenders(
     study, target = protocol.study, protocol.samples.target
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
     applies = {"mean-image": all(scan.grid for scan in study), "covariates": bool(columns), "constant": True}
-    everyone = dict(kinds) | {name: name for name in CONTROLS if applies[name]}
+    everyone = dict(sources) | {name: name for name in CONTROLS if applies[name]}
+    kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
     if init is not None and "tff" not in kinds.values():
         raise InputError("--init is for tff, which is not among the models. Add it, or drop --init.")
     contenders = []
-    for name, kind in sorted(everyone.items(), key=lambda item: item[1] in CONTROLS):
-        parameters = dict(shared) | ({"init": init} if kind == "tff" and init is not None else {})
-        parameters |= {**settings.get(kind, {}), **settings.get(name, {})}
+    for name, kind in sorted(kinds.items(), key=lambda item: item[1] in CONTROLS):
+        own = {"init": init} if kind == "tff" and init is not None else {}
+        own |= {**settings.get(kind, {}), **settings.get(name, {})}
         if kind == "covariates":
-            parameters["columns"] = _covariates(
-                study, settings.get(name, {}).get("columns") or columns, target
-            )
-            if not parameters["columns"]:
+            own["columns"] = _covariates(study, settings.get(name, {}).get("columns") or columns, target)
+            if not own["columns"]:
                 raise InputError(
                     "No column is named like a site or head motion. Name some with --covariates."
                 )
-        shares = _shares(name, parameters.pop("train_share", 1.0))
-        _check_kind_of_data(name, kind, study)
-        estimator = make_model(kind, protocol.samples.task, **parameters)
+        shares = _shares(name, own.pop("train_share", 1.0))
+        if kind:
+            spec, estimator = spec_of(kind), make_model(kind, protocol.samples.task, **{**shared, **own})
+        else:
+            spec, estimator = _outsider(name, everyone[name], own, shared, protocol)
+        _check_kind_of_data(name, spec, study)
         seen = _seen_people(name, estimator, study, allow_seen)
-        family = digest([kind, parameters])
+        family = digest([kind or name, own])
         contenders += [
-            Contender(sized, kind, family, estimator, share, seen) for sized, share in shares.items()
+            Contender(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
         ]
     names = Counter(contender.name.lower() for contender in contenders)
     if twice := [name for name, count in names.items() if count > 1]:
@@ -119,9 +83,27 @@ def make_contenders(
     return contenders
 
 
-def _pairs(models: Sequence[str] | str) -> list[tuple[str, str]]:
-    items = (str(item).partition("=") for item in (models.split(",") if isinstance(models, str) else models))
-    return [(name.strip(), (kind or name).strip()) for name, _, kind in items if (name + kind).strip()]
+def _outsider(
+    name: str, source: Any, own: dict[str, Any], shared: Mapping[str, Any], protocol: Protocol
+) -> tuple[ModelSpec, Supervised]:
+    """One that cannot be imported still takes part, so that it fails as any other model would."""
+    task, folder = protocol.samples.task, str(Path.cwd())
+    labels = [column for column in protocol.study.labels if column != protocol.samples.target]
+    common: dict[str, Any] = {"title": name, "task": task, "labels": labels, "folder": folder}
+    common |= {key: shared[key] for key in ("atlas", "random_state")}
+    spec = ModelSpec(name, External, "the user's own estimator", has_map=False)
+    try:
+        estimator = imported(source, folder)
+    except InputError as error:
+        return spec, External(problem=str(error), **common)
+    spec = replace(spec, summary=f"{spec.summary} ({type(estimator).__name__})")
+    if not isinstance(estimator, Supervised):
+        return spec, External.around(estimator, own, **common)
+    # What was set on the estimator itself outranks what the comparison gives to all.
+    given, defaults = estimator.get_params(deep=False), type(estimator)().get_params(deep=False)
+    unset = {key: value for key, value in shared.items() if key in given and given[key] == defaults[key]}
+    model = configured(clone(estimator).set_params(task=task), name, unset | own)
+    return spec_for(model) or replace(spec, has_map=type(model)._explain is not Supervised._explain), model
 
 
 def _shares(name: str, given: Any) -> dict[str, float]:
@@ -136,12 +118,6 @@ def _shares(name: str, given: Any) -> dict[str, float]:
     return {name if share == 1 else f"{name}-{100 * share:g}": float(share) for share in sorted(shares)}
 
 
-def _predictive() -> list[str]:
-    return [
-        name for name, entry in MODELS.items() if "classification" in entry.classes and name not in CONTROLS
-    ]
-
-
 def _covariates(study: Study, named: Sequence[str] | str | None, target: str) -> list[str]:
     if not named:
         labels = study.labels
@@ -153,22 +129,24 @@ def _covariates(study: Study, named: Sequence[str] | str | None, target: str) ->
     return columns
 
 
-def _check_kind_of_data(name: str, kind: str, study: Study) -> None:
-    entry = MODELS[kind]
-    if entry.needs_images and (series := next((scan for scan in study if scan.grid is None), None)):
-        fitting = ", ".join(other for other in _predictive() if not MODELS[other].needs_images)
+def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
+    if spec.needs_images and (series := next((scan for scan in study if scan.grid is None), None)):
+        fitting = ", ".join(other.name for other in predictive() if not other.needs_images)
         raise InputError(f"{name} needs images, and {series.name} is a region series. Choose from {fitting}.")
-    if entry.needs_time and (single := next((scan for scan in study if scan.n_frames < 2), None)):
-        fitting = ", ".join(other for other in _predictive() if not MODELS[other].needs_time)
+    if "volume" not in spec.geometries and (image := next((scan for scan in study if scan.grid), None)):
+        raise InputError(f"{name} takes only region series, and {image.name} is an image. Leave it out.")
+    if spec.needs_time and (single := next((scan for scan in study if scan.n_frames < 2), None)):
+        fitting = ", ".join(other.name for other in predictive() if not other.needs_time)
         raise InputError(
             f"{name} needs a series, and {single.name} has a sample of one frame. Try {fitting}."
         )
 
 
-def _seen_people(name: str, estimator: Any, study: Study, allowed: bool) -> int:
+def _seen_people(name: str, estimator: Supervised, study: Study, allowed: bool) -> int:
+    start = estimator._start()
     seen = {
         person
-        for provenance in getattr(getattr(estimator, "init", None), "trained_on_", [])
+        for provenance in ([] if start is None else start.trained_on_)
         for person in study.participant_ids[provenance.has_people(study)]
     }
     if seen and not allowed:
@@ -186,14 +164,14 @@ def _check_fit(contenders: Sequence[Contender], study: Study) -> None:
     checked = set()
     for contender in contenders:
         estimator = contender.estimator
-        if hasattr(estimator, "device"):
+        if isinstance(estimator, OnDevice):
             Runtime.of(estimator)
-        if not isinstance(estimator, RegionModel):
-            on_voxels |= MODELS[contender.kind].needs_images
+        if not isinstance(estimator, OnRegions):
+            on_voxels |= contender.spec.needs_images
         elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):
             on_voxels = True
         elif id(estimator.atlas) not in checked:
             checked.add(id(estimator.atlas))
-            Regions.of(study, estimator.atlas).check(study)
+            Parcels.of(study, estimator.atlas).check(study)
     if on_voxels:
-        Space.learn(study)
+        Volume.learn(study)

@@ -9,16 +9,14 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from boldkit.comparison.altered import altered_outputs
-from boldkit.comparison.maps import IMAGE, projections
 from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.reliance import MIN_SAMPLES, centred, reliance_rows
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
-from boldkit.estimator import Attribution
+from boldkit.explaining.altered import altered_outputs
+from boldkit.explaining.maps import IMAGE, projections
+from boldkit.explaining.reliance import MIN_SAMPLES, centred, reliance_rows
 from boldkit.files import read_json, write_image, write_json
-from boldkit.study import Space, Study
+from boldkit.study import Attribution, Study, Volume
 
 RECORD = "explanation.json"
 _TABLES = ("regions", "edges")
@@ -27,7 +25,7 @@ _ROWS_SHOWN = 5
 
 def outputs_of(model: Any, study: Study) -> np.ndarray:
     """(samples, classes) probabilities, or (samples,) values."""
-    outputs = np.asarray((model.predict_proba if is_classifier(model) else model.predict)(study), dtype=float)
+    outputs = np.asarray(model._outputs(study), dtype=float)
     if not np.isfinite(outputs).all():
         raise TrainingError("Some predictions are not finite. Lower the learning rate with --set.")
     return outputs
@@ -83,12 +81,14 @@ def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) ->
     names = [name for name in folds[0].outputs if all(name in fold.outputs for fold in folds)]
     if len(names) < 2 or np.median([len(test) for test in tests]) < MIN_SAMPLES:
         return []
-    order = np.argsort(np.concatenate(tests))
+    order, rows = np.argsort(np.concatenate(tests)), protocol.tested
     outputs = {name: np.concatenate([fold.outputs[name] for fold in folds])[order] for name in names}
-    return reliance_rows(outputs, protocol.targets, protocol.groups, protocol.units, protocol.seed)
+    return reliance_rows(
+        outputs, protocol.targets[rows], protocol.groups[rows], protocol.units[rows], protocol.seed
+    )
 
 
-def outline(attribution: Attribution, space: Space | None) -> dict[str, Any]:
+def outline(attribution: Attribution, space: Volume | None) -> dict[str, Any]:
     """As much of a `located` map as a report shows."""
     shown: dict[str, Any] = {"views": [], "peak": None}
     if space is not None and attribution.image is not None:

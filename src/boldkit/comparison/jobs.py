@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from boldkit.comparison.explaining import RECORD, FoldExplanation, outputs_of, r
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
 from boldkit.files import read_json, write_json, write_text
 from boldkit.study import Study
-from boldkit.training import History, resumable
+from boldkit.terms import ON_COMMAND_LINE, speaking_of_flags
+from boldkit.training import History, logged_to, resumable
 
 # Thread limits, warning filters and torch's generator belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -35,6 +36,8 @@ class Outcome:
     warnings: list[str]
     validation_losses: list[float]
     """For each epoch of a network's training on the labels."""
+    made_by: str
+    """The registered name of what predicted, which settings can make another than the one asked for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,8 @@ class Job:
     folder: Path
     """Named after all that decides the outcome, so that whatever is found there can be used."""
     explains: bool = False
+    tensorboard: Path | None = None
+    on_command_line: bool = field(default_factory=ON_COMMAND_LINE.get)
 
     def __str__(self) -> str:
         return f"{self.model}, repeat {self.repeat}, fold {self.fold}"
@@ -71,7 +76,7 @@ class Job:
 
     def __call__(self) -> str | None:
         """Do the job, unless it is done. Returns why it failed, if it did."""
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, speaking_of_flags(self.on_command_line):
             if self.is_done:
                 return None
             try:
@@ -91,29 +96,23 @@ class Job:
         started, scratch = time.perf_counter(), self.folder / "checkpoints"
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", BoldkitWarning)
-            with resumable(scratch):
+            with resumable(scratch), logged_to(self.tensorboard):
                 model = clone(self.estimator).fit(self.train, self.y)
             outputs = outputs_of(model, self.test)
-            last_stage: History = next(reversed(getattr(model, "history_", {}).values()), [])
+            summary = model.summary()
+            last_stage: History = next(reversed(summary.curves.values()), [])
             outcome = Outcome(
                 outputs=outputs.tolist(),
                 seconds=time.perf_counter() - started,
-                settings={key: str(value) for key, value in _chosen(model).items()},
+                settings={key: str(value) for key, value in summary.settings.items()},
                 warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
                 validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
+                made_by=summary.name,
             )
             write_json(self.folder / "outcome.json", asdict(outcome))
             if self.explains:
                 altered = rescored(model, self.test, outputs, scratch)
                 FoldExplanation(model.explain(self.test), altered).write(self.folder)
-
-
-def _chosen(model: Any) -> dict[str, Any]:
-    """The resolved settings, and what TFF's validation made of its parts."""
-    settings = dict(getattr(model, "settings_", {}))
-    if hasattr(model, "finetuned_"):
-        settings |= {"finetuned": bool(model.finetuned_), "linear_maps": len(model.maps_)}
-    return settings
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from boldkit.catalog.controls import SITE
+from boldkit.comparison.splitters import users_splits
 from boldkit.errors import InputError, warn
+from boldkit.models.controls import SITE
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
 from boldkit.study import Exclusion, Labelled, Study
 
@@ -38,6 +41,13 @@ class Protocol:
     leave_out: str | None
     splits: list[Split]
     seed: int
+    splitter: str | None = None
+    """What made the folds, if the user's `cv` did."""
+
+    @property
+    def tested(self) -> np.ndarray:
+        """The samples that each repeat tests: all, unless the user's `cv` passes some over."""
+        return np.sort(np.concatenate([split.test for split in self.splits if split.repeat == 1]))
 
     @property
     def study(self) -> Study:
@@ -91,7 +101,12 @@ def plan(
     leave_out: str | None = None,
     repeats: int = 1,
     seed: int = 0,
+    cv: Any = None,
 ) -> Protocol:
+    if cv is not None and (folds is not None or leave_out):
+        raise InputError("cv makes the folds, so folds and leave_out cannot apply. Give only one of them.")
+    if isinstance(cv, Integral):
+        folds, cv = int(cv), None
     _check_counts(folds, leave_out, repeats, seed)
     if leave_out:
         leave_out = samples.study.column(leave_out)
@@ -100,18 +115,32 @@ def plan(
     if samples.task == "classification":
         names, targets = np.unique(samples.y, return_inverse=True)
         classes = names.tolist()
-    grouped_by = _grouping_column(samples.study, targets, groups, leave_out)
-    together = _groups(samples.study, targets, grouped_by)
+    grouped_by, together = grouped(samples, groups, leave_out)
     if leave_out:
         once = _leaving_out(samples.study.labels[leave_out].to_numpy(str), together, leave_out)
         splits = [replace(split, repeat=repeat) for repeat in range(1, repeats + 1) for split in once]
-    else:
+    elif cv is None:
         splits = _dealt(targets, together, grouped_by, folds, repeats, seed)
-    protocol = Protocol(samples, classes, targets, grouped_by, together, leave_out, splits, seed)
+    else:
+        rounds = users_splits(cv, samples, together, grouped_by) * repeats
+        splits = [
+            Split(repeat, fold, *parts)
+            for repeat, parts_by_fold in enumerate(rounds, start=1)
+            for fold, parts in enumerate(parts_by_fold, start=1)
+        ]
+    splitter = None if cv is None else type(cv).__name__ if hasattr(cv, "split") else "the user"
+    protocol = Protocol(samples, classes, targets, grouped_by, together, leave_out, splits, seed, splitter)
     for split in splits:
         remedy = f"Each class must occur in two or more of {leave_out or grouped_by}. Choose with --classes."
         protocol.check_training(split.train, f"Fold {split.fold}", remedy if classes else "Add people.")
     return protocol
+
+
+def grouped(samples: Labelled, column: str | None, leave_out: str | None = None) -> tuple[str, np.ndarray]:
+    """The column that groups the samples, and a number for each sample's group."""
+    targets = samples.y if samples.task == "regression" else np.unique(samples.y, return_inverse=True)[1]
+    column = _grouping_column(samples.study, targets, column, leave_out)
+    return column, _groups(samples.study, targets, column)
 
 
 def _check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: int) -> None:

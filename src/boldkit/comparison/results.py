@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from boldkit.comparison.jobs import Outcome
-from boldkit.comparison.maps import write_attribution
 from boldkit.comparison.protocol import Protocol
 from boldkit.errors import InputError
-from boldkit.estimator import Attribution
-from boldkit.files import write_table
+from boldkit.explaining.maps import read_attribution, write_attribution
+from boldkit.files import read_output, write_table
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
+from boldkit.study import Attribution
 
 MAX_SITES = 100
+_TEXT = ("model", "other", "participant_id", "scan", "site", "left_out", "reason")
 _NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
-    """Each table is also written to the output folder, as a TSV file of its name."""
-
+class Tables:
     scores: pd.DataFrame
     differences: pd.DataFrame
     predictions: pd.DataFrame
@@ -31,14 +31,8 @@ class Comparison:
     cohort: pd.DataFrame
     sites: pd.DataFrame
     failures: pd.DataFrame
-    """The jobs that failed. A model that lacks a fold's predictions is in no other table."""
     reliance: pd.DataFrame
-    """With `explain`, what each model loses without anatomy, activity or temporal order."""
     maps: dict[str, Attribution]
-    """With `explain`, each model's mean map over the folds, which is written to `maps/MODEL`."""
-
-    def __repr__(self) -> str:
-        return f"Comparison(\n{self.scores.to_string(index=False, float_format='{:.3f}'.format)}\n)"
 
     def write(self, folder: Path) -> None:
         for earlier in list(folder.glob("maps/*/regions.tsv")):
@@ -53,7 +47,7 @@ class Comparison:
             write_table(folder / f"{name}.tsv", getattr(self, name))
 
 
-TABLES = [field.name for field in fields(Comparison) if field.name != "maps"]
+TABLES = [field.name for field in fields(Tables) if field.name != "maps"]
 
 
 def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:
@@ -85,7 +79,7 @@ def scored_part(
     positive: int | None,
     rows: np.ndarray | None = None,
 ) -> Scored:
-    rows = np.arange(len(protocol.study)) if rows is None else rows
+    rows = protocol.tested if rows is None else rows
     chosen = {model: values[:, rows] for model, values in outputs.items()}
     return Scored.of(protocol.targets[rows], protocol.groups[rows], protocol.units[rows], chosen, positive)
 
@@ -118,11 +112,21 @@ def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: 
     empty = pd.DataFrame(columns=["site", *SCORE_COLUMNS])
     if protocol.site_column is None:
         return empty
-    sites = protocol.study.labels[protocol.site_column]
+    sites = protocol.study.labels[protocol.site_column].iloc[protocol.tested]
     if not 2 <= sites.nunique() <= MAX_SITES:
         return empty
     parts = []
-    for site, rows in sites.groupby(sites).indices.items():
-        scores, _ = score_tables(scored_part(protocol, outputs, positive, rows), protocol.seed, paired=False)
+    for site, rows in sites.groupby(sites).groups.items():
+        scores, _ = score_tables(
+            scored_part(protocol, outputs, positive, np.asarray(rows)), protocol.seed, paired=False
+        )
         parts.append(scores.assign(site=site)[empty.columns])
     return pd.concat(parts, ignore_index=True)
+
+
+def read_tables(folder: Path, classes: Sequence[str] | None) -> dict[str, Any]:
+    """The fields of `Tables`, from what its `write` left."""
+    text = [*_TEXT, *(["observed", "predicted"] if classes else [])]
+    tables: dict[str, Any] = {name: read_output(folder / f"{name}.tsv", text) for name in TABLES}
+    maps = [path.parent for path in sorted(folder.glob("maps/*/regions.tsv"))]
+    return tables | {"maps": {path.name: read_attribution(path) for path in maps}}

@@ -24,6 +24,7 @@ from joblib import Parallel, delayed
 from boldkit.allocator import keep_freed_memory
 from boldkit.errors import InputError
 from boldkit.progress import console
+from boldkit.terms import in_callers_terms
 
 if TYPE_CHECKING:
     from boldkit.comparison.jobs import Job
@@ -78,7 +79,7 @@ def _locally(jobs: Sequence[Job], processes: int) -> Ended:
             try:
                 yield from attempt([place])
             except BrokenProcessPool:
-                yield waiting.pop(place), _KILLED
+                yield waiting.pop(place), in_callers_terms(_KILLED)
 
 
 def _numbered(place: int, job: Job) -> tuple[int, str | None]:
@@ -131,7 +132,7 @@ def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
         try:
             yield futures[future], future.result()
         except distributed.KilledWorker:
-            yield futures[future], _KILLED
+            yield futures[future], in_callers_terms(_KILLED)
         except Exception as error:
             yield futures[future], f"The cluster could not run it ({type(error).__name__}: {error})."
 

@@ -10,19 +10,19 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import confusion_matrix, roc_curve
 
-from boldkit.catalog.entries import CONTROLS
 from boldkit.comparison.contenders import Contender
 from boldkit.comparison.explaining import records
 from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.results import Comparison
+from boldkit.comparison.results import Tables
+from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
+from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, check_format, read_json
-from boldkit.regions.region_model import RegionModel
 from boldkit.scoring.tables import Scored
 
 SUMMARY = "comparison.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROC_POINTS = np.linspace(0, 1, 101)
 _REPORTED = ("scores", "differences", "sites", "failures", "reliance")
 _PEOPLE_IN_A_BIN, _MAX_BINS = 5, 12
@@ -34,7 +34,24 @@ def read_summary(folder: PathLike) -> dict[str, Any]:
         raise InputError(f"{folder} has no {SUMMARY}. Give a folder that `boldkit compare` wrote.")
     summary = read_json(path)
     check_format(path, summary.get("format_version") if isinstance(summary, dict) else None, FORMAT_VERSION)
-    return dict(summary)
+    return _from_format_1(summary) if summary["format_version"] == 1 else dict(summary)
+
+
+def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
+    """It knew only boldkit's own models, and told in how many folds linear parts stood in for `tff`."""
+    for model in summary["models"].values():
+        spec, folds = spec_of(model["kind"]), len(model["seconds"])
+        details = [spec.summary]
+        if count := model.pop("folds_not_finetuned"):
+            details.append(
+                f"with a linear head on the encoded frames in its place in {count} of {folds} folds"
+            )
+        if count := model.pop("folds_with_maps"):
+            details.append(
+                f"beside a linear model of the mean image or amplitude in {count} of {folds} folds"
+            )
+        model |= {"description": ", ".join(details), "citations": dict(spec.citations), "made_by": spec.name}
+    return summary | {"format_version": FORMAT_VERSION, "splitter": None}
 
 
 def summarise(
@@ -42,7 +59,7 @@ def summarise(
     contenders: Sequence[Contender],
     outcomes: Mapping[str, Sequence[Outcome]],
     scored: Scored,
-    tables: Comparison,
+    tables: Tables,
 ) -> dict[str, Any]:
     study, classes = protocol.study, protocol.classes
     return {
@@ -62,6 +79,7 @@ def summarise(
         "people_split": len(set(zip(study.participant_ids, protocol.groups, strict=True)))
         > len(set(study.participant_ids)),
         "leave_out": protocol.leave_out,
+        "splitter": protocol.splitter,
         "site_column": protocol.site_column,
         "folds": protocol.splits[-1].fold,
         "repeats": protocol.repeats,
@@ -79,7 +97,7 @@ def summarise(
 def _what_is_scored(protocol: Protocol, count: int) -> str:
     if protocol.scores_events:
         return "events"
-    return "people" if count == len(set(protocol.study.participant_ids)) else "scans"
+    return "people" if count == len(set(protocol.study.participant_ids[protocol.tested])) else "scans"
 
 
 def _model(
@@ -88,25 +106,29 @@ def _model(
     estimator, images, units = contender.estimator, protocol.study[0].grid is not None, protocol.units
     parts = [protocol.training_part(split, contender.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
+    made_by = contender.spec
+    if outcomes and outcomes[0].made_by != made_by.name and outcomes[0].made_by in model_names():
+        made_by = spec_of(outcomes[0].made_by)
     described = {
-        "kind": contender.kind,
+        "kind": contender.spec.name,
+        "made_by": made_by.name,
+        "description": made_by.summary,
+        "citations": dict(made_by.citations),
         "family": contender.family,
-        "control": contender.kind in CONTROLS,
+        "control": contender.spec.control,
         "preset": estimator.preset,
         "train_share": contender.train_share,
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
-        "folds_not_finetuned": sum(outcome.settings.get("finetuned") == "False" for outcome in outcomes),
-        "folds_with_maps": sum(outcome.settings.get("linear_maps", "0") != "0" for outcome in outcomes),
-        "init": getattr(estimator, "init", None) is not None,
+        "init": estimator._start() is not None,
         "seen_people": contender.seen_people,
-        "columns": getattr(estimator, "columns", None),
+        "columns": estimator._columns() if contender.spec.control else None,
         "regions": None,
         "seconds": [outcome.seconds for outcome in outcomes],
         "settings": {key: sorted({outcome.settings.get(key, "n/a") for outcome in outcomes}) for key in keys},
         "warnings": sorted({message for outcome in outcomes for message in outcome.warnings}),
     }
-    if isinstance(estimator, RegionModel):
+    if isinstance(estimator, OnRegions):
         described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
     if outcomes:
         outputs = scored.outputs[contender.name]

@@ -33,9 +33,13 @@ class _PublicStudy:
 
 
 def fetch(name: str, out: PathLike, *, n_people: int | None = None, derivative: str | None = None) -> Path:
-    """Download `development-fmri`, `abide` or `haxby` into `out`, and return the path of its manifest.
+    """Download a public study, and return the path of its manifest.
 
-    `derivative` is ABIDE's: `func_preproc` by default, or region series such as `rois_ho`.
+    Args:
+        name: "development-fmri", "abide" or "haxby".
+        out: The folder to download into.
+        n_people: How many people, if not all.
+        derivative: ABIDE's: `func_preproc` by default, or region series such as `rois_ho`.
     """
     if name not in _STUDIES:
         raise InputError(f"There is no public study named '{name}'. Choose from {', '.join(_STUDIES)}.")

@@ -1,48 +1,62 @@
 """The report of one fitted model, drawn from its bundle alone."""
 
+from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from boldkit.catalog import MODELS, name_of
+from boldkit.core.estimator import Estimator
+from boldkit.core.summary import FitSummary
+from boldkit.core.supervised import Supervised
+from boldkit.models.factors.base import FactorModel
+from boldkit.report.factors import factor_sections
 from boldkit.report.losses import loss_section
-from boldkit.report.page import Section, write_page
+from boldkit.report.page import Section, fragment, write_page
+from boldkit.report.reconstruction import reconstruction_section
 
 
-def write_bundle_report(model: Any, folder: Path) -> Path:
-    name = name_of(model)
-    sections = []
-    if stages := {stage: rows for stage, rows in getattr(model, "history_", {}).items() if rows}:
-        sections.append(loss_section(stages))
-    if MODELS[name].module == "tff":
-        from boldkit.report.tff import tff_sections
-
-        sections += tff_sections(model)
-    elif MODELS[name].module == "factors":
-        from boldkit.report.factors import factor_sections
-
-        sections += factor_sections(model)
-    settings = {"preset": model.preset, "seed": model.random_state, **getattr(model, "settings_", {})}
-    sections.append(
-        Section(
-            "Settings", tables=[_listing("setting", settings), _listing("preparation", model.preparation_)]
-        )
-    )
-    write_page(folder / "report.html", f"A fitted {name} model", _lead(model, name), sections)
+def write_bundle_report(model: Estimator, folder: Path) -> Path:
+    summary = model.summary()
+    title = f"A fitted {summary.name} model"
+    write_page(folder / "report.html", title, _lead(model, summary), _sections(model, summary))
     return folder / "report.html"
 
 
-def _lead(model: Any, name: str) -> list[str]:
+def model_html(model: Estimator) -> str:
+    """For a notebook."""
+    if "trained_on_" not in vars(model):
+        return f"<pre>{escape(repr(model))}</pre><p>Not fitted.</p>"
+    summary = model.summary()
+    return fragment(_lead(model, summary), _sections(model, summary))
+
+
+def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
+    sections = [Section("What makes the predictions", summary.notes)] if summary.notes else []
+    if stages := {stage: rows for stage, rows in summary.curves.items() if rows}:
+        sections.append(loss_section(stages))
+    if summary.slices:
+        sections.append(reconstruction_section(summary.slices, summary.settings["reconstruct"]))
+    if isinstance(model, FactorModel):
+        sections += factor_sections(model)
+    if len(summary.search) > 1:
+        note = "Each was scored on training people who were set apart, and the lowest loss was chosen."
+        sections.append(Section("Settings tried", [note], tables=[pd.DataFrame(summary.search)]))
+    settings = {"preset": model.preset, "seed": model.random_state, **summary.settings}
+    tables = [_listing("setting", settings), _listing("preparation", model.preparation_)]
+    return [*sections, Section("Settings", tables=tables)]
+
+
+def _lead(model: Estimator, summary: FitSummary) -> list[str]:
     record = model.trained_on_[0]
     scans = "1 scan" if len(record.scans) == 1 else f"{len(record.scans)} scans"
     people = "one person" if len(record.people) == 1 else f"{len(record.people)} people"
-    if not hasattr(model, "predict"):
-        return [f"This {name} model was fitted without labels to {scans} of {people}."]
-    target = (getattr(model, "target_", None) or {}).get("column", "its target")
-    classes = f" ({', '.join(map(str, model.classes_))})" if hasattr(model, "classes_") else ""
+    if not isinstance(model, Supervised):
+        return [f"This {summary.name} model was fitted without labels to {scans} of {people}."]
+    target = (model.target_ or {}).get("column", "its target")
+    classes = f" ({', '.join(map(str, model.classes_))})" if model.task == "classification" else ""
     return [
-        f"This {name} model learned to predict {target}{classes} from {scans} of {people}.",
+        f"This {summary.name} model learned to predict {target}{classes} from {scans} of {people}.",
         "Nothing on this page is a test score. For one, run boldkit compare, or predict unseen scans.",
     ]
 

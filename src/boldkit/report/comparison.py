@@ -11,7 +11,7 @@ from boldkit.report import comparison_figures as figures
 from boldkit.report.comparison_answer import Findings, answer
 from boldkit.report.comparison_methods import limits, methods, people
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
-from boldkit.report.page import Section, write_page
+from boldkit.report.page import Section, fragment, write_page
 from boldkit.report.wording import METRIC_NAMES, listed, number, unbroken, with_interval
 
 _MAX_REASONS = 30
@@ -39,6 +39,12 @@ def write_comparison_report(folder: PathLike) -> Path:
     )
     write_page(path, title, answer(findings), sections)
     return path
+
+
+def headline_html(findings: Findings) -> str:
+    """The answer, any failures and the scores, for a notebook."""
+    sections = [_failures(findings)] if findings["failures"] else []
+    return fragment(answer(findings), [*sections, *([_scores(findings)] if findings["scores"] else [])])
 
 
 def _everyone(findings: Findings) -> list[str]:

@@ -6,39 +6,6 @@ from boldkit.report.comparison_answer import Findings
 from boldkit.report.wording import METRIC_NAMES, listed
 from boldkit.scoring.intervals import RESAMPLES
 
-REFERENCES = {
-    "Dadi et al., 2019": "Dadi K, Rahim M, Abraham A, Chyzhyk D, Milham M, Thirion B, Varoquaux G (2019). "
-    "Benchmarking functional connectome-based predictive models for resting-state fMRI. "
-    "NeuroImage 192:115–134.",
-    "Farnoosh and Ostadabbas, 2021": "Farnoosh A, Ostadabbas S (2021). Deep Markov factor analysis. "
-    "NeurIPS 34.",
-    "Gadgil et al., 2020": "Gadgil S, Zhao Q, Pfefferbaum A, Sullivan EV, Adeli E, Pohl KM (2020). "
-    "Spatio-temporal graph convolution for resting-state fMRI analysis. MICCAI, 528–538.",
-    "Malkiel et al., 2022": "Malkiel I, Rosenman G, Wolf L, Hendler T (2022). "
-    "Self-supervised transformers for fMRI representation. MIDL.",
-    "Riaz et al., 2020": "Riaz A, Asad M, Alonso E, Slabaugh G (2020). DeepFMRI: end-to-end deep learning "
-    "for functional connectivity and classification of ADHD using fMRI. J Neurosci Methods 335:108506.",
-    "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). "
-    "Detection of brain functional-connectivity difference in post-stroke patients using group-level "
-    "covariance modeling. MICCAI.",
-}
-
-_SVM = "a support vector machine on the correlations between"
-DESCRIPTIONS = {
-    "tff": "a transformer over encoded frames (Malkiel et al., 2022)",
-    "tff-vanilla": "a transformer over encoded frames, without pre-training (Malkiel et al., 2022)",
-    "stgcn": "a spatio-temporal graph convolutional network on region series, after Gadgil et al., 2020",
-    "deep-fmri": "an end-to-end connectivity network on region series, after Riaz et al., 2020",
-    "roi-svm": f"{_SVM} regions",
-    "ica-svm": f"{_SVM} spatially independent components",
-    "dmfa-svm": f"{_SVM} the weights of deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)",
-    "tangent": "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
-    "voxel-linear": "ridge regression on screened voxels",
-    "best": "a stack of linear models, weighted by inner cross-validation",
-    "constant": "equal odds for every class, or the training mean",
-    "covariates": "ridge regression on covariates alone",
-    "mean-image": "ridge regression on screened voxels of each scan's temporal mean",
-}
 _REGIONS = {
     "atlas": "Region series were the mean signals of an atlas's regions.",
     "learned": "Regions were learned from each training set by Ward's clustering of voxels.",
@@ -65,7 +32,7 @@ def methods(findings: Findings) -> list[str]:
         _explaining(findings),
     ]
     paragraph = " ".join(filter(None, sentences))
-    return [paragraph, *(reference for cited, reference in REFERENCES.items() if cited in paragraph)]
+    return [paragraph, *sorted({work for model in models.values() for work in model["citations"].values()})]
 
 
 def limits(findings: Findings) -> list[str]:
@@ -93,15 +60,10 @@ def people(count: int) -> str:
 
 
 def _describe(name: str, model: dict[str, Any]) -> str:
-    details = [DESCRIPTIONS[model["kind"]]]
+    details = [model["description"]]
     if model["kind"] == "tff":
         source = "a pre-trained model" + (" that had seen test people" if model["seen_people"] else "")
         details.append(f"started from {source}" if model["init"] else "trained wholly within each fold")
-    folds = len(model["seconds"])
-    if count := model["folds_not_finetuned"]:
-        details.append(f"with a linear head on the encoded frames in its place in {count} of {folds} folds")
-    if count := model["folds_with_maps"]:
-        details.append(f"beside a linear model of the mean image or amplitude in {count} of {folds} folds")
     if model["columns"]:
         details.append(f"namely {listed(model['columns'])}")
     if model["preset"] == "paper" and not model["control"]:
@@ -126,6 +88,8 @@ def _folds(findings: Findings) -> str:
     scheme = f"{findings['folds']} stratified folds, grouped by {grouping}"
     if findings["leave_out"]:
         scheme = f"{findings['folds']} folds, each leaving out one {findings['leave_out']}"
+    if findings["splitter"]:
+        scheme = f"{findings['folds']} folds, made by {findings['splitter']}, which split no {grouping}"
     repeated = f", in each of {findings['repeats']} repeats" if findings["repeats"] > 1 else ""
     return f"All were cross-validated on the same {scheme}{repeated} (seed {findings['seed']})."
 

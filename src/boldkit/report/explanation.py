@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from boldkit.comparison.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
+from boldkit.explaining.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
 from boldkit.report.page import Picture, Section, figure_style, write_page
 from boldkit.report.wording import METRIC_NAMES, listed, number, place, unbroken, with_interval
 

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from boldkit.factors import Forecast
+from boldkit.models.factors import Forecast
 from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
 
 _MAX_PANELS = 9

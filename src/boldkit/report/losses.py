@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from boldkit.core.summary import History
 from boldkit.report.page import Picture, Section, figure_style
-from boldkit.training import History
 
 
 @figure_style()

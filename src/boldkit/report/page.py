@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,19 @@ def figure_style() -> Iterator[None]:
 class Picture:
     source: str
     caption: str
+    figure: Figure
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> "Picture":
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=130, bbox_inches="tight")
-        return cls("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), caption)
+        # A notebook shows a figure that pyplot never saw only if it can draw itself.
+        figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
+        return cls("data:image/png;base64," + base64.b64encode(_png(figure)).decode(), caption, figure)
+
+
+def _png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130, bbox_inches="tight")
+    return image.getvalue()
 
 
 @dataclass(frozen=True)
@@ -57,12 +65,20 @@ class Section:
 
 def write_page(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
     """Write a page that opens with the sentences of `lead`. All text is escaped."""
+    write_text(path, _rendered("page.html", title=title, lead=lead, sections=sections, version=__version__))
+
+
+def fragment(lead: Sequence[str], sections: Sequence[Section]) -> str:
+    """A page's body, without the styles that would alter a notebook."""
+    return _rendered("body.html", lead=lead, sections=sections)
+
+
+def _rendered(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("boldkit.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["cell"] = _cell
-    page = templates.get_template("page.html")
-    write_text(path, page.render(title=title, lead=lead, sections=sections, version=__version__))
+    return templates.get_template(template).render(**values)
 
 
 def _cell(value: Any) -> str:

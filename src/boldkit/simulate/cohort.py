@@ -13,11 +13,12 @@ from boldkit.files import PathLike, write_image, write_json, write_table
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, NonNegative, Positive, check_parameters
 from boldkit.progress import track
-from boldkit.simulate.person import CENTRES_MM, NETWORK_OF, TR, Brain, Effect, Person, Site
+from boldkit.simulate.person import CENTRES_MM, NETWORK_OF, NETWORKS, TR, Brain, Effect, Person, Site
 
 MANIFEST = "manifest.tsv"
 _SPACE = "space-MNI152NLin2009aSym"
 _YOUNGEST, _OLDEST = 20, 80
+_TOP = {"group": 1, "age": 2}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class _Design:
     n_sites: Count
     n_runs: Count
     seed: Natural
+    series: bool
 
 
 def simulate_study(
@@ -45,17 +47,33 @@ def simulate_study(
     n_sites: int = 2,
     n_runs: int = 1,
     seed: int = 0,
+    series: bool = False,
     overwrite: bool = False,
 ) -> Path:
     """Write a simulated study in which `effect` depends on `target`, and return its manifest's path.
 
     The seed also chooses the sites and the affected regions, so split one study to train and to test.
+
+    Args:
+        out: The folder to write.
+        n_people, n_frames, n_sites, n_runs: The study's size.
+        voxel_size: In millimetres.
+        effect: "coupling" of two regions, which of two regions is in the "lead", one region's "amplitude",
+            "anatomy", or "none".
+        effect_size: A multiple of the usual size.
+        target: The column that the effect depends on: "group" or "age".
+        seed: Seeds every random draw.
+        series: Whether to write the series of the 24 simulated regions, in place of images.
+        overwrite: Whether to replace a study that was simulated with other settings.
     """
-    design = _Design(n_people, n_frames, voxel_size, effect, effect_size, target, n_sites, n_runs, seed)
+    design = _Design(
+        n_people, n_frames, voxel_size, effect, effect_size, target, n_sites, n_runs, seed, series
+    )
     check_parameters(design)
     with output_folder(out, MANIFEST, overwrite) as output:
         brain = Brain(voxel_size)
-        if output.claim(asdict(design)):
+        # A study from before there were series must still count as finished.
+        if output.claim({key: value for key, value in asdict(design).items() if value is not False}):
             _write_study(output.folder, design, brain)
     return Path(out, MANIFEST)
 
@@ -71,7 +89,11 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         is_patient, site, age = number % 2, number // 2 % design.n_sites, rng.uniform(_YOUNGEST, _OLDEST)
         # From youngest to oldest is twice the step between groups, which gives a like spread.
         level = is_patient if design.target == "group" else 2 * (age - _YOUNGEST) / (_OLDEST - _YOUNGEST)
-        person = Person(brain, sites[site], design.effect, design.effect_size * level, regions, rng)
+        # A lead runs one way in controls and the other in patients, so that nothing else tells them apart.
+        dose = design.effect_size * (
+            level if design.effect != "lead" else 2 * level / _TOP[design.target] - 1
+        )
+        person = Person(brain, sites[site], design.effect, dose, regions, rng)
         row = {
             "participant_id": f"sub-{number + 1:03}",
             "group": "patient" if is_patient else "control",
@@ -80,10 +102,11 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         }
         people.append(row)
         for run in range(1, design.n_runs + 1):
-            path = _write_run(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
+            write = _write_series if design.series else _write_run
+            path = write(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
             scans.append({**row, "run": run, "path": path, "tr": TR})
     _remove_other_runs(folder, {str(scan["path"]) for scan in scans})
-    affected = CENTRES_MM[regions[: {"none": 0, "coupling": 2}.get(design.effect, 1)]]
+    affected = CENTRES_MM[regions[: {"none": 0, "coupling": 2, "lead": 2}.get(design.effect, 1)]]
     write_json(folder / "truth.json", {**asdict(design), "centers_mm": affected.tolist()})
     write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
     write_json(folder / "dataset_description.json", _description())
@@ -99,10 +122,21 @@ def _write_run(folder: Path, participant_id: str, run: int, brain: Brain, frames
     return f"{stem}_desc-preproc_bold.nii.gz"
 
 
+def _write_series(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
+    path = f"{participant_id}/func/{participant_id}_task-rest_run-{run}_timeseries.tsv"
+    weights = brain.blobs(CENTRES_MM)
+    names = [f"{network}-{number}" for network in NETWORKS for number in range(1, 5)]
+    write_table(folder / path, pd.DataFrame(frames @ weights.T / weights.sum(axis=1), columns=names))
+    return path
+
+
 def _remove_other_runs(folder: Path, kept: set[str]) -> None:
     """Runs left from a larger simulation in this folder would be read as part of this one."""
     if (folder / "truth.json").exists() and (folder / MANIFEST).exists():
         earlier = set(pd.read_csv(folder / MANIFEST, sep="\t")["path"])
+        for table in folder.glob("sub-*/func/*_timeseries.tsv"):
+            if table.relative_to(folder).as_posix() in earlier - kept:
+                table.unlink()
         for bold in folder.glob(f"sub-*/func/*_{_SPACE}_desc-preproc_bold.nii.gz"):
             if bold.relative_to(folder).as_posix() in earlier - kept:
                 for ending in ("preproc_bold.nii.gz", "preproc_bold.json", "brain_mask.nii.gz"):

@@ -8,7 +8,7 @@ from scipy import ndimage, signal, stats
 
 from boldkit.simulate.brain import brain_mask, grey_matter
 
-Effect = Literal["anatomy", "amplitude", "coupling", "none"]
+Effect = Literal["anatomy", "amplitude", "coupling", "lead", "none"]
 
 TR = 2.0
 REGION_SIGMA_MM = 10.0
@@ -78,6 +78,9 @@ class Person:
         own = 0.04 * brain.smooth_field(rng, 8) + 0.02 * rng.standard_normal(len(brain.grey))
         self.anatomy = 1000 * site.gain * (0.75 + 0.35 * brain.grey) * (1 + own)
         self.coupling = np.tanh(0.7 * dose) if effect == "coupling" else 0.0
+        self.leads = effect == "lead"
+        if self.leads:
+            self.coupling, self.regions = np.tanh(0.7 * abs(dose)), regions[:: 1 if dose > 0 else -1]
         if effect == "amplitude":
             self.amplitudes[regions[0]] *= 2**dose
         if effect == "anatomy":
@@ -89,9 +92,18 @@ class Person:
         networks, local = self._series(n_frames, len(NETWORKS)), self._series(n_frames, len(CENTRES_MM))
         activity = np.sqrt(self.cohesion) * networks[:, NETWORK_OF] + np.sqrt(1 - self.cohesion) * local
         first, second = self.regions
-        # Mixing at unit variance keeps a coupling from showing in either region's amplitude.
-        activity[:, second] *= np.sqrt(1 - self.coupling**2)
-        activity[:, second] += self.coupling * activity[:, first]
+        if self.leads:
+            # One source reaches both, the second a frame later. Swapping the two leaves every correlation at
+            # no lag, and every spectrum, as it was.
+            source = self._series(n_frames + 1, 1)[:, 0]
+            activity[:, [first, second]] *= np.sqrt(1 - self.coupling)
+            activity[:, [first, second]] += np.sqrt(self.coupling) * np.column_stack(
+                [source[1:], source[:-1]]
+            )
+        else:
+            # Mixing at unit variance keeps a coupling from showing in either region's amplitude.
+            activity[:, second] *= np.sqrt(1 - self.coupling**2)
+            activity[:, second] += self.coupling * activity[:, first]
         time = np.linspace(-1, 1, n_frames)
         series = np.column_stack(
             [activity * self.amplitudes, 0.003 * self._series(n_frames, 1), time, time**2]

@@ -2,28 +2,37 @@
 
 from boldkit.readers.events import Event
 from boldkit.readers.records import Exclusion
+from boldkit.study.atlas import Atlas
 from boldkit.study.checking import Findings, check
+from boldkit.study.frames import learn_geometry
+from boldkit.study.geometry import Attribution, Geometry
 from boldkit.study.grid import Grid
 from boldkit.study.loading import as_study, load_study, prepare
+from boldkit.study.parcels import Parcels
 from boldkit.study.samples import Labelled, labelled
 from boldkit.study.scan import Scan
-from boldkit.study.space import Space, View
 from boldkit.study.study import Study
+from boldkit.study.volume import View, Volume
 from boldkit.study.windows import windows
 
 __all__ = [
+    "Atlas",
+    "Attribution",
     "Event",
     "Exclusion",
     "Findings",
+    "Geometry",
     "Grid",
     "Labelled",
+    "Parcels",
     "Scan",
-    "Space",
     "Study",
     "View",
+    "Volume",
     "as_study",
     "check",
     "labelled",
+    "learn_geometry",
     "load_study",
     "prepare",
     "windows",

@@ -14,7 +14,7 @@ from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import Scan
-from boldkit.study.space import MIN_OVERLAP
+from boldkit.study.volume import MIN_OVERLAP
 
 _PROBES = 2000
 

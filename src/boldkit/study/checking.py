@@ -125,7 +125,13 @@ def check(
     classes: Sequence[str] | None = None,
     **options: Any,
 ) -> Findings:
-    """List the scans of DATA and all that is wrong with them. The options are those of `load_study`."""
+    """List the scans of DATA and all that is wrong with them.
+
+    Args:
+        data: A folder of scans, a manifest, or a prepared study.
+        target, task, lag, classes: As for `samples`, to check the labels too.
+        **options: As for `load_study`.
+    """
     findings = Findings(Path(data))
     try:
         request = Request.of(data, **options)

@@ -32,12 +32,14 @@ from boldkit.study.survey import Survey
 def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options: Any) -> Study:
     """Find, check and prepare the scans of DATA. A prepared study is opened where it lies.
 
-    `out` keeps the prepared scans, and reuses those that it already holds. Without it they last until exit.
-
-    Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select` (as in
-    `{"task": "rest"}`), `skip_bad`. How they are read: `tr`, `mask`, `jobs`. How they are prepared:
-    `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`, `dvars_threshold`,
-    `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's `preparation_`.
+    Args:
+        data: A folder of scans, a manifest, or a prepared study.
+        out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
+        **options: Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select`
+            (as in `{"task": "rest"}`), `skip_bad`. How they are read: `tr`, `mask`, `jobs`. How they are
+            prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`,
+            `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's
+            `preparation_`.
     """
     if isinstance(data, Study):
         if given := [name for name, value in options.items() if value and name not in ("like", "jobs")]:
@@ -58,7 +60,14 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
 
 
 def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:
-    """Build a prepared study in `out`, or bring it up to date. The options are those of `load_study`."""
+    """Build a prepared study, or bring it up to date.
+
+    Args:
+        data: A folder of scans, or a manifest.
+        out: The study's folder.
+        overwrite: Whether to replace a study that was prepared with other settings.
+        **options: As for `load_study`.
+    """
     request = Request.of(data, **options)
     if is_prepared(request.data):
         raise InputError(f"{data} is already prepared. Use it as DATA, or prepare the original scans.")

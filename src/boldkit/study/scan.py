@@ -23,6 +23,7 @@ import numpy as np
 
 from boldkit.errors import InputError
 from boldkit.readers.events import Event
+from boldkit.study.geometry import Geometry
 from boldkit.study.grid import Grid
 
 Labels = Mapping[str, str | None]
@@ -54,6 +55,15 @@ class Scan:
     onset: float | None = None
     """Set where this is one event's frames."""
     preparation: Mapping[str, Any] = field(default_factory=dict)
+    geometry: Geometry | None = None
+    """The locations of `np.asarray(scan)`, if not the scan's own."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """(frames, locations) cleaned signal in the scan's own units. An event's is less the scan's mean."""
+        values = self.signal() if self.geometry is None else self.geometry.signal(self)
+        if self.onset is not None:
+            values = values - (self.mean if self.geometry is None else self.geometry.mean(self))
+        return np.asarray(values, dtype)
 
     def __repr__(self) -> str:
         return f"Scan({self.name!r}, participant_id={self.participant_id!r}, n_frames={self.n_frames})"
@@ -94,6 +104,11 @@ class Scan:
     def whole(self) -> "Scan":
         """The stored scan that these frames are part of."""
         return replace(self, start=0, stop=len(_mapped(self.folder, "frame_numbers")), onset=None)
+
+    def parts(self, length: int) -> list["Scan"]:
+        """These frames, up to `length` at a time."""
+        starts = range(self.start, self.stop, length)
+        return [replace(self, start=start, stop=min(start + length, self.stop)) for start in starts]
 
     def segments(self) -> list[tuple[int, int]]:
         """(start, stop) of each stretch of frames with no scrubbed frame inside."""

@@ -12,7 +12,14 @@ from boldkit.study.scan import Scan
 
 
 class Study(Sequence[Scan]):
-    """Prepared scans with their labels. Index it with a number, a slice, positions or a boolean mask."""
+    """Prepared scans with their labels. Index it with a number, a slice, positions or a boolean mask.
+
+    `load_study` makes one. `np.asarray(study[0])` is a scan's frames × locations.
+
+    Args:
+        scans: Scans of other studies, to join or reorder them.
+        excluded: The scans that were left out, each with its reason.
+    """
 
     def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
         self._scans = tuple(scans)
@@ -35,6 +42,13 @@ class Study(Sequence[Scan]):
 
     def __repr__(self) -> str:
         return f"Study({len(self)} scans of {len(set(self.participant_ids))} people)"
+
+    def _repr_html_(self) -> str:
+        sizes = pd.DataFrame([{"frames": scan.n_frames, "tr": scan.tr} for scan in self])
+        table = self.keys.dropna(axis=1, how="all").join(sizes)
+        table = table.join(self.labels.drop(columns=list(table), errors="ignore"))
+        left_out = f", {len(self.excluded)} left out" if self.excluded else ""
+        return f"<p><b>{self!r}</b>{left_out}</p>{table.to_html(max_rows=10, max_cols=20)}"
 
     @property
     def participant_ids(self) -> np.ndarray:

@@ -1,22 +1,22 @@
 """One resumable training loop for every network."""
 
+from boldkit.core.summary import History
 from boldkit.training.batches import on_device
 from boldkit.training.checkpoints import resumable
-from boldkit.training.holdout import hold_out, independent_units
+from boldkit.training.logs import logged_to
 from boldkit.training.loop import train
+from boldkit.training.objective import Objective, Schedule, Terms, backward, load_weights, weights_of
 from boldkit.training.runtime import Runtime, seeded
-from boldkit.training.task import History, Schedule, Task, Terms, backward, load_weights, weights_of
 
 __all__ = [
     "History",
+    "Objective",
     "Runtime",
     "Schedule",
-    "Task",
     "Terms",
     "backward",
-    "hold_out",
-    "independent_units",
     "load_weights",
+    "logged_to",
     "on_device",
     "resumable",
     "seeded",

@@ -4,7 +4,7 @@ run repeats an undisturbed one."""
 import math
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,38 +14,46 @@ import torch
 from lightning_fabric import Fabric
 from torch import Tensor
 
+from boldkit.core.summary import History
 from boldkit.errors import TrainingError
 from boldkit.launcher import launched_rank
-from boldkit.progress import console, progress_bar
+from boldkit.progress import console
 from boldkit.training.batches import on_device
 from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next_checkpoint, save_checkpoint
+from boldkit.training.logs import BOARD, Log, epoch_log
+from boldkit.training.objective import Objective, Schedule
 from boldkit.training.ranks import combine_gradients, make_fabric, sum_over_ranks
 from boldkit.training.runtime import Runtime, seeded
-from boldkit.training.task import History, Schedule, Task
 
 CHECKPOINT_SECONDS = 30
 # Reading a loss waits for an accelerator, and agreeing to stop waits for every rank.
 _STEPS_BETWEEN_WAITS = 16
 
 
-def train(task: Task, schedule: Schedule, runtime: Runtime, seed: int) -> History:
-    """Train `task.module` in place. It ends on the CPU, in evaluation mode, with its best weights."""
+def train(objective: Objective, schedule: Schedule, runtime: Runtime, seed: int) -> History:
+    """Train `objective.module` in place. It ends on the CPU, in evaluation mode, with its best weights."""
     checkpoint = next_checkpoint()
     saved = load_checkpoint(checkpoint)
     if saved is None or "history" not in saved:
         fabric = make_fabric(runtime)
-        saved = fabric.launch(_train_on_rank, task, schedule, runtime, seed, checkpoint)  # type: ignore[arg-type]
+        saved = fabric.launch(_train_on_rank, objective, schedule, runtime, seed, checkpoint, BOARD.get())  # type: ignore[arg-type]
     assert saved is not None
-    task.module.cpu().eval().zero_grad()
-    task.module.load_state_dict(saved["weights"])
+    objective.module.cpu().eval().zero_grad()
+    objective.module.load_state_dict(saved["weights"])
     return list(saved["history"])
 
 
 def _train_on_rank(
-    fabric: Fabric, task: Task, schedule: Schedule, runtime: Runtime, seed: int, checkpoint: Path | None
+    fabric: Fabric,
+    objective: Objective,
+    schedule: Schedule,
+    runtime: Runtime,
+    seed: int,
+    checkpoint: Path | None,
+    board: Path | None,
 ) -> dict[str, Any]:
     with seeded(seed), deferred_signals(checkpoint is not None) as signals:
-        result = Loop(fabric, task, schedule, runtime, seed, checkpoint, signals).run()
+        result = Loop(fabric, objective, schedule, runtime, seed, checkpoint, signals).run(board)
     if signals:
         _stop(signals[0])
     return result
@@ -66,31 +74,32 @@ class Loop:
     def __init__(
         self,
         fabric: Fabric,
-        task: Task,
+        objective: Objective,
         schedule: Schedule,
         runtime: Runtime,
         seed: int,
         checkpoint: Path | None = None,
         signals: Sequence[int] = (),
     ) -> None:
-        self.fabric, self.task, self.schedule, self.seed = fabric, task, schedule, seed
+        self.fabric, self.objective, self.schedule, self.seed = fabric, objective, schedule, seed
         self.checkpoint, self.signals = checkpoint, signals
-        self.runtime = Runtime(fabric.device, runtime.bf16 and task.mixed_precision)
-        task.module.to(fabric.device)
-        task.begin()
-        self.optimizer = task.optimizer(schedule)
+        self.runtime = Runtime(fabric.device, runtime.bf16 and objective.mixed_precision)
+        objective.module.to(fabric.device)
+        objective.begin()
+        self.optimizer = objective.optimizer(schedule)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.at = _Position()
         self.saved_at = time.monotonic()
         if saved := load_checkpoint(checkpoint):
-            task.module.load_state_dict(saved["weights"])
+            objective.module.load_state_dict(saved["weights"])
             self.optimizer.load_state_dict(saved["optimizer"])
             self.at = _Position(**saved["position"])
 
-    def run(self) -> dict[str, Any]:
-        with progress_bar(self.task.name, self.schedule.epochs, self.at.epoch) as advance:
+    def run(self, board: Path | None = None) -> dict[str, Any]:
+        name, speaks = self.objective.name, self.fabric.is_global_zero
+        with epoch_log(name, self.schedule.epochs, self.at.epoch, board, speaks) as log:
             while self.at.epoch < self.schedule.epochs and not self._out_of_patience():
-                self._epoch(advance)
+                self._epoch(log)
         result = {"weights": self.at.best_weights or self._weights(), "history": self.at.history}
         if self.checkpoint and self.fabric.is_global_zero:
             save_checkpoint(self.checkpoint, result)
@@ -102,24 +111,26 @@ class Loop:
             group["lr"] = rate * self.schedule.rate_factor(progress)
         self.optimizer.zero_grad()
         with self.runtime.autocast():
-            terms = self.task.step(batch, progress)
+            terms = self.objective.step(batch, progress)
         if self.fabric.world_size > 1:
-            combine_gradients(self.fabric, list(self.task.module.parameters()), share)
+            combine_gradients(self.fabric, list(self.objective.module.parameters()), share)
         if self.schedule.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.task.module.parameters(), self.schedule.clip_norm)
+            torch.nn.utils.clip_grad_norm_(self.objective.module.parameters(), self.schedule.clip_norm)
         self.optimizer.step()
         values = torch.stack([term.detach().float() for term in terms.values()]) * share
         return dict(zip(terms, sum_over_ranks(self.fabric, values), strict=True))
 
-    def _epoch(self, advance: Callable[[str], None]) -> None:
+    def _epoch(self, log: Log) -> None:
         at, rank, world = self.at, self.fabric.global_rank, self.fabric.world_size
-        plan = self.task.plan(np.random.default_rng([self.seed, at.epoch]))
+        plan = self.objective.plan(np.random.default_rng([self.seed, at.epoch]))
         remaining = plan[at.step :]
         # A rank left without keys repeats one at no weight, so that all ranks stay in step.
         own = [keys[rank::world] if len(keys) > rank else keys[:1] for keys in remaining]
         patient = world > 1 or self.runtime.device.type != "cpu"
-        self.task.module.train()
-        for keys, batch in zip(remaining, on_device(self.task.load, own, self.runtime.device), strict=True):
+        self.objective.module.train()
+        for keys, batch in zip(
+            remaining, on_device(self.objective.load, own, self.runtime.device), strict=True
+        ):
             self._reseed(rank)
             progress = (at.epoch + (at.step + 0.5) / len(plan)) / self.schedule.epochs
             for name, value in self.step(batch, progress, len(keys[rank::world]) / len(keys)).items():
@@ -134,13 +145,15 @@ class Loop:
         at.epoch, at.step, at.totals = at.epoch + 1, 0, {}
         if row.get("validation_loss", math.inf) < at.best_loss:
             at.best_loss, at.best_epoch, at.best_weights = row["validation_loss"], at.epoch, self._weights()
-        advance(f"loss {row['loss']:.4g}")
+        log(row)
 
     def _validate(self) -> dict[str, float]:
-        self.task.module.eval()
+        self.objective.module.eval()
         self._reseed(0)
         with torch.no_grad(), self.runtime.autocast():
-            scores = {name: float(value) for name, value in self.task.validate(self.runtime.device).items()}
+            scores = {
+                name: float(value) for name, value in self.objective.validate(self.runtime.device).items()
+            }
         scores = self.fabric.broadcast(scores)
         self._check_finite(scores)
         return scores
@@ -162,12 +175,14 @@ class Loop:
     def _check_finite(self, values: dict[str, float]) -> None:
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise TrainingError(
-                f"{self.task.name}: the loss ({', '.join(broken)}) is not finite in epoch "
+                f"{self.objective.name}: the loss ({', '.join(broken)}) is not finite in epoch "
                 f"{self.at.epoch + 1}. Lower the learning rate with --set, or try --precision fp32."
             )
 
     def _weights(self) -> dict[str, Tensor]:
-        return {name: value.to("cpu", copy=True) for name, value in self.task.module.state_dict().items()}
+        return {
+            name: value.to("cpu", copy=True) for name, value in self.objective.module.state_dict().items()
+        }
 
     def _save_if_due(self) -> None:
         if self.checkpoint is None:
@@ -181,7 +196,7 @@ class Loop:
             )
         if self.fabric.is_global_zero and (stop or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS):
             state = {
-                "weights": self.task.module.state_dict(),
+                "weights": self.objective.module.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
                 "position": vars(self.at),
             }

@@ -90,7 +90,7 @@ def sum_over_ranks(fabric: Fabric, values: Tensor) -> Tensor:
 def combine_gradients(fabric: Fabric, parameters: Sequence[Tensor], share: float) -> None:
     """Make each gradient that of the whole batch, of which this rank took `share`.
 
-    A task may back-propagate many times in a step, which torch's DDP wrapper does not allow for.
+    An objective may back-propagate many times in a step, which torch's DDP wrapper does not allow for.
     """
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     total = sum_over_ranks(fabric, torch.cat([gradient.flatten() for gradient in gradients]).mul_(share))

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
-from boldkit.catalog import load, name_of
+from boldkit.core.bundle import load
+from boldkit.core.estimator import Estimator, OnDevice
+from boldkit.core.registry import name_of
+from boldkit.core.summary import Embedding
+from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
-from boldkit.estimator import Embedding, Estimator, OnDevice
 from boldkit.files import PathLike, write_array, write_table
 from boldkit.outputs import output_folder
 from boldkit.study import Study, load_study
@@ -28,9 +30,18 @@ def predict(
     overwrite: bool = False,
     **study_options: Any,
 ) -> pd.DataFrame:
-    """One row for each scan or event, with its label beside the prediction where the data have one."""
+    """One row for each scan or event, with its label beside the prediction where the data have one.
+
+    Args:
+        bundle: A fitted model, or its folder.
+        data: A study, or the path of one.
+        out: A TSV file to write the table to.
+        device, precision: Where a network runs.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`. The scans are prepared as the training scans were.
+    """
     model = opened(bundle, device, precision)
-    if not hasattr(model, "predict"):
+    if not isinstance(model, Supervised):
         raise InputError(
             f"This {name_of(model)} bundle was trained without a target, so it predicts nothing. "
             "Use `boldkit embed`, or fit a model with --target."
@@ -64,16 +75,25 @@ def embed(
     overwrite: bool = False,
     **study_options: Any,
 ) -> Embedding:
-    """TFF's vectors, or a factor model's weights and states, with a key row for each row."""
+    """TFF's vectors, or a factor model's weights and states, with a key row for each row.
+
+    Args:
+        bundle: A fitted model, or its folder.
+        data: A study, or the path of one.
+        out: A folder to write them to.
+        device, precision: Where a network runs.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`. The scans are prepared as the training scans were.
+    """
     model = opened(bundle, device, precision)
-    if not hasattr(model, "embed"):
+    if type(model)._embed is Estimator._embed:
         raise InputError(f"{name_of(model)} has no embedding. Use a bundle of tff or of a factor model.")
     study, _ = new_samples(model, load_study(data, like=model.preparation_, **study_options))
     if out is None:
-        return model.embed(study)
+        return model._embed(study)
     with output_folder(out, "embeddings.tsv", overwrite) as output:
         is_new = output.claim([model_identity(model), study_identity(study)])
-        embedding = model.embed(study)
+        embedding = model._embed(study)
         if is_new:
             with output.staged() as folder:
                 for name, values in {"embeddings": embedding.values, **embedding.extras}.items():
@@ -82,21 +102,30 @@ def embed(
     return embedding
 
 
-def opened(bundle: Estimator | PathLike, device: str | None, precision: str | None) -> Any:
-    """The model, loaded if need be, and set to run where the user asked."""
+def fitted_model(bundle: Any, argument: str = "bundle") -> Any:
+    """The model, loaded if need be."""
     model = load(bundle) if isinstance(bundle, str | os.PathLike) else bundle
+    if not isinstance(model, Estimator):
+        raise InputError(
+            f"{argument} is a {type(model).__name__}. Give a fitted boldkit model, or its folder."
+        )
+    if "trained_on_" not in vars(model):
+        raise InputError(f"{argument} is a {name_of(model)} model that is not fitted. Call its fit first.")
+    return model
+
+
+def opened(bundle: Estimator | PathLike, device: str | None, precision: str | None) -> Any:
+    """The model, set to run where the user asked."""
+    model = fitted_model(bundle)
     if isinstance(model, OnDevice):
         model.device, model.precision = device or model.device, precision or model.precision
     return model
 
 
-def prediction_table(model: Any, study: Study, observed: Any = None) -> pd.DataFrame:
+def prediction_table(model: Supervised, study: Study, observed: Any = None) -> pd.DataFrame:
     table = study.keys.assign(observed=observed)
-    if hasattr(model, "predict_with_spread"):
-        outputs, spread = model.predict_with_spread(study)
-    else:
-        outputs, spread = (model.predict_proba if is_classifier(model) else model.predict)(study), None
-    if is_classifier(model):
+    outputs, spread = model._outputs_with_spread(study)
+    if model.task == "classification":
         table["predicted"] = model.classes_[outputs.argmax(axis=1)]
         table[[f"p_{name}" for name in model.classes_]] = outputs
     else:

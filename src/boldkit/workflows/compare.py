@@ -10,23 +10,26 @@ from joblib import cpu_count
 from sklearn.base import clone
 
 import boldkit
-from boldkit.catalog import load
 from boldkit.comparison.conclusion import conclude
-from boldkit.comparison.contenders import Contender, Settings, make_contenders, named_models
+from boldkit.comparison.contenders import Contender, make_contenders
 from boldkit.comparison.jobs import Job
-from boldkit.comparison.maps import check_atlas
+from boldkit.comparison.naming import Models, Settings, named_models
 from boldkit.comparison.protocol import Protocol, plan
-from boldkit.comparison.results import TABLES, Comparison, positive_class
+from boldkit.comparison.results import TABLES, positive_class
 from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.core.estimator import OnDevice
 from boldkit.errors import InputError
+from boldkit.explaining.maps import check_atlas
 from boldkit.files import PathLike, digest, write_json
 from boldkit.outputs import STATE, output_folder
 from boldkit.progress import console
-from boldkit.regions.atlas import Atlas
 from boldkit.report.comparison import write_comparison_report
-from boldkit.study import Study, labelled, load_study
+from boldkit.report.results import Comparison
+from boldkit.study import Atlas, Study, labelled, load_study
 from boldkit.training import Runtime
+from boldkit.training.logs import check_tensorboard
+from boldkit.workflows.apply import fitted_model
 from boldkit.workflows.identity import model_identity
 
 _WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
@@ -35,7 +38,7 @@ _WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
 def compare(
     data: Study | PathLike,
     target: str,
-    models: Sequence[str] | str,
+    models: Models,
     out: PathLike | None = None,
     *,
     task: str | None = None,
@@ -45,6 +48,7 @@ def compare(
     folds: int | None = None,
     groups: str | None = None,
     leave_out: str | None = None,
+    cv: Any = None,
     repeats: int = 1,
     covariates: Sequence[str] | str | None = None,
     settings: Settings | None = None,
@@ -60,22 +64,45 @@ def compare(
     jobs: int | None = None,
     threads: int = 1,
     scheduler: str | None = None,
+    tensorboard: PathLike | None = None,
     overwrite: bool = False,
     **study_options: Any,
 ) -> Comparison:
     """Cross-validate models and controls on the same folds. Called again with the same `out`, it resumes.
 
-    `models` are names, or variants such as `"no-l1=tff"`. `settings` holds each one's parameters by name, as
-    in `{"tangent": {"penalty": 1}}`. `jobs` processes, by default as many as the cores allow, use `threads`
-    threads each. `study_options` go to `load_study`. A job that fails is listed in the result's `failures`.
-    `explain` adds maps and the reliance test, from the held-out scans of the first repeat.
+    A job that fails is listed in the result's `failures`, and the other models finish.
+
+    Args:
+        data: A study, or the path of one.
+        target: The column of the labels, or of the events, to predict.
+        models: Names, variants such as `"no-l1=tff"`, and `"mine=package.module:name"`. Or a dictionary
+            from your own names to those, or to scikit-learn estimators, whose `X` is a list of samples.
+        out: The folder for the tables and the report. Without one nothing is kept.
+        task, lag, classes: As for `samples`.
+        positive: The class to detect.
+        folds, repeats: How many folds, 5 by default, and how often they are dealt.
+        groups: The column whose groups are never split: by default family, or else person.
+        leave_out: A column, such as site, each of whose values is one fold.
+        cv: A scikit-learn splitter to make the folds, or pairs of positions among the `samples`.
+        covariates: The columns of that control: by default site and motion.
+        settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
+        preset, seed, atlas, device, devices, precision: For every model that takes them.
+        init: A pre-trained TFF, or its bundle, for `tff` to start from.
+        allow_seen: Whether to accept an `init` that has seen test people.
+        explain: Whether to add maps and the reliance test, from the held-out scans of the first repeat.
+        jobs, threads: Processes, by default as many as the cores allow, and the threads of each.
+        scheduler: A Dask scheduler's address, or "slurm".
+        tensorboard: A folder to log every training's losses to.
+        overwrite: Whether to replace results that were made with other data or settings.
+        **study_options: For `load_study`.
     """
+    check_tensorboard(tensorboard)
     settings = dict(settings or {})
     slurm = settings.pop("slurm", {})
     kinds = named_models(models, settings)
     if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
-    init = load(init) if isinstance(init, str | Path) else init
+    init = None if init is None else fitted_model(init, "init")
     atlas = None if atlas is None else Atlas.read(atlas)
     shared = {
         "atlas": atlas,
@@ -89,18 +116,20 @@ def compare(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
         _check_spares_input(data, folder)
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
-        like = getattr(init, "preparation_", None)
+        like = None if init is None else init.preparation_
         study = load_study(data, out=output.scratch / "study", like=like, jobs=jobs or 1, **study_options)
         samples = labelled(study, target, task=task, lag=lag, classes=classes)
-        protocol = plan(samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed)
+        protocol = plan(
+            samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed, cv=cv
+        )
         positive_place = positive_class(protocol.classes, positive)
         contenders = make_contenders(
             kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
         )
-        for drawn_on in {atlas, *(getattr(one.estimator, "atlas", None) for one in contenders)}:
+        for drawn_on in {atlas, *(one.estimator._atlas() for one in contenders)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
-        work = {one.name: _jobs(one, protocol, threads, explain, folder) for one in contenders}
+        work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in contenders}
         scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
         if not overwrite:
             _check_only_adds(folder, work, scoring)
@@ -113,12 +142,19 @@ def compare(
             write_json(folder / SUMMARY, summary | {"scoring": scoring})
             tables.write(folder)
             write_comparison_report(folder)
-    return tables
+    return Comparison(**vars(tables), summary=summary)
 
 
-def _jobs(contender: Contender, protocol: Protocol, threads: int, explain: bool, folder: Path) -> list[Job]:
+def _jobs(
+    contender: Contender,
+    protocol: Protocol,
+    threads: int,
+    explain: bool,
+    folder: Path,
+    board: PathLike | None,
+) -> list[Job]:
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
-    columns = getattr(estimator, "columns", None) or []
+    columns = estimator._columns()
     # A scan's folder is named after its source and preparation.
     samples = [
         [
@@ -139,8 +175,13 @@ def _jobs(contender: Contender, protocol: Protocol, threads: int, explain: bool,
         seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
         where = folder / STATE / "jobs" / f"{contender.name}-{key}"
         parts = study[train], y[train], study[split.test]
-        explains = explain and contender.has_map and split.repeat == 1
-        jobs.append(Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where, explains))
+        explains = explain and contender.spec.has_map and split.repeat == 1
+        logs = (
+            None if board is None else Path(board, contender.name, f"{split.repeat}-{split.fold}").absolute()
+        )
+        jobs.append(
+            Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where, explains, logs)
+        )
     return jobs
 
 
@@ -171,7 +212,7 @@ def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: s
 
 
 def _default_processes(contenders: Sequence[Contender], threads: int, scheduler: str | None) -> int:
-    networks = [contender.estimator for contender in contenders if hasattr(contender.estimator, "device")]
+    networks = [contender.estimator for contender in contenders if isinstance(contender.estimator, OnDevice)]
     if scheduler or any(Runtime.of(model).device.type != "cpu" or model.devices > 1 for model in networks):
         return 1
     return max(1, cpu_count(only_physical_cores=False) // threads)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from boldkit.comparison.results import Comparison
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.files import PathLike, read_json, write_json
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
+from boldkit.report.results import Comparison
 from boldkit.report.wording import listed, place
 from boldkit.simulate import simulate_study
 from boldkit.workflows.compare import compare

@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from boldkit.catalog import name_of
-from boldkit.catalog.entries import CONTROLS, MODELS
 from boldkit.comparison.explaining import outline, outputs_of, records, rescored
-from boldkit.comparison.maps import IMAGE, located, space_of, write_attribution
 from boldkit.comparison.protocol import combined
-from boldkit.comparison.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
+from boldkit.core.estimator import Estimator
+from boldkit.core.registry import spec_for
+from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
-from boldkit.estimator import Attribution, Estimator
+from boldkit.explaining.maps import IMAGE, located, space_of, write_attribution
+from boldkit.explaining.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
 from boldkit.files import PathLike, digest, write_table
 from boldkit.outputs import output_folder
-from boldkit.regions.atlas import Atlas
 from boldkit.report.explanation import write_explanation_report
-from boldkit.study import Study, load_study
+from boldkit.study import Atlas, Attribution, Study, load_study
 from boldkit.workflows.apply import opened
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
@@ -48,9 +47,19 @@ def explain(
     overwrite: bool = False,
     **study_options: Any,
 ) -> Explanation:
-    """Where a model's predictions for these scans come from: an image, and a table by region of `atlas`."""
+    """Where a model's predictions for these scans come from: an image, and a table by region.
+
+    Args:
+        bundle: A fitted model, or its folder.
+        data: A study, or the path of one.
+        out: A folder for the map, the tables and a report.
+        atlas: A label image or its path, whose regions the table lists.
+        device, precision: Where a network runs.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`. The scans are prepared as the training scans were.
+    """
     model = opened(bundle, device, precision)
-    name = name_of(model)
+    name = model.summary().name
     _check_has_map(model, name)
     atlas = None if atlas is None else Atlas.read(atlas)
     with ExitStack() as stack:
@@ -62,7 +71,7 @@ def explain(
         study, observed = new_samples(model, scans)
         drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes()])
         is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
-        space = space_of(study, atlas or getattr(getattr(model, "regions_", None), "atlas", None))
+        space = space_of(study, atlas or model._atlas())
         found = located(model.explain(study), space, atlas)
         reliance = _reliance(model, study, observed, output.scratch)
         if out is not None and is_new:
@@ -78,13 +87,14 @@ def explain(
 
 
 def _check_has_map(model: Any, name: str) -> None:
-    if not hasattr(model, "predict"):
+    if not isinstance(model, Supervised):
         raise InputError(
             f"This {name} bundle was trained without a target, so it has no predictions to explain. "
             "Fit a model with --target."
         )
-    if name in CONTROLS and not MODELS[name].needs_images:
-        raise InputError(f"{name} never looks at a scan, so it has no map. Explain another model.")
+    if (spec := spec_for(model)) and not spec.has_map:
+        cause = "never looks at a scan, so it " if spec.control else ""
+        raise InputError(f"{name} {cause}has no map. Explain another model.")
 
 
 def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.DataFrame | None:
@@ -102,7 +112,7 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     units = combined(groups, values) if study[0].onset is None else np.arange(len(study))
     outputs = rescored(model, study, outputs_of(model, study), scratch)
     rows = reliance_rows(outputs, values, groups, units, model.random_state)
-    return pd.DataFrame(rows).assign(model=name_of(model))[COLUMNS] if rows else None
+    return pd.DataFrame(rows).assign(model=model.summary().name)[COLUMNS] if rows else None
 
 
 def _lead(model: Any, study: Study) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from boldkit.bundle import DESCRIPTION
-from boldkit.catalog import load, make_model
-from boldkit.catalog.making import entry_of
 from boldkit.comparison.results import positive_class
+from boldkit.core.bundle import DESCRIPTION, load
+from boldkit.core.estimator import Estimator
+from boldkit.core.making import make_model
+from boldkit.core.registry import spec_of
 from boldkit.errors import InputError
-from boldkit.estimator import Estimator
 from boldkit.files import PathLike, write_table
 from boldkit.launcher import launched_rank
 from boldkit.outputs import Output, output_folder
@@ -21,7 +21,9 @@ from boldkit.progress import console
 from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
 from boldkit.study import Labelled, Study, labelled, load_study
-from boldkit.training import resumable
+from boldkit.training import logged_to, resumable
+from boldkit.training.logs import check_tensorboard
+from boldkit.workflows.apply import fitted_model
 from boldkit.workflows.identity import model_identity, study_identity
 
 
@@ -36,20 +38,32 @@ def fit(
     classes: Sequence[str] | None = None,
     positive: str | None = None,
     parameters: dict[str, Any] | None = None,
+    tensorboard: PathLike | None = None,
     overwrite: bool = False,
     **study_options: Any,
 ) -> Estimator:
     """Train the model of that name, and write its bundle and report to `out`. Called again, it resumes.
 
-    `parameters` go to `make_model`, and `study_options` to `load_study`.
+    Args:
+        model: A registered name, such as "tff".
+        data: A study, or the path of one.
+        out: The bundle's folder.
+        target, task, lag, classes: As for `samples`. Without a target, the model learns without labels.
+        positive: The class to detect.
+        parameters: The model's own, for `make_model`.
+        tensorboard: A folder to log the losses to.
+        overwrite: Whether to replace a bundle that was made with other data or settings.
+        **study_options: For `load_study`.
     """
+    check_tensorboard(tensorboard)
     parameters = dict(parameters or {})
-    if isinstance(parameters.get("init"), str | os.PathLike):
-        parameters["init"] = load(parameters["init"])
+    like = None
+    if parameters.get("init") is not None:
+        parameters["init"] = fitted_model(parameters["init"], "init")
+        like = parameters["init"].preparation_
     _check_early(model, target, parameters, task=task, lag=lag, classes=classes, positive=positive)
     if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
-    like = getattr(parameters.get("init"), "preparation_", None)
     # Under torchrun or srun every rank runs this, and the first alone writes.
     writes = not launched_rank()
     place = (Path(out), DESCRIPTION, overwrite)
@@ -67,7 +81,7 @@ def fit(
             return load(out)
         if writes:
             console.print(_announcement(model, study, described))
-        with resumable(output.work):
+        with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
         estimator.target_ = described
         if writes:
@@ -80,7 +94,7 @@ def fit(
 
 def _check_early(model: str, target: str | None, parameters: dict[str, Any], **of_target: Any) -> None:
     """Refuse the mistakes that show without the scans, which may take long to prepare."""
-    tasks = [task for task in entry_of(model).classes if task]
+    tasks = [task for task in spec_of(model).tasks if task]
     if target is None or not tasks:
         make_model(model, None if target is None else "classification", **parameters)
         if given := [name for name, value in of_target.items() if value]:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from boldkit.catalog import name_of
+from boldkit.core.estimator import Estimator
+from boldkit.core.registry import name_of
 from boldkit.errors import InputError, warn
-from boldkit.estimator import Estimator
-from boldkit.factors import DMFA, Forecast
 from boldkit.files import PathLike, write_image, write_table
+from boldkit.models.factors import DMFA, Forecast
 from boldkit.outputs import output_folder
 from boldkit.report.factors import write_forecast_report
 from boldkit.study import Study, load_study
@@ -25,7 +25,16 @@ def forecast(
     overwrite: bool = False,
     **study_options: Any,
 ) -> Forecast:
-    """Write each frame's error under each predictor, their summary, a report, and the forecasts if asked."""
+    """Write each frame's error under each predictor, their summary, a report, and the forecasts if asked.
+
+    Args:
+        bundle: A fitted DMFA, or its folder.
+        data: A study, or the path of one.
+        out: The folder to write.
+        images: Whether to write each scan's forecasts as a 4D image.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`.
+    """
     model = opened(bundle, None, None)
     if not isinstance(model, DMFA):
         raise InputError(

@@ -5,15 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.estimator import Estimator
+from boldkit.core.bundle import model_tag
+from boldkit.core.estimator import Estimator
+from boldkit.core.fingerprint import fingerprint
+from boldkit.models.external import External
 from boldkit.storable import encode
 from boldkit.study import Study
+
+_INCIDENTAL = ("device", "devices", "precision", "atlas", "init", "pickled", "folder")
 
 
 def model_identity(model: Estimator) -> Any:
     """The model's parameters, and the weights of any that it starts from, but not the hardware."""
     arrays: dict[str, np.ndarray] = {}
-    description = encode([model, getattr(model, "init", None), getattr(model, "atlas", None)], arrays)
+    parts: list[Any] = [model, model._start(), model._atlas()]
+    if isinstance(model, External) or not type(model).__module__.startswith("boldkit."):
+        # Their parameters may be anything, and not only what a bundle can hold.
+        own = {key: value for key, value in model.get_params(deep=False).items() if key not in _INCIDENTAL}
+        fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
+        parts[0] = fingerprint([type(model), own, fitted])
+    description = encode(parts, arrays, model_tag)
     return [
         description,
         {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in arrays.items()},

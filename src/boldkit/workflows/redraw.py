@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from boldkit.bundle import DESCRIPTION
-from boldkit.catalog import load
+from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.errors import InputError
 from boldkit.files import PathLike
 from boldkit.report.bundle import write_bundle_report

@@ -1,19 +1,79 @@
-"""Cutting new scans into samples as a model's training scans were, whether or not they have labels."""
+"""Cutting scans into samples: for a target, or as a model's training scans were, with or without labels."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from html import escape
 from typing import Any
 
+import numpy as np
+
+from boldkit.comparison.protocol import grouped
 from boldkit.errors import InputError, warn
-from boldkit.study import Study
+from boldkit.files import PathLike
+from boldkit.study import Labelled, Study, labelled, load_study
 from boldkit.study.samples import cut_samples
 
 _UNLABELLED = "\0"
 
 
+@dataclass(frozen=True, repr=False)
+class Samples(Labelled):
+    """What `samples` returns.
+
+    Args:
+        study: One scan, or one event's frames, for each sample. It is also `X`.
+        y: Their labels: text for a classification, and numbers for a regression.
+        task, target: "classification" or "regression", and the column.
+        groups: A number for each sample. Those that share one belong in one fold.
+    """
+
+    groups: np.ndarray
+
+    @property
+    def X(self) -> Study:
+        """The samples. `np.asarray` of one is frames × locations."""
+        return self.study
+
+    def __len__(self) -> int:
+        return len(self.study)
+
+    def __repr__(self) -> str:
+        return f"Samples({len(self)} for the {self.task} of {self.target}, in {len(set(self.groups))} groups)"
+
+    def _repr_html_(self) -> str:
+        table = self.study.keys.dropna(axis=1, how="all").assign(y=self.y, group=self.groups)
+        return f"<p><b>{escape(repr(self))}</b></p>{table.to_html(max_rows=10)}"
+
+
+def samples(
+    data: Study | PathLike,
+    target: str,
+    *,
+    task: str | None = None,
+    lag: float = 0.0,
+    classes: Sequence[str] | None = None,
+    groups: str | None = None,
+    **study_options: Any,
+) -> Samples:
+    """The samples of a target, with their labels and groups, as `compare` makes them.
+
+    Args:
+        data: A study, or the path of one.
+        target: A column of the labels, for whole scans, or of the events, for each event's frames.
+        task: "classification" or "regression", if the values leave that open.
+        lag: Seconds by which the response follows an event.
+        classes: The classes to keep, if not all.
+        groups: The column whose groups must not be split: by default family, or else person.
+        **study_options: For `load_study`.
+    """
+    found = labelled(load_study(data, **study_options), target, task=task, lag=lag, classes=classes)
+    return Samples(**vars(found), groups=grouped(found, groups)[1])
+
+
 def new_samples(model: Any, study: Study) -> tuple[Study, list[str | None] | None]:
     """The samples, and their labels where the model has a target."""
-    target = getattr(model, "target_", None)
+    target = model.target_
     if target is None:
         return study, None
     column = target["column"]
@@ -36,14 +96,12 @@ def _events(study: Study, column: str, lag: float) -> Study:
         )
         for scan in study
     ]
-    _, samples, lost = (
-        cut_samples(Study(filled), column, lag) if any(s.events for s in study) else ("", [], [])
-    )
-    if not samples:
+    _, found, lost = cut_samples(Study(filled), column, lag) if any(s.events for s in study) else ("", [], [])
+    if not found:
         raise InputError(
             f"The model predicts {column} for each event, and {study[0].name} has no event within its "
             "frames. Name each scan's events file in the manifest's events column."
         )
     if lost:
         warn(f"Left out {len(lost)} scans or events, such as {lost[0].scan}, which {lost[0].reason}.")
-    return Study(samples)
+    return Study(found)

@@ -8,20 +8,21 @@ from typing import Any
 
 import pandas as pd
 
-from boldkit.catalog import MODELS, make_model
+from boldkit.core.holdout import hold_out
+from boldkit.core.making import make_model
 from boldkit.errors import InputError, warn
-from boldkit.factors import DMFA
-from boldkit.factors.reference import pca_errors
 from boldkit.files import PathLike, read_json, write_json, write_table
+from boldkit.models.factors import DMFA
+from boldkit.models.factors.reference import pca_errors
+from boldkit.models.specs import SPECS
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
 from boldkit.progress import console
 from boldkit.study import Study, load_study
 from boldkit.training import resumable
-from boldkit.training.holdout import hold_out
 from boldkit.workflows.identity import model_identity, study_identity
 
-FACTOR_MODELS = [name for name, entry in MODELS.items() if entry.module == "factors"]
+FACTOR_MODELS = [spec.name for spec in SPECS if not any(spec.tasks)]
 _HARDWARE = ("device", "devices", "precision")
 
 
@@ -59,6 +60,16 @@ def sweep(
 
     Each repeat holds out another share of the people, or of the runs if there is one person. Returns
     `model, setting, metric, mean, sd`. Called again, it resumes.
+
+    Args:
+        data: A study, or the path of one.
+        out: The folder to write.
+        models: Among dmfa, tfa, htfa and ntfa.
+        vary, parameters: Lists of values, and single values, by parameter or by `model.parameter`.
+        repeats, held_out: How many splits, and the share that each holds out.
+        seed: Of the first repeat.
+        overwrite: Whether to replace output that was made with other data or settings.
+        **study_options: For `load_study`.
     """
     protocol = _Protocol(repeats, held_out, seed)
     check_parameters(protocol)

@@ -32,7 +32,7 @@ class ComparisonOptions:
         _option("Protocol", "Columns for that control, instead of site and motion.", metavar="A,B"),
     ] = None
     atlas: Annotated[
-        Path | None, _option("Model", "Regions, for the models that use them.", metavar="IMG")
+        Path | None, _option("Model", "Parcels, for the models that use them.", metavar="IMG")
     ] = None
     init: Annotated[Path | None, _option("Model", "A pre-trained TFF to start from.", metavar="BUNDLE")] = (
         None
@@ -44,6 +44,9 @@ class ComparisonOptions:
         bool, _option("Protocol", "Also map what each model uses, on held-out people.", "--explain")
     ] = False
     threads: Annotated[int, _option("Hardware", "Threads for each job.", metavar="N")] = 1
+    tensorboard: Annotated[
+        Path | None, _option("Model", "Also log each training's losses there.", metavar="DIR")
+    ] = None
     scheduler: Annotated[
         str | None, _option("Hardware", "Send the jobs to a Dask scheduler, or to slurm.", metavar="ADDRESS")
     ] = None
@@ -59,7 +62,10 @@ def compare(
     options: ModelOptions,
     hardware: DeviceOptions,
     models: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Models, or variants such as small=tff.")
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="Models, variants such as small=tff, or your own as mine=package.module:name."
+        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -77,7 +83,7 @@ def compare(
             raise InputError(f"The setting '{key}' names no model. Write it as --set MODEL.{key}=VALUE.")
         settings.setdefault(model, {})[parameter] = value
 
-    from boldkit.comparison.contenders import chosen_from
+    from boldkit.comparison.naming import chosen_from
     from boldkit.workflows.compare import compare
 
     chosen, own = chosen_from(configured, ",".join(models or []), settings)

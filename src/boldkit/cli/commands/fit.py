@@ -9,6 +9,7 @@ from boldkit.cli.data_options import Data, DataOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder for the model and its report.")]
+TensorBoard = Annotated[Path | None, typer.Option(metavar="DIR", help="Also log the losses there.")]
 
 
 @command
@@ -24,9 +25,10 @@ def fit(
         Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")
     ] = None,
     atlas: Annotated[
-        Path | None, typer.Option(metavar="IMG", help="Regions, for the models that use them.")
+        Path | None, typer.Option(metavar="IMG", help="Parcels, for the models that use them.")
     ] = None,
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class to detect.")] = None,
+    tensorboard: TensorBoard = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train one model. Factor models need no target."""
@@ -38,6 +40,7 @@ def fit(
         out,
         positive=positive,
         parameters=parameters,
+        tensorboard=tensorboard,
         overwrite=overwrite,
         **target.arguments(),
         **data_options.arguments(),
@@ -51,11 +54,20 @@ def pretrain(
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
+    tensorboard: TensorBoard = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run TFF's two self-supervised stages. Needs no labels."""
     parameters = _parameters("tff", options, hardware)
-    _fit("tff", data, out, parameters=parameters, overwrite=overwrite, **data_options.arguments())
+    _fit(
+        "tff",
+        data,
+        out,
+        parameters=parameters,
+        tensorboard=tensorboard,
+        overwrite=overwrite,
+        **data_options.arguments(),
+    )
 
 
 def _parameters(model: str, options: ModelOptions, hardware: DeviceOptions) -> dict[str, Any]:

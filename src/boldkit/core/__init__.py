@@ -1,0 +1,1 @@
+"""What every model stands on: the estimator base, the registry, and bundles."""

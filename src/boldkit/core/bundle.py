@@ -1,0 +1,91 @@
+"""A fitted model on disk: `model.json` and `weights.safetensors`."""
+
+import hashlib
+import os
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from sklearn.base import BaseEstimator
+
+from boldkit.core.migrations import from_format_1
+from boldkit.core.registry import model_names, spec_for, spec_of
+from boldkit.errors import InputError
+from boldkit.files import PathLike, check_format, read_json, write_bytes, write_json
+from boldkit.storable import decode, encode
+
+FORMAT_VERSION = 2
+DESCRIPTION = "model.json"
+WEIGHTS = "weights.safetensors"
+_LIBRARIES = ("boldkit", "torch", "numpy", "scikit-learn", "nilearn")
+
+
+def write_bundle(model: Any, folder: PathLike) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    try:
+        description = encode(model, arrays, model_tag)
+    except TypeError as error:
+        raise InputError(
+            f"This model cannot be saved ({error}). A bundle holds registered models, and of those only "
+            "numbers, text, arrays, and lists and dictionaries of them."
+        ) from error
+    weights = safetensors.numpy.save(arrays)
+    write_bytes(Path(folder, WEIGHTS), weights)
+    write_json(
+        Path(folder, DESCRIPTION),
+        {
+            "format_version": FORMAT_VERSION,
+            "versions": {library: version(library) for library in _LIBRARIES},
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "model": description,
+        },
+    )
+
+
+def model_tag(model: Any) -> dict[str, Any] | None:
+    if not isinstance(model, BaseEstimator) or (spec := spec_for(model)) is None:
+        return None
+    return {"$model": spec.name, "package": spec.package} if spec.package else {"$model": spec.name}
+
+
+def load(folder: PathLike) -> Any:
+    """Open a fitted model. Nothing in a bundle is run: a model from another package needs it installed.
+
+    Args:
+        folder: A bundle, which a model's `save` or `boldkit fit` wrote.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"A bundle is a folder's path, and this is a {type(folder).__name__}.")
+    description_path, weights_path = Path(folder, DESCRIPTION), Path(folder, WEIGHTS)
+    for path in (description_path, weights_path):
+        if not path.is_file():
+            raise InputError(
+                f"{folder} is not a bundle: it has no {path.name}. Give the folder that `boldkit fit` wrote."
+            )
+    description = read_json(description_path)
+    found = description.get("format_version") if isinstance(description, dict) else None
+    check_format(description_path, found, FORMAT_VERSION)
+    weights = weights_path.read_bytes()
+    if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
+        raise InputError(f"{weights_path} is damaged, or belongs to another model. Copy or fit it again.")
+    try:
+        model = from_format_1(description["model"]) if found == 1 else description["model"]
+        return decode(model, safetensors.numpy.load(weights), partial(_model_class, folder))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{description_path} names something that this boldkit does not know ({error}). "
+            "Upgrade boldkit, or restore the file."
+        ) from error
+
+
+def _model_class(folder: PathLike, tag: dict[str, Any]) -> type:
+    name, package = tag["$model"], tag.get("package")
+    if name not in model_names():
+        remedy = f"Install the package {package}." if package else "Upgrade boldkit, or register that model."
+        raise InputError(f"{folder} holds the model '{name}', which is not installed. {remedy}")
+    return spec_of(name).model_class(tag["parameters"].get("task"))

@@ -1,0 +1,187 @@
+"""What every model has in common: scikit-learn's protocol over scans, searching lists, and saving."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any, Self, dataclass_transform
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils.validation import check_is_fitted
+
+from boldkit.core.bundle import write_bundle
+from boldkit.core.holdout import Split, hold_out
+from boldkit.core.registry import name_of
+from boldkit.core.summary import Embedding, FitSummary, History
+from boldkit.errors import InputError
+from boldkit.files import PathLike
+from boldkit.parameters import Count, Natural, Preset, choices_of
+from boldkit.study import Study, as_study
+from boldkit.study.provenance import Provenance
+
+MAX_CANDIDATES = 200
+SEARCH_SHARE = 0.15
+_NEVER_SEARCHED = ("random_state", "task", "device", "devices", "precision")
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+class Parameterised(BaseEstimator):
+    """A subclass's annotated attributes are its parameters. A bundle stores them, and those ending in `_`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        dataclass(kw_only=True, repr=False, eq=False)(cls)
+        super().__init_subclass__(**options)
+
+    def __sklearn_clone__(self) -> Self:
+        # A model to start from must keep its weights, which `clone` would reset.
+        return type(self)(
+            **{
+                name: value if name == "init" else clone(value, safe=False)
+                for name, value in self.get_params(deep=False).items()
+            }
+        )
+
+
+class OnDevice(Parameterised):
+    """Where a network runs. A bundle does not store these, since it may be opened on any machine."""
+
+    device: str = field(default="auto", metadata={"stored": False})
+    devices: Count = field(default=1, metadata={"stored": False})
+    precision: str = field(default="auto", metadata={"stored": False})
+
+
+class Estimator(Parameterised):
+    """A model of scans. `X` is a study, or a list of scans, paths, images or (frames, regions) arrays."""
+
+    preset: Preset = "default"
+    random_state: Natural = 0
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from the samples `X`, with a label each in `y` if the model has a target.
+
+        Where a parameter that takes one value holds a list, the value is chosen on people set apart from `X`.
+        """
+        choices = self.choices()
+        study = as_study(X)
+        self.search_ = self._search(choices, study, y)
+        self.preparation_ = dict(study[0].preparation)
+        self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
+        self.trained_on_ = [Provenance.of(study)]
+        self.settings_: dict[str, Any] = {}
+        self.history_: dict[str, History] = {}
+        self.target_: dict[str, Any] | None = None
+        settled = self._settled()
+        try:
+            settled._fit(study, y)
+        except BaseException:
+            for name in _fitted(self):
+                delattr(self, name)
+            raise
+        self.__dict__.update({name: vars(settled)[name] for name in _fitted(settled)})
+        self.settings_ |= self._chosen()
+        return self
+
+    def save(self, folder: PathLike) -> None:
+        """Write a bundle that `boldkit.load` opens."""
+        check_is_fitted(self)
+        write_bundle(self, folder)
+        self._write_tables(Path(folder))
+
+    def summary(self) -> FitSummary:
+        """The resolved settings, the loss curves, and what else a report says of this fit."""
+        check_is_fitted(self)
+        return FitSummary(name_of(self), dict(self.settings_), dict(self.history_), self.search_)
+
+    def choices(self) -> dict[str, list[Any]]:
+        """The values that `fit` will search, by parameter. Refuses any value that a parameter cannot take."""
+        choices = self._choices()
+        if fixed := [name for name in choices if name in _NEVER_SEARCHED]:
+            raise InputError(f"{fixed[0]} is {choices[fixed[0]]}, and is never searched. Give one value.")
+        if (count := math.prod(map(len, choices.values()))) > MAX_CANDIDATES:
+            raise InputError(f"The lists of settings make {count} candidates. Give up to {MAX_CANDIDATES}.")
+        return choices
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from boldkit.report.bundle import model_html
+
+        return {"text/plain": repr(self), "text/html": model_html(self)}
+
+    def _repr_html_(self) -> str:
+        return self._repr_mimebundle_()["text/html"]
+
+    def _fit(self, study: Study, y: Any) -> None:
+        raise NotImplementedError
+
+    def _held_out_loss(self, study: Study, y: Any) -> float:
+        """What a search minimises."""
+        raise NotImplementedError
+
+    def _embed(self, study: Study) -> Embedding:
+        raise NotImplementedError
+
+    def _start(self) -> "Estimator | None":
+        """The fitted model that training begins from."""
+        return None
+
+    def _atlas(self) -> Any:
+        """The atlas that the model was given, or has learned."""
+        return None
+
+    def _columns(self) -> list[str]:
+        """The columns of the labels that the model reads, besides its target."""
+        return []
+
+    def _write_tables(self, folder: Path) -> None:
+        """Add the files that people read, as opposed to those that `load` does."""
+
+    def _new_scans(self, X: Any) -> Study:
+        """Scans to apply the fitted model to, prepared as the training scans were."""
+        check_is_fitted(self)
+        return as_study(X, self.preparation_, self.repetition_times_)
+
+    def _resolve(self, preset: dict[str, Any]) -> dict[str, Any]:
+        """The preset's values, except where the user gave a parameter of that name."""
+        given = self.get_params(deep=False)
+        return {name: value if given.get(name) is None else given[name] for name, value in preset.items()}
+
+    def _choices(self) -> dict[str, list[Any]]:
+        return choices_of(self)
+
+    def _search(self, choices: dict[str, list[Any]], study: Study, y: Any) -> list[dict[str, Any]]:
+        candidates = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+        if len(candidates) == 1:
+            return [candidates[0] | {"validation_loss": math.nan}] if choices else []
+        splits = [split for split in self._search_splits(study, y) if len(split[1])]
+        if not splits:
+            raise InputError(
+                f"Too few people to set some apart for a search. Give one {next(iter(choices))}."
+            )
+
+        def held_out_loss(values: dict[str, Any], train: np.ndarray, held: np.ndarray) -> float:
+            known, unknown = (None if y is None else np.asarray(y)[part] for part in (train, held))
+            return clone(self)._with(values).fit(study[train], known)._held_out_loss(study[held], unknown)
+
+        return [
+            values | {"validation_loss": float(np.mean([held_out_loss(values, *split) for split in splits]))}
+            for values in candidates
+        ]
+
+    def _search_splits(self, study: Study, y: Any) -> list[Split]:
+        return [hold_out(study, None, SEARCH_SHARE, self.random_state)]
+
+    def _chosen(self) -> dict[str, Any]:
+        best = min(self.search_, key=lambda tried: tried["validation_loss"], default={})
+        return {name: value for name, value in best.items() if name != "validation_loss"}
+
+    def _with(self, values: dict[str, Any]) -> Self:
+        return self.set_params(**values)
+
+    def _settled(self) -> Self:
+        """This model, with the chosen value in place of each list. The parameters stay as they were given."""
+        return copy.copy(self)._with(self._chosen()) if self.search_ else self
+
+
+def _fitted(model: Estimator) -> list[str]:
+    return [name for name in vars(model) if name.endswith("_") and not name.startswith("_")]

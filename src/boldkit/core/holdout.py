@@ -1,0 +1,61 @@
+"""Setting people apart inside a training set, to stop and to tune on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boldkit.core.targets import are_classes
+from boldkit.scoring.folds import assign_folds
+from boldkit.study import Scan
+
+INNER_FOLDS = 5
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def independent_units(scans: Sequence[Scan]) -> np.ndarray:
+    """What must not be split: people, or runs where there is one person."""
+    people = np.array([scan.participant_id for scan in scans])
+    return people if len(set(people)) > 1 else np.array([scan.fingerprint for scan in scans])
+
+
+def _by_appearance(units: np.ndarray) -> np.ndarray:
+    """Numbers in the order of first appearance, so that names do not matter."""
+    _, first, numbers = np.unique(units, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[numbers])
+
+
+def tuning_units(scans: Sequence[Scan]) -> np.ndarray:
+    """Numbers for what inner cross-validation keeps whole: people, else runs, else single samples."""
+    units = _by_appearance(independent_units(scans))
+    return units if units.max() else np.arange(len(scans))
+
+
+def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[Split]:
+    """(training, held-out) positions, leaving out any split whose training part lacks a class."""
+    folds = assign_folds(targets, units, min(INNER_FOLDS, len(set(units))), seed)
+    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+    if not are_classes(targets):
+        return [(train, held) for train, held in splits if len(train) > 1]
+    return [(train, held) for train, held in splits if set(targets[train]) == set(targets)]
+
+
+def hold_out(scans: Sequence[Scan], targets: np.ndarray | None, share: float, seed: int) -> Split:
+    """Positions to train on and to validate on. The latter are spread evenly over the targets.
+
+    Integer targets are classes, and each keeps a unit in training, so validation may come out empty.
+    """
+    unit_of = _by_appearance(independent_units(scans))
+    n_units = int(unit_of.max()) + 1
+    n_held = min(max(round(share * n_units), 2 if n_units > 4 else 1), n_units - 1) if share else 0
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(n_units)
+    if targets is not None:
+        level = np.bincount(unit_of, targets) / np.bincount(unit_of)
+        order = order[np.argsort(level[order], kind="stable")]
+    held = np.zeros(len(scans), dtype=bool)
+    for unit in order[((np.arange(n_held) + 0.5) * n_units / max(n_held, 1)).astype(int)]:
+        wider = held | (unit_of == unit)
+        if targets is None or targets.dtype.kind == "f" or set(targets[~wider]) == set(targets):
+            held = wider
+    return np.flatnonzero(~held), np.flatnonzero(held)

@@ -1,0 +1,31 @@
+"""Targets as the models see them: integers for classes, and floats for a regression."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+
+def are_classes(targets: np.ndarray) -> bool:
+    return targets.dtype.kind != "f"
+
+
+def as_columns(targets: np.ndarray) -> np.ndarray:
+    """(samples, outputs): an indicator of each class, or the values."""
+    return np.eye(targets.max() + 1)[targets] if are_classes(targets) else targets[:, None]
+
+
+def balancing_weights(targets: np.ndarray) -> np.ndarray:
+    """Weights of mean 1 that give every class the same total."""
+    if not are_classes(targets):
+        return np.ones(len(targets))
+    weights = 1 / np.bincount(targets)[targets]
+    return weights / weights.mean()
+
+
+def loss(outputs: np.ndarray, targets: np.ndarray) -> float:
+    """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
+    if not are_classes(targets):
+        return float(np.mean((outputs[:, 0] - targets) ** 2))
+    # As in Platt scaling, softened targets keep a few well-separated samples from claiming certainty.
+    classes = outputs.shape[1]
+    soft = (np.eye(classes)[targets] * len(targets) + 1) / (len(targets) + classes)
+    return float(-np.mean(balancing_weights(targets) * np.sum(soft * log_softmax(outputs, axis=1), axis=1)))

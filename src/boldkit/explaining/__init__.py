@@ -1,0 +1,1 @@
+"""Maps of what a model uses, and tests of what it relies on."""

@@ -1,0 +1,70 @@
+"""What a model relies on: how much of its score it loses when held-out scans are altered."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from boldkit.explaining.altered import REMOVES
+from boldkit.scoring.tables import Scored, score_tables
+
+COLUMNS = ["model", "removed", "alteration", "metric", "intact", "altered", "drop", "low", "high", "verdict"]
+RELIES, UNCLEAR, AT_CHANCE = "relies on it", "not clearly", "not above chance"
+SMALLEST_DROP = 0.1
+"""As a share of the margin over chance. In a large study, any disturbance costs a measurable trifle."""
+MIN_SAMPLES = 4
+"""In one test set. Scores are centred within each, which leaves nothing of fewer."""
+
+
+def centred(outputs: np.ndarray) -> np.ndarray:
+    """One test set's outputs, less what they have in common.
+
+    An altered scan is unlike any in training, which can push all outputs one way even in a model that has
+    lost no information. Only how the samples differ from one another tells what it still knows.
+    """
+    if outputs.ndim == 1:
+        return np.asarray(outputs - outputs.mean())
+    logits = np.log(np.maximum(outputs, np.finfo(float).tiny))
+    # Rounded, so that outputs that were all equal are still tied.
+    return np.asarray(softmax(np.round(logits - logits.mean(axis=0), 10), axis=1))
+
+
+def reliance_rows(
+    outputs: Mapping[str, np.ndarray],
+    observed: np.ndarray,
+    groups: np.ndarray,
+    units: np.ndarray,
+    seed: int,
+) -> list[dict[str, Any]]:
+    """One row for each alteration, from the `centred` outputs under it and under the name `intact`."""
+    is_class = outputs["intact"].ndim == 2
+    metric, chance = ("auc", 0.5) if is_class else ("r2", 0.0)
+    values = {name: (found if is_class else found + observed.mean())[None] for name, found in outputs.items()}
+    scores, differences = score_tables(
+        Scored.of(observed, groups, units, values, 1 if is_class else None), seed
+    )
+    scores = scores[scores["metric"] == metric].set_index("model")
+    drops = differences[(differences["metric"] == metric) & (differences["model"] == "intact")]
+    intact = scores.loc["intact"]
+
+    def verdict(drop: Any) -> str:
+        if not intact["low"] > chance:
+            return AT_CHANCE
+        is_large = drop.difference >= SMALLEST_DROP * (intact["value"] - chance)
+        return RELIES if drop.verdict == "better" and is_large else UNCLEAR
+
+    return [
+        {
+            "removed": REMOVES[drop.other],
+            "alteration": drop.other,
+            "metric": metric,
+            "intact": intact["value"],
+            "altered": scores.loc[drop.other, "value"],
+            "drop": drop.difference,
+            "low": drop.low,
+            "high": drop.high,
+            "verdict": verdict(drop),
+        }
+        for drop in drops.itertuples()
+    ]

@@ -1,0 +1,15 @@
+"""Scikit-learn transformers from samples to vectors, each with `to_brain` to map a vector of weights back."""
+
+from boldkit.features.connectivity import ComponentFeatures, CorrelationFeatures, TangentFeatures
+from boldkit.features.regions import RegionFeatures, ResponseFeatures, SpectrumFeatures
+from boldkit.features.voxels import VoxelFeatures
+
+__all__ = [
+    "ComponentFeatures",
+    "CorrelationFeatures",
+    "RegionFeatures",
+    "ResponseFeatures",
+    "SpectrumFeatures",
+    "TangentFeatures",
+    "VoxelFeatures",
+]

@@ -1,0 +1,116 @@
+"""Features of the connections between regions or components."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from boldkit.features import connectomes
+from boldkit.features.base import Features
+from boldkit.features.learned import default_count, independent_maps
+from boldkit.features.maps import on_components, on_edges
+from boldkit.features.regions import RegionFeatures
+from boldkit.features.spectra import slow_part
+from boldkit.files import write_image
+from boldkit.parameters import Count, Natural
+from boldkit.study import Attribution, Study, Volume
+from boldkit.study.geometry import standardised
+
+
+class EdgeFeatures(RegionFeatures):
+    """A value for each pair of regions, in the order of `numpy.tril_indices(regions, -1)`."""
+
+    def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
+        return on_edges(self.regions_, study, weights)
+
+
+class CorrelationFeatures(EdgeFeatures):
+    """Pearson's correlation for each pair of regions.
+
+    Args:
+        absolute: Whether to drop their signs.
+        atlas, n_regions: As for `RegionFeatures`.
+    """
+
+    absolute: bool = False
+
+    def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
+        """(pairs,)."""
+        return connectomes.correlation_features([series], self.absolute)[0]
+
+
+class TangentFeatures(EdgeFeatures):
+    """Each connectome in the tangent space at the training scans' mean.
+
+    Args:
+        estimate: "shrunk" is Ledoit and Wolf's. "steady" scales each frame to one size and shrinks by half,
+            and "slow" first drops what is faster than the haemodynamic response.
+        mean: Of the training scans' connectomes: "geometric" or "arithmetic".
+        amplitudes: Whether each region's log amplitude follows the pairs.
+        atlas, n_regions: As for `RegionFeatures`.
+    """
+
+    estimate: Literal["shrunk", "steady", "slow"] = "shrunk"
+    mean: Literal["geometric", "arithmetic"] = "geometric"
+    amplitudes: bool = False
+
+    keeps_amplitudes = True
+
+    def _learn(self, study: Study) -> np.ndarray:
+        self._learn_regions(study)
+        return self._measured(study, learn=True)
+
+    def _measured(self, study: Study, learn: bool = False) -> np.ndarray:
+        estimate = (
+            connectomes.shrunk_correlation if self.estimate == "shrunk" else connectomes.steady_correlation
+        )
+        matrices, amplitudes = [], []
+        with threadpool_limits(1, user_api="blas"):  # threads cost more than they give on small matrices
+            for series, tr in self._series(study):
+                matrices.append(
+                    estimate(slow_part(standardised(series), tr) if self.estimate == "slow" else series)
+                )
+                amplitudes.append(connectomes.log_amplitudes(series))
+            if learn and self.mean == "geometric":
+                self.whitening_ = connectomes.whitener(matrices)
+            elif learn:
+                self.whitening_ = connectomes.inverse_root(np.mean(matrices, axis=0))
+            edges = connectomes.tangent_features(matrices, self.whitening_)
+        return np.hstack([edges, np.array(amplitudes)]) if self.amplitudes else edges
+
+
+class ComponentFeatures(Features):
+    """Correlations between the spatially independent components of the training images.
+
+    Args:
+        n_components: By default 100, or fewer on a coarse grid.
+        absolute: Whether to drop the correlations' signs.
+        random_state: Seeds the analysis.
+    """
+
+    n_components: Count | None = None
+    absolute: bool = False
+    random_state: Natural = 0
+
+    def _learn(self, study: Study) -> np.ndarray:
+        self.space_ = Volume.learn(study)
+        count = self.n_components or default_count(self.space_)
+        self.components_ = independent_maps(study, self.space_, count, self.random_state)
+        return connectomes.correlation_features(self._unmixed(study), self.absolute)
+
+    def _apply(self, study: Study) -> np.ndarray:
+        self.space_.check(study)
+        return connectomes.correlation_features(self._unmixed(study), self.absolute)
+
+    def _unmixed(self, study: Study) -> Iterator[np.ndarray]:
+        unmixing = np.linalg.pinv(self.components_.astype(np.float64)).astype(np.float32)
+        return (series @ unmixing for series in self.space_.series(study))
+
+    def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
+        names = [f"component-{number}" for number in range(len(self.components_))]
+        return on_components(self.space_, self.components_, names, weights)
+
+    def _write_tables(self, folder: Path) -> None:
+        write_image(folder / "components.nii.gz", self.space_.image(self.components_))

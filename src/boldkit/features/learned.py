@@ -1,0 +1,71 @@
+"""Parcels and independent components, learned from the training scans alone."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import kneighbors_graph
+
+from boldkit.errors import InputError
+from boldkit.linear.components import in_chunks, principal_components
+from boldkit.study import Atlas, Scan, Volume
+
+# Group maps settle long before this many frames, so larger studies give a part of each scan.
+MAX_FRAMES = 12_000
+_SPARE_COMPONENTS = 50
+_CHUNK_FRAMES = 256
+
+
+def default_count(space: Volume) -> int:
+    """How many regions or components: 100, or fewer where each would have under 40 voxels."""
+    return int(np.clip(len(space.voxels) // 40, min(4, len(space.voxels)), 100))
+
+
+def learn_parcels(scans: Sequence[Scan], space: Volume, n_regions: int) -> Atlas:
+    """Ward's clustering of neighbouring voxels with similar signals."""
+    if not 2 <= n_regions <= len(space.voxels):
+        raise InputError(f"n_regions is {n_regions}. Choose from 2 to the {len(space.voxels)} voxels.")
+    profiles = principal_maps(scans, space, min(n_regions, 100)).T
+    neighbours = kneighbors_graph(space.indices, min(6, len(space.voxels) - 1))
+    with warnings.catch_warnings():
+        # Islands of a mask are joined to their nearest neighbours, which is what is wanted.
+        warnings.filterwarnings("ignore", "the number of connected components")
+        labels = AgglomerativeClustering(n_regions, connectivity=neighbours).fit_predict(profiles)
+    volume = np.zeros(space.grid.shape, dtype=np.int32)
+    volume.flat[space.voxels] = labels + 1
+    return Atlas(space.grid, volume)
+
+
+def independent_maps(scans: Sequence[Scan], space: Volume, n_components: int, seed: int) -> np.ndarray:
+    """(components, voxels) from spatial ICA, or as many as the frames allow."""
+    principal = principal_maps(scans, space, min(n_components, len(space.voxels) - 1))
+    if len(principal) < 2:
+        raise InputError("The training scans vary in fewer than two ways. Check that they are 4D BOLD.")
+    with warnings.catch_warnings():
+        # Gaussian directions never settle, and any rotation of them serves.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        ica = FastICA(whiten_solver="svd", tol=1e-3, random_state=seed).fit(principal.T.astype(np.float64))
+    maps = ica.components_ @ principal
+    return (maps * np.sign(np.sum(maps**3, axis=1, keepdims=True))).astype(np.float32)
+
+
+def principal_maps(scans: Sequence[Scan], space: Volume, count: int) -> np.ndarray:
+    """(count, voxels) principal components of the frames, scaled by their singular values."""
+    chunks = in_chunks(map(torch.from_numpy, _frames(scans, space)), _CHUNK_FRAMES)
+    maps = principal_components(chunks, count, _SPARE_COMPONENTS).numpy()
+    if not len(maps):
+        raise InputError("The training scans never change over time. Check that they are 4D BOLD.")
+    return maps
+
+
+def _frames(scans: Sequence[Scan], space: Volume) -> Iterator[np.ndarray]:
+    share = min(1.0, MAX_FRAMES / sum(scan.n_frames for scan in scans))
+    for scan in scans:
+        count = max(1, round(share * scan.n_frames))
+        first = (scan.n_frames - count) // 2
+        for start in range(first, first + count, _CHUNK_FRAMES):
+            yield space.view(scan).normalised(start, min(start + _CHUNK_FRAMES, first + count))

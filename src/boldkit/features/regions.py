@@ -1,0 +1,131 @@
+"""Where a model's regions come from, and the features that describe each region on its own."""
+
+from collections.abc import Iterable
+from dataclasses import field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+
+from boldkit.core.estimator import Parameterised
+from boldkit.errors import InputError
+from boldkit.features.base import Features
+from boldkit.features.learned import default_count, learn_parcels
+from boldkit.features.spectra import log_powers
+from boldkit.files import write_image, write_table
+from boldkit.parameters import Count
+from boldkit.study import Atlas, Attribution, Parcels, Study, Volume
+
+
+class OnRegions(Parameterised):
+    """Takes region series, or images with an `atlas`, or else learns `n_regions` parcels."""
+
+    # The bundle keeps the atlas itself, in `regions_`, and not the path to it.
+    atlas: Any = field(default=None, metadata={"stored": False})
+    n_regions: Count | None = None
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if self.atlas is None and vars(self).get("region_source_") == "atlas":
+            twin.atlas = self.regions_.atlas
+        return twin
+
+    def _atlas(self) -> Atlas | None:
+        if "regions_" in vars(self):
+            return self.regions_.atlas
+        return None if self.atlas is None else Atlas.read(self.atlas)
+
+    def _learn_regions(self, study: Study) -> None:
+        if isinstance(self.atlas, Parcels):  # handed down by the model, which has checked them
+            self.regions_: Parcels = self.atlas
+            return
+        atlas = None if self.atlas is None else Atlas.read(self.atlas)
+        self.region_source_ = "series" if atlas is None else "atlas"
+        if atlas is None and all(scan.grid for scan in study):
+            space = Volume.learn(study)
+            atlas = learn_parcels(study, space, self.n_regions or default_count(space))
+            self.region_source_ = "learned"
+        self.regions_ = Parcels.of(study, atlas)
+        self.empty_regions_ = self.regions_.check(study)
+
+    def _write_tables(self, folder: Path) -> None:
+        if "region_source_" not in vars(self):  # it has no regions, or they are its model's
+            return
+        labels = self.regions_.labels
+        empty = [self.empty_regions_.get(label, 0) for label in labels]
+        write_table(folder / "regions.tsv", pd.DataFrame({"label": labels, "empty_in_scans": empty}))
+        if atlas := self.regions_.atlas:
+            write_image(folder / "atlas.nii.gz", nib.Nifti1Image(atlas.volume, atlas.grid.affine))
+
+
+class RegionFeatures(OnRegions, Features):
+    """A base for features of region series. A subclass gives `measure`.
+
+    Args:
+        atlas: A label image or its path. Images are averaged through it, and series are drawn on it.
+        n_regions: How many regions to learn from images that have no atlas.
+    """
+
+    keeps_amplitudes: ClassVar[bool] = False
+    """Whether `measure` sees each region's amplitude, in units of the scan's median one, or z-scores."""
+
+    def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
+        """(regions,) or (values, regions), from one sample's (frames, regions) and its repetition time."""
+        raise NotImplementedError
+
+    def _learn(self, study: Study) -> np.ndarray:
+        self._learn_regions(study)
+        return self._measured(study)
+
+    def _apply(self, study: Study) -> np.ndarray:
+        self.regions_.check(study)
+        return self._measured(study)
+
+    def _series(self, study: Study) -> Iterable[tuple[np.ndarray, float | None]]:
+        return zip(
+            self.regions_.series(study, self.keeps_amplitudes), (scan.tr for scan in study), strict=True
+        )
+
+    def _measured(self, study: Study) -> np.ndarray:
+        rows = [np.asarray(self.measure(*pair), dtype=np.float32).ravel() for pair in self._series(study)]
+        for scan, row in zip(study, rows, strict=True):
+            if len(row) != len(rows[0]) or not np.isfinite(row).all():
+                raise InputError(
+                    f"{type(self).__name__}.measure must give {len(rows[0])} finite values for every sample, "
+                    f"and for {scan.name} gives {np.isfinite(row).sum()} among {len(row)}. "
+                    "Allow for empty regions, which read 0."
+                )
+        return np.array(rows)
+
+    def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
+        if len(weights) % self.regions_.n_locations:
+            raise InputError(f"{type(self).__name__} has no value for each region, and so no map.")
+        return self.regions_.to_brain(weights.reshape(-1, self.regions_.n_locations).max(axis=0), study)
+
+
+class SpectrumFeatures(RegionFeatures):
+    """Each region's log power in four bands of frequency and in all.
+
+    Args:
+        atlas, n_regions: As for `RegionFeatures`.
+    """
+
+    keeps_amplitudes = True
+
+    def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
+        """(5, regions)."""
+        return log_powers(series, tr)
+
+
+class ResponseFeatures(RegionFeatures):
+    """Each region's mean during an event.
+
+    Args:
+        atlas, n_regions: As for `RegionFeatures`.
+    """
+
+    def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
+        """(regions,)."""
+        return np.asarray(series.mean(axis=0))

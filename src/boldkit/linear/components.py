@@ -1,0 +1,50 @@
+"""Principal components of rows that stream past, in memory that does not grow with their number."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+_SMALLEST_VARIANCE = 1e-5  # of the largest; below it lies rounding error
+
+
+def sketch(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Tensor:
+    """A few rows that stand for all (rows, columns) chunks in least squares: their leading components.
+
+    `spare` rows beyond `count` keep what later chunks may show to matter.
+    """
+    rank = count + (max(10, count // 2) if spare is None else spare)
+    rows = None
+    for chunk in chunks:
+        rows = chunk if rows is None else torch.cat([rows, chunk])
+        if len(rows) > rank:
+            rows = _components(rows, rank)
+    assert rows is not None
+    return rows
+
+
+def principal_components(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Tensor:
+    """Up to (count, columns), strongest first, each as long as its singular value. Nothing is centred."""
+    rows = _components(sketch(chunks, count, spare), count).flip(0)
+    variances = rows.square().sum(dim=1)
+    return rows[variances > _SMALLEST_VARIANCE * variances[0]]
+
+
+def in_chunks(parts: Iterable[Tensor], rows: int) -> Iterator[Tensor]:
+    """Small parts joined until they have that many rows, since each chunk costs a decomposition."""
+    waiting: list[Tensor] = []
+    for part in parts:
+        waiting.append(part)
+        if sum(map(len, waiting)) >= rows:
+            yield torch.cat(waiting)
+            waiting = []
+    if waiting:
+        yield torch.cat(waiting)
+
+
+def _components(rows: Tensor, rank: int) -> Tensor:
+    """Weakest first, by way of the smaller side."""
+    if rows.shape[1] < len(rows):
+        variances, directions = torch.linalg.eigh((rows.T @ rows).double())
+        return (directions * variances.clamp(min=0).sqrt())[:, -rank:].T.to(rows.dtype).contiguous()
+    return torch.linalg.eigh((rows @ rows.T).double()).eigenvectors[:, -rank:].T.to(rows.dtype) @ rows

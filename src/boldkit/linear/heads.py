@@ -1,0 +1,73 @@
+"""From features to predictions: the fitted form that ridge regression and support vector machines share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from boldkit.storable import storable
+
+_BLOCK = 8192
+
+
+@storable
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Head:
+    centre: np.ndarray
+    """(features,) subtracted first."""
+    weights: np.ndarray
+    """(features, outputs), or (support vectors, outputs) for a Gaussian kernel."""
+    intercept: np.ndarray
+    """(outputs,): one for each class, or one for a regression."""
+    selected: np.ndarray | None = None
+    """The columns of the features that it reads, if not all."""
+    support: np.ndarray | None = None
+    gamma: float | None = None
+    sharpness: float | None = None
+    """What turns the outputs into log probabilities. None for a regression."""
+
+    def outputs(self, features: np.ndarray) -> np.ndarray:
+        """(samples, outputs). Row by row, so that no sample's rounding depends on its company."""
+        if self.selected is not None:
+            features = features[:, self.selected]
+        rows = (row.astype(np.float64) - self.centre for row in features)
+        if self.support is not None and self.gamma is not None:
+            support = self.support.astype(np.float64)
+            lengths = np.einsum("ij,ij->i", support, support)
+            rows = (np.exp(-self.gamma * (lengths - 2 * support @ row + row @ row)) for row in rows)
+        return np.array([row @ self.weights for row in rows]) + self.intercept
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return finished(self.outputs(features), self.sharpness)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    head: Head
+    settings: dict[str, Any]
+    held_out: np.ndarray
+    """(samples, outputs) for the training samples, each from a fit that left its unit out."""
+
+
+def finished(outputs: np.ndarray, sharpness: float | None) -> np.ndarray:
+    """(samples, classes) probabilities, or (samples,) values where there is no `sharpness`."""
+    return outputs[:, 0] if sharpness is None else softmax(sharpness * outputs, axis=1)
+
+
+def centred_gram(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """(samples, samples) inner products in float64, without a float64 copy of all the features."""
+    gram = np.zeros((len(features), len(features)))
+    for columns in column_blocks(features):
+        block = features[:, columns] - centre[columns]
+        gram += block @ block.T
+    return gram
+
+
+def weighted_rows(features: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(features, outputs) sums of the centred rows, for (samples, outputs) weights."""
+    return np.vstack([(features[:, part] - centre[part]).T @ weights for part in column_blocks(features)])
+
+
+def column_blocks(features: np.ndarray) -> list[slice]:
+    return [slice(start, start + _BLOCK) for start in range(0, features.shape[1], _BLOCK)]

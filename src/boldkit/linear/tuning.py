@@ -1,0 +1,56 @@
+"""Calibrating held-out outputs, and choosing among settings by them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+
+from boldkit.core.holdout import Split
+from boldkit.core.targets import are_classes, loss
+
+_SHARPNESS_BOUNDS = (0.1, 200.0)
+# Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
+_SLOPE_BOUNDS = (0.02, 20.0)
+
+Choice = TypeVar("Choice")
+
+
+def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, float]:
+    """The factor that turns held-out outputs into log odds, or None for values, and the loss that is left."""
+    if not are_classes(targets):
+        return None, loss(outputs, targets)
+    best = minimize_scalar(
+        lambda power: loss(np.exp(power) * outputs, targets), bounds=np.log(_SHARPNESS_BOUNDS)
+    )
+    return float(np.exp(best.x)), float(best.fun)
+
+
+def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:
+    """The factors for held-out outputs and for an earlier model's, and the bias, whose sum loses least."""
+    count, outputs, offsets = offsets.shape[1], outputs.astype(float), offsets.astype(float)
+    values = minimize(
+        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets),
+        np.append([0.5, 1], np.zeros(count)),
+        bounds=[_SLOPE_BOUNDS, (0, 1), *[(None, None)] * count],
+    ).x
+    return float(values[0]), float(values[1]), values[2:]
+
+
+def choose(
+    outputs: Mapping[Choice, Sequence[np.ndarray]], splits: Sequence[Split], targets: np.ndarray
+) -> tuple[Choice, float | None, np.ndarray]:
+    """The choice whose outputs for each split lose least, their sharpness, and those outputs by sample.
+
+    A sample that no split holds out gets an output that says nothing.
+    """
+    classes = are_classes(targets)
+    width = targets.max() + 1 if classes else 1
+    held_out = np.full((len(targets), width), 1 / width if classes else targets.mean())
+    if not splits:
+        return next(iter(outputs)), 1.0 if classes else None, held_out
+    held = np.concatenate([held for _, held in splits])
+    tried = {choice: calibrate(np.vstack(parts), targets[held]) for choice, parts in outputs.items()}
+    best = min(tried, key=lambda choice: tried[choice][1])
+    held_out[held] = np.vstack(outputs[best])
+    return best, tried[best][0], held_out

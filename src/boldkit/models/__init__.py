@@ -1,0 +1,1 @@
+"""What a user names. Each model composes parts, and `specs` registers it."""

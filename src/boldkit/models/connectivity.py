@@ -1,0 +1,89 @@
+"""The linear baselines on connectivity: `tangent`, `roi-svm` and `ica-svm`."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from boldkit.core.holdout import tuning_units
+from boldkit.features import ComponentFeatures, CorrelationFeatures, TangentFeatures
+from boldkit.features.regions import OnRegions
+from boldkit.linear.heads import Tuned
+from boldkit.linear.ridge import squared_error
+from boldkit.linear.screening import KeptShare, clearly_best_share
+from boldkit.linear.svm import fit_svm
+from boldkit.models.linear_model import FeatureModel, LinearModel
+from boldkit.parameters import Count, Positive
+from boldkit.study import Study
+
+
+class Tangent(LinearModel):
+    """Ridge regression on connectomes in the tangent space at the training scans' geometric mean.
+
+    The regions' `amplitudes` join the edges if that predicts better for people left out of training.
+    """
+
+    amplitudes: bool | None = None
+
+    def make_features(self) -> TangentFeatures:
+        """With the amplitudes, which fitting may drop."""
+        return TangentFeatures(amplitudes=True)
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        features, values = self._learn_features(study)
+        n_regions = self.regions_.n_locations
+        choices = [False, True] if self.amplitudes is None else [bool(self.amplitudes)]
+        columns = {False: values[:, : math.comb(n_regions, 2)].astype(np.float32), True: values}
+        ridges = {used: self._fit_head(columns[used], targets, tuning_units(study)) for used in choices}
+        used = min(choices, key=lambda used: squared_error(ridges[used].held_out, targets))
+        self._keep(features.set_params(amplitudes=used), columns[used], ridges[used])
+        self.settings_ = {"n_regions": n_regions, **self.settings_, "amplitudes": used}
+
+
+class CorrelationSvm(FeatureModel):
+    """A support vector machine on the correlations between series."""
+
+    absolute: bool | None = None
+    kernel: Literal["linear", "rbf"] | None = None
+    cost: Positive | None = None
+    edge_share: KeptShare | None = None
+
+    @property
+    def _drops_signs(self) -> bool:
+        return self.preset == "paper" if self.absolute is None else bool(self.absolute)
+
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
+        share = self.edge_share or (
+            1.0 if self.preset == "paper" else clearly_best_share(values, targets, units, self.random_state)
+        )
+        svm = fit_svm(values, targets, units, self.random_state, self.kernel, self.cost, share)
+        return Tuned(svm.head, {"absolute": self._drops_signs, **svm.settings}, svm.held_out)
+
+
+class RoiSvm(OnRegions, CorrelationSvm):
+    """A support vector machine on the correlations between regions."""
+
+    def make_features(self) -> CorrelationFeatures:
+        """Correlations."""
+        return CorrelationFeatures(absolute=self._drops_signs)
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        super()._learn(study, targets)
+        self.settings_["n_regions"] = self.regions_.n_locations
+
+
+class IcaSvm(CorrelationSvm):
+    """A support vector machine on the correlations between the training scans' independent components."""
+
+    n_components: Count | None = None
+
+    def make_features(self) -> ComponentFeatures:
+        """Correlations between components."""
+        count = self.n_components or (100 if self.preset == "paper" else None)
+        return ComponentFeatures(
+            n_components=count, absolute=self._drops_signs, random_state=self.random_state
+        )
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        super()._learn(study, targets)
+        self.settings_["n_components"] = len(self.components_)

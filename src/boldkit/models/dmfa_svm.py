@@ -1,0 +1,66 @@
+"""`dmfa-svm`: a support vector machine on the correlations between DMFA's weights."""
+
+from dataclasses import field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldkit.core.estimator import OnDevice
+from boldkit.features.base import Features
+from boldkit.features.connectomes import correlation_features
+from boldkit.features.maps import on_components
+from boldkit.models.connectivity import CorrelationSvm
+from boldkit.models.factors import DMFA, Scaling
+from boldkit.parameters import Count, Natural, Positive
+from boldkit.study import Attribution, Study
+
+
+class FactorFeatures(Features):
+    """Correlations between the weights of `model`, an unfitted DMFA."""
+
+    absolute: bool = False
+    model: Any = field(default=None, metadata={"stored": False})
+
+    def _learn(self, study: Study) -> np.ndarray:
+        self.dmfa_: DMFA = self.model.fit(study)
+        return self._apply(study)
+
+    def _apply(self, study: Study) -> np.ndarray:
+        return correlation_features(self.dmfa_.transform(study), self.absolute)
+
+    def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
+        space, volumes = self.dmfa_.space_, np.asarray(self.dmfa_.components_img_.dataobj)
+        maps = volumes[tuple(space.indices.T)].T
+        return on_components(space, maps, [f"factor-{number}" for number in range(len(maps))], weights)
+
+    def _write_tables(self, folder: Path) -> None:
+        self.dmfa_._write_tables(folder)
+
+
+class DmfaSvm(OnDevice, CorrelationSvm):
+    """All people share one set of factors, so that their weights can be compared. See `DMFA` for the rest."""
+
+    n_factors: Count | None = None
+    n_clusters: Count | None = None
+    sequence_length: Count | None = None
+    state_size: Count | None = None
+    transition_width: Count | None = None
+    emission_width: Count | None = None
+    scaling: Scaling | None = None
+    noise: Positive | None = None
+    epochs: Count | None = None
+    anneal_epochs: Natural | None = None
+    batch_size: Count | None = None
+    learning_rate: Positive | None = None
+
+    def make_features(self) -> FactorFeatures:
+        """Correlations between the weights."""
+        known = DMFA().get_params()
+        shared = {name: value for name, value in self.get_params().items() if name in known}
+        return FactorFeatures(absolute=self._drops_signs, model=DMFA(shared_factors=True, **shared))
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        super()._learn(study, targets)
+        self.settings_ |= self.dmfa_.settings_
+        self.history_ = self.dmfa_.history_

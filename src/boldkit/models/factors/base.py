@@ -1,0 +1,256 @@
+"""What the four factor models have in common, once each can infer a scan's factors and weights."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from boldkit.core.estimator import Estimator
+from boldkit.core.summary import Embedding
+from boldkit.errors import InputError
+from boldkit.files import write_image, write_table
+from boldkit.models.factors.gaussian import Normal, explained_energy, log_likelihood
+from boldkit.models.factors.kernel import Kernel, fwhm_of, kernel_of
+from boldkit.models.factors.preview import preview_slices
+from boldkit.models.factors.scaled import ScaledScan, Scaling, in_space_order
+from boldkit.parameters import Count, Positive
+from boldkit.progress import track
+from boldkit.study import Study, Volume
+from boldkit.training import seeded
+
+MAX_FACTORS = 500
+# The bound's 100 samples: 10 draws of the factors, which are costly, each with 10 draws of the rest.
+_SHAPE_DRAWS, _WEIGHT_DRAWS = 10, 10
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What was inferred for frames `start` to `stop` of a scan, which have one set of factors."""
+
+    start: int
+    stop: int
+    shapes: Tensor
+    weights: Tensor
+    latents: dict[str, Any] = field(default_factory=dict)
+
+
+class FactorModel(Estimator):
+    """Frames as weighted sums of radial-basis factors. A parameter left at None comes from the preset."""
+
+    n_factors: Count | None = None
+    scaling: Scaling | None = None
+    noise: Positive | None = None
+
+    _PREVIEW_FRAMES = 40
+
+    def _fit(self, study: Study, y: Any) -> None:
+        self._begin(study)
+        with seeded(self.random_state):
+            self._learn(study)
+        first = replace(study[0], stop=min(study[0].stop, study[0].start + self._PREVIEW_FRAMES))
+        with torch.no_grad():
+            scaled = self._scaled(first)
+            self.preview_ = self._preview(scaled, self._infer(scaled), study)
+
+    def _held_out_loss(self, study: Study, y: Any) -> float:
+        return -self.score(study)
+
+    def _embed(self, study: Study) -> Embedding:
+        return self.embed(study)
+
+    @property
+    def centers_(self) -> np.ndarray:
+        """(factors, 3) in millimetres. Where people or sequences have their own factors, the template's."""
+        return np.asarray(self.shapes_[:, :3])
+
+    @property
+    def widths_(self) -> np.ndarray:
+        """(factors,) full widths at half maximum, in millimetres."""
+        return fwhm_of(self._template[:, 3]).numpy()
+
+    @property
+    def components_img_(self) -> nib.Nifti1Image:
+        """A 4D image with one volume for each factor."""
+        return self.space_.image(in_space_order(self._kernel, self._kernel.maps(self._template.float())))
+
+    def transform(self, X: Any) -> list[np.ndarray]:
+        """For each scan its (frames, factors) weights, which depend on no other scan."""
+        return [_joined([piece.weights for piece in pieces]) for _, pieces in self._inferred(X)]
+
+    def fit_transform(self, X: Any, y: Any = None) -> list[np.ndarray]:
+        """`fit`, and then `transform` of the same scans."""
+        return self.fit(X).transform(X)
+
+    def embed(self, X: Any) -> Embedding:
+        """The weights of all scans with one row for each frame, and the model's latents beside them."""
+        keys, arrays = [], []
+        for scaled, pieces in self._inferred(X):
+            keys.append(self._keys(scaled, frame=scaled.scan.frame_numbers))
+            arrays += [{"weights": piece.weights, **self._frame_latents(piece)} for piece in pieces]
+        joined = {name: _joined([part[name] for part in arrays]) for name in arrays[0]}
+        return Embedding(joined.pop("weights"), pd.concat(keys, ignore_index=True), joined)
+
+    def locate(self, X: Any) -> pd.DataFrame:
+        """The factors of each scan, or each sequence: participant_id, scan, start, factor, x, y, z, fwhm."""
+        tables = [
+            self._keys(scaled, start=scaled.scan.frame_numbers[piece.start], **_columns(piece.shapes))
+            for scaled, pieces in self._inferred(X)
+            for piece in pieces
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def reconstruct(self, X: Any) -> list[nib.Nifti1Image]:
+        """Each cleaned scan as the factors render it, in its own units."""
+        return [
+            self.space_.image(scaled.restore(torch.cat([self._render(piece) for piece in pieces])))
+            for scaled, pieces in self._inferred(X)
+        ]
+
+    def evaluate(self, X: Any, noise: float = 1.0) -> pd.DataFrame:
+        """One row for each scan, with scores that all four models share.
+
+        `reconstruction_error` is the share of the scaled scan's sum of squares that is left over.
+        `log_likelihood` is the predictive bound in nats for each voxel and frame, at the given `noise`.
+        """
+        if not 0 < noise < math.inf:
+            raise InputError(f"noise is {noise!r}, but must be a number above 0.")
+        rows = []
+        for scaled, pieces in self._inferred(X):
+            with seeded(self.random_state):
+                pieces = self._for_scoring(scaled, pieces)
+                errors = pd.DataFrame([self._squared_errors(scaled, piece) for piece in pieces]).sum()
+            n_values = scaled.scan.n_frames * self._kernel.n_voxels
+            scores = {"reconstruction_error": [errors.pop("reconstruction") / errors.pop("energy")]}
+            for name, error in errors.items():
+                scores[name] = [float(log_likelihood(torch.tensor(error / n_values), 1, torch.tensor(noise)))]
+            rows.append(self._keys(scaled, **scores))
+        return pd.concat(rows, ignore_index=True)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The predictive bound at a noise of 1, averaged within each person and then over people."""
+        return float(self.evaluate(X).groupby("participant_id")["log_likelihood"].mean().mean())
+
+    def _begin(self, study: Study) -> None:
+        """Learn the space, and settle the settings."""
+        self.space_ = Volume.learn(study)
+        n_voxels = len(self.space_.voxels)
+        common: dict[str, Any] = {"n_factors": None, "scaling": "voxel", "noise": None}
+        if self.preset == "paper":
+            common |= {"n_factors": 100, "scaling": "scan"}
+        self.settings_ = self._resolve(common | self._preset(study))
+        if (n_factors := self.settings_["n_factors"] or 0) > min(n_voxels, MAX_FACTORS):
+            limit = (
+                f"the {n_voxels} voxels in the scans" if n_factors > n_voxels else f"{MAX_FACTORS}, the limit"
+            )
+            raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
+
+    def _preset(self, study: Study) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _learn(self, study: Study) -> None:
+        """Set `shapes_`, `noise_` and whatever else the model keeps."""
+        raise NotImplementedError
+
+    def _infer(self, scaled: ScaledScan) -> list[Piece]:
+        """Pieces that hold every frame once, in order."""
+        raise NotImplementedError
+
+    def _for_scoring(self, scaled: ScaledScan, pieces: list[Piece]) -> list[Piece]:
+        """The pieces, with any latents that only the draws need."""
+        return pieces
+
+    def _draw_shapes(self, piece: Piece) -> Tensor | None:
+        """One draw of the factors from the generative model, or None if they are fixed."""
+        return None
+
+    def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
+        """For each score, what the model expects of the weights, as (draws or 1, frames or 1, factors)."""
+        raise NotImplementedError
+
+    def _frame_latents(self, piece: Piece) -> dict[str, Tensor]:
+        return {}
+
+    def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
+        """What the report draws, since it has no scans at hand."""
+        # Even steps would show a block design at the same phase each time.
+        frames = sorted({int(share * scaled.scan.n_frames) for share in (0.13, 0.38, 0.54, 0.87)})
+        real = torch.cat([scaled.rows(frame, frame + 1) for frame in frames])
+        rendered = [
+            self._render(
+                piece, [frame - piece.start for frame in frames if piece.start <= frame < piece.stop]
+            )
+            for piece in pieces
+            if any(piece.start <= frame < piece.stop for frame in frames)
+        ]
+        return {"frames": frames, **preview_slices(self._kernel, real, torch.cat(rendered))}
+
+    def _write_tables(self, folder: Path) -> None:
+        write_table(folder / "factors.tsv", pd.DataFrame(_columns(self._template)))
+        write_image(folder / "factors.nii.gz", self.components_img_)
+
+    @property
+    def _kernel(self) -> Kernel:
+        return kernel_of(self.space_)
+
+    @property
+    def _template(self) -> Tensor:
+        return torch.tensor(self.shapes_)
+
+    def _scaled(self, scan: Any) -> ScaledScan:
+        return ScaledScan(scan, self._kernel, self.settings_["scaling"])
+
+    def _applicable(self, X: Any) -> Study:
+        study = self._new_scans(X)
+        self.space_.check(study)
+        return study
+
+    def _inferred(self, X: Any) -> Iterator[tuple[ScaledScan, list[Piece]]]:
+        study = self._applicable(X)
+        for scan in track(study, "Inferring", len(study)):
+            scaled = self._scaled(scan)
+            with torch.no_grad():
+                pieces = self._infer(scaled)
+            yield scaled, pieces
+
+    def _render(self, piece: Piece, frames: Any = slice(None)) -> Tensor:
+        return piece.weights[frames].float() @ self._kernel.maps(piece.shapes.float())
+
+    @torch.no_grad()
+    def _squared_errors(self, scaled: ScaledScan, piece: Piece) -> dict[str, float]:
+        projections, gram, energies = scaled.products(piece.shapes, piece.start, piece.stop)
+        energy = float(energies.sum())
+        left = max(energy - float(explained_energy(projections, gram, piece.weights).sum()), 0)
+        draws = []
+        for _ in range(_SHAPE_DRAWS):
+            if (shapes := self._draw_shapes(piece)) is not None:
+                projections, gram, _ = scaled.products(self._kernel.confine(shapes), piece.start, piece.stop)
+            draws.append(
+                {
+                    name: energy
+                    - float(explained_energy(projections, gram, mean, log_std.exp()).sum(-1).mean())
+                    for name, (mean, log_std) in self._draw_weights(piece, _WEIGHT_DRAWS).items()
+                }
+            )
+        return {"energy": energy, "reconstruction": left, **pd.DataFrame(draws).mean()}
+
+    @staticmethod
+    def _keys(scaled: ScaledScan, **columns: Any) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"participant_id": scaled.scan.participant_id, "scan": scaled.scan.name, **columns}
+        )
+
+
+def _columns(shapes: Tensor) -> dict[str, np.ndarray]:
+    x, y, z = shapes[:, :3].T.numpy()
+    return {"factor": np.arange(len(shapes)), "x": x, "y": y, "z": z, "fwhm": fwhm_of(shapes[:, 3]).numpy()}
+
+
+def _joined(parts: list[Tensor]) -> np.ndarray:
+    return torch.cat(parts).float().numpy()

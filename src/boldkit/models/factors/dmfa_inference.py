@@ -1,0 +1,132 @@
+"""Applying a frozen DMFA to one scan. Nothing here is random, and no other scan takes part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from boldkit.models.factors.base import Piece
+from boldkit.models.factors.dmfa_network import SPATIAL_SIZE, DMFANetwork
+from boldkit.models.factors.filtering import Filtered, Observations, States, mixture_of, run_filter
+from boldkit.models.factors.gaussian import Normal, weight_posterior
+from boldkit.models.factors.pooled import adapt
+from boldkit.models.factors.scaled import ScaledScan, covering_sequences
+from boldkit.models.factors.spatial import LinearisedSpatial
+from boldkit.models.factors.stimuli import stimulus_input
+from boldkit.study import Scan
+
+OPENING_FRAMES = 8  # later frames say next to nothing about a sequence's first state
+_SEQUENCES_AT_ONCE = 64
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class FrozenDMFA:
+    network: DMFANetwork
+    template: Tensor
+    noise: float
+    settings: dict[str, Any]
+
+    @cached_property
+    def spatial(self) -> LinearisedSpatial:
+        return LinearisedSpatial(self.network, self.network.spatial, SPATIAL_SIZE)
+
+    def stimuli(self, scan: Scan, frame_numbers: np.ndarray) -> Tensor:
+        """The input to the transitions into those frames."""
+        before = stimulus_input(scan, frame_numbers - 1, self.settings["stimulus"], self.settings["stimuli"])
+        return torch.from_numpy(before).double()
+
+    def clusters(self, scaled: ScaledScan, spans: Sequence[Span]) -> tuple[Tensor, Tensor]:
+        """Each sequence's (clusters,) probabilities by Bayes' rule, and the posterior mean of its z_0."""
+        results = []
+        for first in range(0, len(spans), _SEQUENCES_AT_ONCE):
+            openings = [
+                (start, min(stop, start + OPENING_FRAMES))
+                for start, stop in spans[first:][:_SEQUENCES_AT_ONCE]
+            ]
+            observed, _ = self._observe(scaled, openings, [self.template] * len(openings))
+            runs = [
+                self._filter(observed, torch.full((len(openings),), cluster))
+                for cluster in range(self.settings["n_clusters"])
+            ]
+            probabilities = torch.stack([run.evidence for run in runs], 1).softmax(1)
+            firsts = torch.stack([run.smoothed().mean[:, 0] for run in runs], 1)
+            results.append((probabilities, (probabilities[..., None] * firsts).sum(1)))
+        return torch.cat([part for part, _ in results]), torch.cat([part for _, part in results])
+
+    def infer(self, scaled: ScaledScan) -> list[Piece]:
+        spans = covering_sequences(scaled.scan, self.settings["sequence_length"])
+        batches = (
+            spans[first : first + _SEQUENCES_AT_ONCE] for first in range(0, len(spans), _SEQUENCES_AT_ONCE)
+        )
+        return [piece for batch in batches for piece in self._infer(scaled, batch)]
+
+    def follow(
+        self, scan: Scan, projections: Tensor, gram: Tensor, seen: Tensor | None = None
+    ) -> tuple[Filtered, Tensor]:
+        """Filter a whole scan in one run, coasting over scrubbed frames. Also gives each frame's step in it.
+
+        `seen` is given for frames that were centred on their running mean, and marks the usable ones.
+        """
+        numbers = np.arange(scan.frame_numbers[0], scan.frame_numbers[-1] + 1)
+        steps = torch.from_numpy(scan.frame_numbers - numbers[0]).long()
+        timeline = projections.new_zeros(len(numbers), len(gram)).index_copy_(0, steps, projections)
+        present = torch.zeros(len(numbers), dtype=torch.bool)
+        present[steps] = True if seen is None else seen
+        # A mean of n frames is off by about 1/n of their variance, which a sharp model takes for a jolt.
+        doubt = None if seen is None else 1 / (1 + present.double().cumsum(0))
+        stimuli = self.stimuli(scan, numbers)
+        observed = Observations.of(timeline[None], gram[None], self.noise, present[None], stimuli[None])
+        return run_filter(self.network, observed, *mixture_of(self.network.clusters), doubt), steps
+
+    def expected_weights(self, before: States, stimuli: Tensor, n_draws: int) -> Normal:
+        """Draw each previous state from its posterior and the next from the transition, and emit."""
+        return self.network.emission(self.network.transition(before.sample(n_draws), stimuli).sample())
+
+    def draw_shapes(self, latent: Tensor) -> Tensor:
+        return self.network.in_millimetres(self.network.spatial(latent).sample())
+
+    def _infer(self, scaled: ScaledScan, spans: list[Span]) -> list[Piece]:
+        shapes = [self.template] * len(spans)
+        if not self.settings["shared_factors"]:
+            prior = self.spatial.prior
+            shapes = [
+                adapt(scaled.kernel, partial(scaled.chunks, *span), prior, self.noise).shapes
+                for span in spans
+            ]
+        observed, products = self._observe(scaled, spans, shapes)
+        states = self._filter(observed, self.clusters(scaled, spans)[0].argmax(1)).smoothed()
+        pieces = []
+        for row, (start, stop) in enumerate(spans):
+            own = States(states.mean[row, : 1 + stop - start], states.covariance[row, : 1 + stop - start])
+            projections, gram = products[row]
+            weights = weight_posterior(projections, gram, self.network.emission(own.mean[1:]), self.noise)
+            latents = {"states": own, "stimuli": observed.stimuli[row, : stop - start]}
+            pieces.append(Piece(start, stop, shapes[row], weights.mean, latents))
+        return pieces
+
+    def _observe(
+        self, scaled: ScaledScan, spans: Sequence[Span], shapes: Sequence[Tensor]
+    ) -> tuple[Observations, list[tuple[Tensor, ...]]]:
+        products = [scaled.products(own, *span)[:2] for span, own in zip(spans, shapes, strict=True)]
+        stimuli = [self.stimuli(scaled.scan, scaled.scan.frame_numbers[slice(*span)]) for span in spans]
+        seen = [torch.ones(stop - start, dtype=torch.bool) for start, stop in spans]
+        observed = Observations.of(
+            pad_sequence([projections for projections, _ in products], batch_first=True),
+            torch.stack([gram for _, gram in products]),
+            self.noise,
+            pad_sequence(seen, batch_first=True),
+            pad_sequence(stimuli, batch_first=True),
+        )
+        return observed, products
+
+    def _filter(self, observed: Observations, clusters: Tensor) -> Filtered:
+        prior = self.network.clusters
+        return run_filter(
+            self.network, observed, prior.mean[clusters], torch.diag_embed(prior.std[clusters] ** 2)
+        )

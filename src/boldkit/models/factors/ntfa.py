@@ -1,0 +1,159 @@
+"""Neural topographic factor analysis (Sennesh et al., 2020)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from boldkit.files import write_table
+from boldkit.models.factors.base import Piece
+from boldkit.models.factors.gaussian import Normal, weight_posterior
+from boldkit.models.factors.ntfa_network import NTFANetwork, NTFAObjective, start_ntfa, stimulus_codes
+from boldkit.models.factors.pooled import adapt, ridge_inverse
+from boldkit.models.factors.preview import labelled_points
+from boldkit.models.factors.refine import units_of
+from boldkit.models.factors.scaled import ScaledScan
+from boldkit.models.factors.sequences import Sequences
+from boldkit.models.factors.spatial import LinearisedSpatial
+from boldkit.models.factors.stimuli import check_stimuli, stimulus_columns, stimulus_levels
+from boldkit.models.factors.variational import VariationalModel
+from boldkit.parameters import Count, NonNegative
+from boldkit.study import Study
+from boldkit.training import load_weights, weights_of
+
+_USUAL_COLUMNS = ("trial_type", "stimulus", "task")
+REST = "(rest)"
+
+
+class NTFA(VariationalModel):
+    """Embeddings of participants and stimuli, from which networks give the factors and their weights.
+
+    `stimulus` names a column of the events or a label of the scans. By default it is the first present of
+    trial_type, stimulus and task. A frame belongs to the stimulus that was on `lag` seconds before it.
+
+    Args:
+        n_factors, scaling, noise: As for `TFA`.
+        embedding_size: Of a participant, and of a stimulus.
+        stimulus, lag: As above.
+        epochs, batch_size, learning_rate: Of training.
+        preset, random_state, device, devices, precision: As for every network.
+    """
+
+    embedding_size: Count = 2
+    lag: NonNegative = 0.0
+
+    @property
+    def participant_embeddings_(self) -> pd.DataFrame:
+        return _embedding_table("participant_id", *self.embeddings_["participants"])
+
+    @property
+    def stimulus_embeddings_(self) -> pd.DataFrame:
+        return _embedding_table("stimulus", *self.embeddings_["stimuli"])
+
+    def _preset(self, study: Study) -> dict[str, Any]:
+        present = stimulus_columns(study)
+        column = self.stimulus or next((name for name in _USUAL_COLUMNS if name in present), None)
+        preset = self._training_preset(study) | {"embedding_size": 2, "lag": 0.0}
+        if self.preset == "paper":
+            preset |= {"noise": 0.1, "epochs": 1000, "learning_rate": 0.005}
+        return preset | {"stimulus": column, "stimuli": stimulus_levels(study, column)}
+
+    def _learn(self, study: Study) -> None:
+        settings = self.settings_
+        sequences = Sequences(study, self._kernel, settings["scaling"], settings["sequence_length"])
+        owners, people = pd.factorize(study.participant_ids[[index for index, _ in sequences.places]])
+        task = NTFAObjective(start_ntfa(sequences, owners, settings), sequences, owners, settings)
+        self.history_ = {"NTFA": self._train(task)}
+        network = task.module.network
+        self.network_, self.noise_ = weights_of(network), network.noise.item()
+        template = network.in_millimetres(task.module.shapes.means.mean(0))
+        self.shapes_ = self._kernel.confine(template.double()).numpy()
+        shown = np.unique(np.concatenate([stimulus_codes(scan, settings).unique() for scan in study]))
+        self.embeddings_ = {
+            "participants": (np.array(people, dtype=str), task.module.participants.means.numpy().copy()),
+            "stimuli": (np.array([REST, *settings["stimuli"]])[shown], self.network_["stimulus_mean"][shown]),
+        }
+
+    def _network(self) -> NTFANetwork:
+        with torch.random.fork_rng(devices=[]):
+            network = NTFANetwork(self.settings_)
+        load_weights(network, self.network_)
+        return network.double().requires_grad_(False)
+
+    def _applicable(self, X: Any) -> Study:
+        study = super()._applicable(X)
+        check_stimuli(study, self.settings_["stimulus"], self.settings_["stimuli"])
+        return study
+
+    def _infer(self, scaled: ScaledScan) -> list[Piece]:
+        network, codes = self._network(), stimulus_codes(scaled.scan, self.settings_)
+        spatial = LinearisedSpatial(network, network.spatial, self.settings_["embedding_size"])
+        shapes = adapt(self._kernel, scaled.chunks, spatial.prior, self.noise_).shapes
+        projections, gram, _ = scaled.products(shapes)
+        inverse = ridge_inverse(gram)
+        fitted, error = projections @ inverse, self.noise_**2 * inverse.diagonal()
+        offsets = (shapes - network.template) / units_of(network.template)
+
+        def cost(embedding: Tensor) -> Tensor:
+            prior = network.weights(embedding, network.stimulus_mean)
+            of_fitted = Normal(prior.mean[codes], 0.5 * (prior.std.square() + error).log()[codes])
+            evidence = (
+                of_fitted.log_density(fitted).sum() + network.spatial(embedding).log_density(offsets).sum()
+            )
+            return 0.5 * embedding.square().sum() - evidence
+
+        participant = _laplace(cost, spatial.latent(shapes).mean)
+        prior = network.weights(participant.mean, network.stimulus_mean[codes])
+        weights = weight_posterior(projections, gram, prior, self.noise_).mean
+        latents = {"participant": participant, "codes": codes, "network": network}
+        return [Piece(0, scaled.scan.n_frames, shapes, weights, latents)]
+
+    def _frame_latents(self, piece: Piece) -> dict[str, Tensor]:
+        return {
+            "participant_embeddings": piece.latents["participant"].mean.expand(len(piece.weights), -1),
+            "stimulus_embeddings": piece.latents["network"].stimulus_mean[piece.latents["codes"]],
+        }
+
+    def _draw_shapes(self, piece: Piece) -> Tensor:
+        network = piece.latents["network"]
+        return network.in_millimetres(network.spatial(piece.latents["participant"].sample()).sample())
+
+    def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
+        network, participant = piece.latents["network"], piece.latents["participant"]
+        people = torch.stack([participant.sample() for _ in range(n_draws)])[:, None]
+        stimuli = torch.stack([network.stimuli.sample() for _ in range(n_draws)])[:, piece.latents["codes"]]
+        return {"log_likelihood": network.weights(people, stimuli)}
+
+    def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
+        people, embeddings = self.embeddings_["participants"]
+        scan_of = {scan.participant_id: scan for scan in study}
+        points = labelled_points(embeddings[:, :2], [scan_of[person] for person in people])
+        return super()._preview(scaled, pieces, study) | {"participants": points}
+
+    def _write_tables(self, folder: Path) -> None:
+        super()._write_tables(folder)
+        write_table(folder / "participant_embeddings.tsv", self.participant_embeddings_)
+        write_table(folder / "stimulus_embeddings.tsv", self.stimulus_embeddings_)
+
+
+def _laplace(cost: Any, start: Tensor) -> Normal:
+    """A diagonal Gaussian at the minimum of a negative log posterior with a standard normal prior."""
+
+    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient, value = torch.func.grad_and_value(cost)(torch.tensor(point))
+        return value.item(), gradient.numpy()
+
+    mode = minimize(value_and_gradient, start.numpy(), jac=True, method="L-BFGS-B", options={"maxiter": 30}).x
+    mode, steps = torch.tensor(mode), 0.05 * torch.eye(len(start))
+    curvature = (
+        torch.stack([cost(mode + step) + cost(mode - step) - 2 * cost(mode) for step in steps]) / 0.05**2
+    )
+    return Normal(mode, -0.5 * curvature.clamp_min(1).log())
+
+
+def _embedding_table(key: str, names: np.ndarray, values: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({key: names} | {f"z{axis}": column for axis, column in enumerate(values.T)})

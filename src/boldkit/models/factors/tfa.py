@@ -1,0 +1,94 @@
+"""Topographic factor analysis and its hierarchical form (Manning et al., 2014 and 2018)."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldkit.core.holdout import independent_units
+from boldkit.models.factors.base import FactorModel, Piece
+from boldkit.models.factors.gaussian import Normal, weight_posterior
+from boldkit.models.factors.pooled import WeightMoments, adapt, fit_hierarchy, fit_pooled
+from boldkit.models.factors.refine import ShapePrior
+from boldkit.models.factors.scaled import ScaledScan
+from boldkit.parameters import Count
+from boldkit.study import Scan, Study
+
+
+class TFA(FactorModel):
+    """One set of factors for all training scans, with weights that are independent over time.
+
+    Args:
+        n_factors: How many factors. None, here and below, leaves the value to the preset.
+        scaling: "voxel" z-scores each voxel, and "scan" the scan as a whole.
+        noise: The noise's standard deviation, in scaled units.
+        preset: "default", which is sized from the data, or "paper".
+        random_state: Seeds every random draw.
+    """
+
+    def _preset(self, study: Study) -> dict[str, Any]:
+        return {"noise": 0.1} if self.preset == "paper" else {}
+
+    def _learn(self, study: Study) -> None:
+        solution, moments = fit_pooled(self._kernel, partial(self._chunks, study), self.settings_)
+        self._keep(solution.shapes, moments)
+
+    def _keep(self, shapes: Tensor, moments: WeightMoments) -> None:
+        self.shapes_ = shapes.numpy()
+        self.noise_ = self.settings_["noise"] or moments.noise
+        self.weight_prior_ = torch.stack(moments.prior).numpy()
+
+    def _infer(self, scaled: ScaledScan) -> list[Piece]:
+        shapes = self._shapes_of(scaled)
+        projections, gram, _ = scaled.products(shapes)
+        weights = weight_posterior(projections, gram, Normal(*torch.tensor(self.weight_prior_)), self.noise_)
+        return [Piece(0, scaled.scan.n_frames, shapes, weights.mean)]
+
+    def _shapes_of(self, scaled: ScaledScan) -> Tensor:
+        return self._template
+
+    def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
+        return {"log_likelihood": Normal(*torch.tensor(self.weight_prior_)[:, None, None])}
+
+    def _chunks(self, scans: Sequence[Scan]) -> Iterator[Tensor]:
+        for scan in scans:
+            yield from self._scaled(scan).chunks()
+
+
+class HTFA(TFA):
+    """Each person's factors vary around a template, by a spread that is learned.
+
+    Args:
+        rounds: The most times that people and the template are fitted in turn.
+        n_factors, scaling, noise, preset, random_state: As for `TFA`.
+    """
+
+    rounds: Count | None = None
+
+    def _preset(self, study: Study) -> dict[str, Any]:
+        return super()._preset(study) | {"rounds": 10 if self.preset == "paper" else 5}
+
+    def _learn(self, study: Study) -> None:
+        super()._learn(study)
+        units = independent_units(study)
+        members = [
+            partial(self._chunks, study[np.flatnonzero(units == unit)]) for unit in dict.fromkeys(units)
+        ]
+        hierarchy = fit_hierarchy(
+            self._kernel, members, self._template, self.noise_, self.settings_["rounds"]
+        )
+        moments = WeightMoments(len(self.shapes_))
+        for read, shapes in zip(members, hierarchy.members, strict=True):
+            moments.add(self._kernel, read, shapes)
+        self._keep(hierarchy.template, moments)
+        self.spread_ = hierarchy.spread.numpy()
+
+    def _shapes_of(self, scaled: ScaledScan) -> Tensor:
+        prior = ShapePrior.diagonal(self._template, torch.tensor(self.spread_))
+        return adapt(self._kernel, scaled.chunks, prior, self.noise_).shapes
+
+    def _draw_shapes(self, piece: Piece) -> Tensor:
+        return Normal(self._template, torch.tensor(self.spread_).log()).sample()

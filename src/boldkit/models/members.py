@@ -1,0 +1,89 @@
+"""The models that `best` chooses among, all tuned on the same inner folds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from boldkit import features
+from boldkit.core.holdout import tuning_units
+from boldkit.features.base import Features
+from boldkit.features.regions import OnRegions
+from boldkit.features.voxels import sample_kind
+from boldkit.linear.frame_ridge import fit_frame_ridge
+from boldkit.linear.ridge import fit_sharp_ridge
+from boldkit.linear.screening import fit_screened
+from boldkit.models.linear_model import Readout
+from boldkit.storable import storable
+from boldkit.study import Parcels, Study
+
+# An event with fewer frames has a response, but no connectivity worth estimating.
+MIN_CONNECTIVITY_FRAMES = 16
+
+_tangent = partial(features.TangentFeatures, mean="arithmetic")
+_OF_SERIES: dict[str, Callable[[], Features]] = {
+    "steady-tangent": partial(_tangent, estimate="steady"),
+    "slow-tangent": partial(_tangent, estimate="slow"),
+    "tangent": _tangent,
+    "correlation": features.CorrelationFeatures,
+    "spectrum": features.SpectrumFeatures,
+}
+_FEATURES: dict[str, Callable[[], Features]] = {
+    **_OF_SERIES,
+    "response": features.ResponseFeatures,
+    "frames": partial(features.VoxelFeatures, standardise=False),
+    "voxels": features.VoxelFeatures,
+    "smoothed-voxels": partial(features.VoxelFeatures, smoothed=True),
+}
+
+
+@storable
+@dataclass(eq=False)
+class Member(Readout):
+    def evidence(self, study: Study) -> np.ndarray:
+        """Log probabilities up to a constant, or values: a scale that all members share."""
+        return (self.head_.sharpness or 1.0) * self._head_outputs(study)
+
+    @property
+    def spread(self) -> float:
+        """Of its evidence over the training samples."""
+        return float((self.head_.sharpness or 1.0) * self.pattern_.spread.max())
+
+
+def suited(study: Study) -> list[str]:
+    kind, images = sample_kind(study), all(scan.grid for scan in study)
+    names = ["voxels", "smoothed-voxels"] if images else []
+    if kind == "3D images" and images:
+        return names
+    if kind == "events":
+        names.insert(0, "frames" if images else "response")
+        if min(scan.n_frames for scan in study) < MIN_CONNECTIVITY_FRAMES:
+            return names
+    return [*_OF_SERIES, *names]
+
+
+def reads_regions(name: str) -> bool:
+    return isinstance(_FEATURES[name](), OnRegions)
+
+
+def fit_member(
+    name: str, study: Study, targets: np.ndarray, regions: Parcels | None, seed: int
+) -> tuple[Member, np.ndarray]:
+    """The member, and its evidence for each training sample from a fit that left the sample out."""
+    own, units, member = _FEATURES[name](), tuning_units(study), Member()
+    if isinstance(own, OnRegions):
+        own.atlas = regions
+    values = own.fit_transform(study)
+    if name == "frames":
+
+        def frames(place: int, columns: np.ndarray) -> np.ndarray:
+            return own.space_.view(study[place]).normalised()[:, columns]
+
+        tuned = fit_frame_ridge(values, frames, targets, units, seed)
+    else:
+        # Tangent space suits an effect spread thinly over many edges, and the others one in a few features.
+        fit = fit_sharp_ridge if isinstance(own, features.TangentFeatures) else fit_screened
+        tuned = fit(values, targets, units, seed)
+    member._keep(own, values, tuned)
+    return member, (tuned.head.sharpness or 1.0) * tuned.held_out

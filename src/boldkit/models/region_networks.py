@@ -1,0 +1,144 @@
+"""The TFF paper's two baselines, `stgcn` and `deep-fmri`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import torch
+
+from boldkit.errors import InputError
+from boldkit.features.connectomes import correlation, shrunk_correlation
+from boldkit.models.network_model import RegionNetwork, Training
+from boldkit.nn.heads import FlatHead, MeanHead, Network
+from boldkit.nn.region_backbones import DeepFMRIBackbone, STGCNBackbone
+from boldkit.nn.supervised import MIN_STEPS_IN_EPOCH
+from boldkit.parameters import Count, Positive
+
+_PAPER_STGCN_STEPS = 60_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class STGCNSettings(Training):
+    learning_rate: float = 3e-3
+    epochs: int = 25
+    weight_decay: float = 0.01
+    graph: str = "partial"
+    channels: int = 8
+    n_blocks: int = 1
+    kernel_size: int = 5
+    temporal_stride: int = 2
+    readout: str = "regional"
+    edge_rate: float = 30.0
+
+
+class STGCN(RegionNetwork):
+    """The spatio-temporal graph convolutional network of Gadgil et al. (2020)."""
+
+    graph: Literal["partial", "absolute"] | None = None
+    channels: Count | None = None
+    n_blocks: Count | None = None
+    kernel_size: Count | None = None
+    temporal_stride: Count | None = None
+    readout: Literal["regional", "pooled"] | None = None
+    edge_rate: Positive | None = None
+
+    _title = "ST-GCN"
+
+    def _preset(self, lengths: Sequence[int]) -> STGCNSettings:
+        typical = int(np.median(lengths))
+        if self.preset != "paper":
+            return STGCNSettings(window=min(100, typical))
+        return STGCNSettings(
+            window=min(128, typical),
+            learning_rate=1e-3,
+            epochs=_PAPER_STGCN_STEPS // max(MIN_STEPS_IN_EPOCH, len(lengths) // 64),
+            patience=30,
+            batch_size=64,
+            weight_decay=1e-3,
+            dropout=0.5,
+            graph="absolute",
+            channels=64,
+            n_blocks=4,
+            kernel_size=11,
+            temporal_stride=1,
+            readout="pooled",
+            edge_rate=1.0,
+        )
+
+    def _study_series(self, series: Sequence[np.ndarray]) -> None:
+        if STGCNSettings.of(self.settings_).graph == "absolute":
+            strength = np.abs(
+                np.average([correlation(one) for one in series], 0, [len(one) for one in series])
+            )
+            degree = strength.sum(axis=1)
+        else:
+            strength = np.linalg.inv(np.mean([shrunk_correlation(one) for one in series], axis=0))
+            degree = 2 * np.diag(strength)  # the edges' importance starts by doubling the graph
+        self.graph_ = (strength / np.sqrt(np.outer(degree, degree))).astype(np.float32)
+
+    def _faster(self) -> dict[str, float]:
+        rate = STGCNSettings.of(self.settings_).edge_rate
+        return {} if rate == 1 else {"backbone.importance": rate}
+
+    def _network(self) -> Network:
+        own = STGCNSettings.of(self.settings_)
+        backbone = STGCNBackbone(
+            torch.tensor(self.graph_),
+            channels=own.channels,
+            n_blocks=own.n_blocks,
+            kernel_size=own.kernel_size,
+            temporal_stride=own.temporal_stride,
+            dropout=own.dropout if own.readout == "pooled" else 0.0,
+        )
+        if own.readout == "pooled":
+            return Network(backbone, MeanHead(own.channels, self._n_outputs))
+        return Network(backbone, FlatHead([own.channels * len(self.graph_), self._n_outputs], own.dropout))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFMRISettings(Training):
+    epochs: int = 35
+    pairing: str = "product"
+    channels: Sequence[int] | int = field(default_factory=lambda: [4])
+    pair_width: int = 8
+    hidden: Sequence[int] | int = field(default_factory=lambda: [32])
+
+
+class DeepFMRI(RegionNetwork):
+    """The end-to-end connectivity network of Riaz et al. (2020)."""
+
+    pairing: Literal["product", "concatenate"] | None = None
+    channels: list[Count] | Count | None = None
+    pair_width: Count | None = None
+    hidden: list[Count] | Count | None = None
+
+    _title = "Deep-fMRI"
+
+    def _preset(self, lengths: Sequence[int]) -> DeepFMRISettings:
+        if self.preset != "paper":
+            return DeepFMRISettings(window=min(100, int(np.median(lengths))))
+        return DeepFMRISettings(
+            window=min(lengths),
+            learning_rate=1e-4,
+            epochs=300,
+            patience=30,
+            weight_decay=0.0,
+            dropout=0.0,
+            pairing="concatenate",
+            channels=[32, 64, 96],
+            pair_width=32,
+            hidden=[100, 50, 50],
+        )
+
+    def _network(self) -> Network:
+        own, regions = DeepFMRISettings.of(self.settings_), self.regions_.n_locations
+        channels, hidden = (np.atleast_1d(widths).tolist() for widths in (own.channels, own.hidden))
+        if not channels:
+            raise InputError("channels is empty. Give one number for each layer of the encoder.")
+        backbone = DeepFMRIBackbone(
+            regions, own.window, channels=channels, pair_width=own.pair_width, pairing=own.pairing
+        )
+        widths = [math.comb(regions, 2), *hidden, self._n_outputs]
+        return Network(backbone, FlatHead(widths, own.dropout, standardise=own.pairing == "product"))

@@ -1,0 +1,107 @@
+"""The models that come with boldkit. Importing this imports none of them."""
+
+from functools import partial
+from typing import Any
+
+from boldkit.core.registry import TASKS, ModelSpec
+
+_REFERENCES = {
+    "Dadi et al., 2019": "Dadi K, Rahim M, Abraham A, Chyzhyk D, Milham M, Thirion B, Varoquaux G (2019). "
+    "Benchmarking functional connectome-based predictive models for resting-state fMRI. "
+    "NeuroImage 192:115–134.",
+    "Farnoosh and Ostadabbas, 2021": "Farnoosh A, Ostadabbas S (2021). Deep Markov factor analysis. "
+    "NeurIPS 34.",
+    "Gadgil et al., 2020": "Gadgil S, Zhao Q, Pfefferbaum A, Sullivan EV, Adeli E, Pohl KM (2020). "
+    "Spatio-temporal graph convolution for resting-state fMRI analysis. MICCAI, 528–538.",
+    "Malkiel et al., 2022": "Malkiel I, Rosenman G, Wolf L, Hendler T (2022). "
+    "Self-supervised transformers for fMRI representation. MIDL.",
+    "Manning et al., 2014": "Manning JR, Ranganath R, Norman KA, Blei DM (2014). Topographic factor "
+    "analysis: a Bayesian model for inferring brain networks from neural data. PLoS ONE 9:e94914.",
+    "Manning et al., 2018": "Manning JR, Zhu X, Willke TL, Ranganath R, Stachenfeld K, Hasson U, Blei DM, "
+    "Norman KA (2018). A probabilistic approach to discovering dynamic full-brain functional connectivity "
+    "patterns. NeuroImage 180:243–252.",
+    "Riaz et al., 2020": "Riaz A, Asad M, Alonso E, Slabaugh G (2020). DeepFMRI: end-to-end deep learning "
+    "for functional connectivity and classification of ADHD using fMRI. J Neurosci Methods 335:108506.",
+    "Sennesh et al., 2020": "Sennesh E, Khan Z, Wang Y, Hutchinson JB, Satpute A, Dy J, van de Meent J-W "
+    "(2020). Neural topographic factor analysis for fMRI data. NeurIPS 33.",
+    "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). "
+    "Detection of brain functional-connectivity difference in post-stroke patients using group-level "
+    "covariance modeling. MICCAI.",
+}
+_SVM = "a support vector machine on the correlations between"
+_IMAGES = ("volume",)
+_TFF = {None: "tff:TFF", "classification": "tff:TFFClassifier", "regression": "tff:TFFRegressor"}
+
+
+def _spec(name: str, where: str | dict[str | None, str], summary: str, **more: Any) -> ModelSpec:
+    factory: Any = (
+        f"boldkit.models.{where}"
+        if isinstance(where, str)
+        else {task: f"boldkit.models.{path}" for task, path in where.items()}
+    )
+    citations = {cited: reference for cited, reference in _REFERENCES.items() if cited in summary}
+    return ModelSpec(name, factory, summary, citations, **more)
+
+
+_factors = partial(_spec, tasks=(None,), geometries=_IMAGES, has_map=False)
+_timed = partial(_spec, needs_time=True)
+_control = partial(_spec, control=True)
+
+SPECS = [
+    _spec(
+        "tff",
+        _TFF,
+        "a transformer over encoded frames (Malkiel et al., 2022)",
+        tasks=(None, *TASKS),
+        geometries=_IMAGES,
+    ),
+    _spec(
+        "tff-vanilla",
+        _TFF,
+        "a transformer over encoded frames, without pre-training (Malkiel et al., 2022)",
+        fixed={"pretrain": False},
+        geometries=_IMAGES,
+    ),
+    _factors(
+        "dmfa", "factors:DMFA", "deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)", needs_time=True
+    ),
+    _factors("tfa", "factors:TFA", "topographic factor analysis (Manning et al., 2014)"),
+    _factors("htfa", "factors:HTFA", "hierarchical topographic factor analysis (Manning et al., 2018)"),
+    _factors("ntfa", "factors:NTFA", "neural topographic factor analysis (Sennesh et al., 2020)"),
+    _timed(
+        "stgcn",
+        "region_networks:STGCN",
+        "a spatio-temporal graph convolutional network on region series, after Gadgil et al., 2020",
+    ),
+    _timed(
+        "deep-fmri",
+        "region_networks:DeepFMRI",
+        "an end-to-end connectivity network on region series, after Riaz et al., 2020",
+    ),
+    _timed("roi-svm", "connectivity:RoiSvm", f"{_SVM} regions"),
+    _timed("ica-svm", "connectivity:IcaSvm", f"{_SVM} spatially independent components", geometries=_IMAGES),
+    _timed(
+        "dmfa-svm",
+        "dmfa_svm:DmfaSvm",
+        f"{_SVM} the weights of deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)",
+        geometries=_IMAGES,
+    ),
+    _timed(
+        "tangent",
+        "connectivity:Tangent",
+        "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
+    ),
+    _spec("voxel-linear", "voxels:VoxelLinear", "ridge regression on screened voxels", geometries=_IMAGES),
+    _spec("best", "best:Best", "a stack of linear models, weighted by inner cross-validation"),
+    _control(
+        "mean-image",
+        "voxels:MeanImage",
+        "ridge regression on screened voxels of each scan's temporal mean",
+        geometries=_IMAGES,
+    ),
+    _control("covariates", "controls:Covariates", "ridge regression on covariates alone", has_map=False),
+    _control(
+        "constant", "controls:Constant", "equal odds for every class, or the training mean", has_map=False
+    ),
+]
+CONTROLS = [spec.name for spec in SPECS if spec.control]

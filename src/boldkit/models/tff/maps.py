@@ -1,0 +1,94 @@
+"""Linear models of one map for each sample: its mean image, each voxel's amplitude, or an event's pattern.
+
+A network that sees mean images recognises each training person by theirs, and stops learning. And its few
+components pass over activity that differs in only a few voxels. A ridge model of a map can be
+cross-validated exactly, so it is used only as far as it generalises.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from boldkit.linear.focused import MOST_SAMPLES, fit_focused
+from boldkit.models.tff.examples import Examples
+from boldkit.nn.tff.inputs import Box
+from boldkit.storable import storable
+from boldkit.study import Scan
+
+_MAX_CELLS = 6_000
+_FEWEST_UNITS = 10
+_MIN_EVIDENCE_Z = 3.0
+
+
+def _pattern(box: Box, scan: Scan) -> np.ndarray:
+    return np.asarray(box.space.view(scan).normalised().mean(axis=0))
+
+
+MAPS = {"anatomy": Box.mean_image, "amplitude": Box.amplitude_image, "pattern": _pattern}
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class MapModel:
+    kind: str
+    weights: np.ndarray
+    """(voxels, outputs)."""
+    intercept: np.ndarray
+
+    def times(self, factor: float) -> "MapModel":
+        return MapModel(self.kind, factor * self.weights, factor * self.intercept)
+
+    def image(self, box: Box, scan: Scan) -> np.ndarray:
+        return MAPS[self.kind](box, scan)
+
+    def outputs(self, box: Box, scan: Scan) -> np.ndarray:
+        return np.asarray(self.image(box, scan) @ self.weights + self.intercept)
+
+
+def fit_maps(settings: dict[str, Any], box: Box, examples: Examples) -> tuple[list[MapModel], Examples]:
+    """The models that are of use, and the examples with their cross-validated outputs as offsets."""
+    models: list[MapModel] = []
+    cell_of = _cells(box)
+    sizes = np.bincount(cell_of)
+    used = examples.thinned(MOST_SAMPLES)
+    for kind in _kinds(settings, examples):
+        some, rows = examples.at(used), []
+        for scan in some.scans:
+            images = _images(kind, box, scan, MOST_SAMPLES // len(used))
+            rows.append(np.array([np.bincount(cell_of, image) / sizes for image in images], dtype="f"))
+        ridge = fit_focused(rows, some.targets, some.units, some.offsets)
+        # A few runs cannot reach the threshold, and a pattern is what an event is expected to show.
+        if kind == "pattern" or ridge.evidence >= _MIN_EVIDENCE_Z:
+            model = MapModel(kind, (ridge.weights / sizes[:, None])[cell_of].astype("f"), ridge.intercept)
+            outputs = np.array([model.outputs(box, scan) for scan in examples.scans], dtype="f")
+            outputs[used] = ridge.held_out
+            models = [*(earlier.times(ridge.offset_factor) for earlier in models), model]
+            examples = replace(examples, offsets=ridge.offset_factor * examples.offsets + outputs)
+    return models, examples
+
+
+def _kinds(settings: dict[str, Any], examples: Examples) -> list[str]:
+    n_units = len(set(examples.units))
+    if any(scan.onset is not None for scan in examples.scans):
+        return ["pattern"] if settings["frame_head"] == "linear" and n_units > 1 else []
+    wanted = {
+        "anatomy": settings["anatomy"] in ("linear", "both"),
+        "amplitude": settings["frame_head"] == "quadratic",
+    }
+    return [kind for kind in wanted if wanted[kind] and n_units >= _FEWEST_UNITS]
+
+
+def _images(kind: str, box: Box, scan: Scan, most: int) -> list[np.ndarray]:
+    """What a model learns from. An event's single frames show it which directions are noise."""
+    if kind != "pattern":
+        return [MAPS[kind](box, scan)]
+    frames = box.space.view(scan).normalised()
+    return [part.mean(axis=0) for part in np.array_split(frames, min(most, len(frames)))]
+
+
+def _cells(box: Box) -> np.ndarray:
+    """(voxels,) numbers of the cubes that voxels are averaged in, to keep the features few."""
+    side = int(np.ceil((len(box.space.voxels) / _MAX_CELLS) ** (1 / 3)))
+    cubes = np.ravel_multi_index((box.space.indices // side).T, box.space.grid.shape)
+    return np.unique(cubes, return_inverse=True)[1]

@@ -1,0 +1,32 @@
+"""What the three stages share: compilation and the optimiser."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from boldkit.nn.tff.convolutional import Decoder, Encoder
+from boldkit.nn.tff.patches import PatchDecoder, PatchEncoder
+from boldkit.training import Objective, Schedule
+
+_INPUTS_AT_FULL_RATE = 200
+
+
+class TFFObjective(Objective):
+    settings: dict[str, Any]
+
+    def begin(self) -> None:
+        if self.settings["compile"]:
+            for part in self.module.modules():
+                if isinstance(part, Encoder | Decoder | PatchEncoder | PatchDecoder):
+                    part.compile()
+
+    def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
+        """Adam moves every weight by about the rate, which in a wide layer would undo a closed-form start."""
+        if self.settings["encoder"] != "patches":
+            return super().optimizer(schedule)
+        by_factor = defaultdict(list)
+        for weight in self.module.parameters():
+            by_factor[min(_INPUTS_AT_FULL_RATE / weight[0].numel(), 1.0)].append(weight)
+        groups = [{"params": own, "lr": factor * schedule.learning_rate} for factor, own in by_factor.items()]
+        return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)

@@ -1,0 +1,33 @@
+"""Linear models on one map for each sample: `voxel-linear`, and the `mean-image` control."""
+
+import numpy as np
+
+from boldkit.features import VoxelFeatures
+from boldkit.linear.heads import Tuned
+from boldkit.linear.screening import KeptShare, fit_screened
+from boldkit.models.linear_model import FeatureModel
+from boldkit.parameters import Positive
+
+
+class VoxelLinear(FeatureModel):
+    """Ridge regression on the voxels most related to the target, their share chosen by cross-validation."""
+
+    penalty: Positive | None = None
+    voxel_share: KeptShare | None = None
+
+    def make_features(self) -> VoxelFeatures:
+        """An event's mean response, a 3D image as it is, or a whole scan's mean and amplitude."""
+        return VoxelFeatures()
+
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
+        tuned = fit_screened(values, targets, units, self.random_state, self.voxel_share, self.penalty)
+        tuned.settings["voxel_share"] = tuned.settings.pop("share")
+        return tuned
+
+
+class MeanImage(VoxelLinear):
+    """Sees each scan with time averaged away, and so knows only anatomy and the scanner."""
+
+    def make_features(self) -> VoxelFeatures:
+        """The mean image."""
+        return VoxelFeatures(anatomy_only=True)

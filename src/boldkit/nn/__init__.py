@@ -1,0 +1,1 @@
+"""Networks as plain modules: backbones, heads, and the objectives that train them."""

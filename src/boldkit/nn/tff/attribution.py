@@ -1,0 +1,92 @@
+"""Where a prediction comes from: integrated gradients, from a still and average brain to the scan."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldkit.models.tff.maps import MapModel
+from boldkit.nn.sampling import fixed_batches
+from boldkit.nn.tff.heads import Predictor
+from boldkit.nn.tff.inputs import Box, Windows
+from boldkit.progress import track
+from boldkit.study import Scan
+from boldkit.training import Runtime
+
+STEPS = 8
+
+
+def importance(
+    network: Predictor,
+    maps: Sequence[MapModel],
+    box: Box,
+    scans: Sequence[Scan],
+    window: int,
+    runtime: Runtime,
+) -> np.ndarray:
+    """(voxels,) how far each voxel's contribution rises and falls with the prediction, over the samples.
+
+    What a voxel adds to every sample alike tells no one apart. A lone sample gives its contributions' size.
+    """
+    contrasts = _contrasts(network.head[-1].out_features)  # type: ignore[arg-type]
+    stored = list({scan.folder: scan for scan in scans}.values())
+    # With one scan there is no usual anatomy to hold it against, but a usual amplitude is 1.
+    n_voxels = len(box.space.voxels)
+    usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
+    usual["pattern"] = np.zeros(n_voxels, np.float32)
+    if len(stored) > 1:
+        usual["anatomy"] += sum(box.mean_image(scan) for scan in stored) / len(stored)
+    network.to(runtime.device)
+    sums, products = np.zeros((2, len(contrasts), n_voxels))
+    for scan in track(scans, "Explaining", len(scans)):
+        spans = [(start, stop) for ((_, start, stop),) in fixed_batches([scan], window, 1)]
+        batches = (box.unpack(box.read([(scan, *span)]), runtime.device) for span in spans)
+        own = sum(
+            contributions(network, box, batch, usual["anatomy"], contrasts, runtime) for batch in batches
+        ) / len(spans)
+        for model in maps:
+            own += contrasts @ model.weights.T * (model.image(box, scan) - usual[model.kind])
+        sums += own
+        products += own * np.sum(own, axis=1, keepdims=True)
+    if len(scans) == 1:
+        return np.abs(sums).mean(axis=0)
+    covariances = (products - sums * sums.sum(axis=1, keepdims=True) / len(scans)) / len(scans)
+    spreads = np.sqrt(covariances.sum(axis=1, keepdims=True).clip(1e-30))
+    return np.asarray(np.abs(covariances / spreads).mean(axis=0))
+
+
+def contributions(
+    network: Predictor, box: Box, batch: Windows, usual: np.ndarray, contrasts: np.ndarray, runtime: Runtime
+) -> np.ndarray:
+    """(contrasts, voxels) for one window. They add up to its output less that of the still, usual brain."""
+    from captum.attr import IntegratedGradients  # slow to import, and only this needs it
+
+    directions = torch.from_numpy(contrasts).to(runtime.device)
+
+    def forward(voxel: Tensor, mean: Tensor) -> Tensor:
+        static = (item.expand(len(voxel), *item.shape[1:]) for item in batch[2:])
+        with runtime.autocast():
+            outputs = network(Windows(voxel, mean, *static))
+        # The mean image is no input to the default network, and autograd wants every input used.
+        return outputs @ directions.T + 0 * mean.sum()
+
+    reference = np.zeros(box.shape, np.float32)
+    reference[box.mask] = usual
+    inputs = (batch.voxel.float(), batch.mean)
+    starts = (torch.zeros_like(inputs[0]), torch.from_numpy(reference).to(runtime.device)[None, None])
+    at_once = max(network.backbone.frames_per_pass(runtime.device) // batch.valid.shape[1], 1)
+    maps = []
+    for target in range(len(contrasts)):
+        parts = IntegratedGradients(forward).attribute(
+            inputs, starts, target, n_steps=STEPS, internal_batch_size=at_once
+        )
+        maps.append(torch.cat(parts, dim=1).sum(dim=(0, 1)).detach().cpu().numpy()[box.mask])
+    return np.array(maps)
+
+
+def _contrasts(outputs: int) -> np.ndarray:
+    """(contrasts, outputs): a regression's output, or each class against the mean of all."""
+    if outputs == 1:
+        return np.ones((1, 1), np.float32)
+    return (np.eye(outputs, dtype=np.float32) - 1 / outputs)[outputs == 2 :]

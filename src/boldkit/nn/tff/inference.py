@@ -1,0 +1,37 @@
+"""Running a trained backbone over whole scans."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from boldkit.nn.tff.inputs import Box
+from boldkit.nn.tff.network import Backbone
+from boldkit.study import Scan, windows
+from boldkit.training import Runtime, on_device
+
+_WINDOWS_AT_ONCE = 64
+_MIN_FRAMES_READ = 16
+
+
+def frame_vectors(backbone: Backbone, box: Box, scan: Scan, runtime: Runtime) -> Tensor:
+    """(frames, width). Each frame is encoded once, however many windows hold it."""
+    step = max(backbone.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
+    parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]
+    return torch.cat(
+        [backbone.frame_vectors(box.unpack(batch))[0] for batch in on_device(box.read, parts, runtime.device)]
+    )
+
+
+def over_windows(
+    read: Callable[[Tensor, Tensor], Tensor], vectors: Tensor, scan: Scan, window: int, stride: int
+) -> Tensor:
+    """What `read(vectors, valid)` makes of each of the scan's windows."""
+    spans = windows(scan, window, stride)
+    results = []
+    for first in range(0, len(spans), _WINDOWS_AT_ONCE):
+        cut = [vectors[start:stop] for start, stop in spans[first : first + _WINDOWS_AT_ONCE]]
+        valid = pad_sequence([part.new_ones(len(part), dtype=torch.bool) for part in cut], batch_first=True)
+        results.append(read(pad_sequence(cut, batch_first=True), valid))
+    return torch.cat(results)

@@ -1,0 +1,175 @@
+"""The geometry of region series: read as they are, or averaged from images through an atlas."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from boldkit.errors import InputError, warn
+from boldkit.readers.series import UNNAMED
+from boldkit.storable import storable
+from boldkit.study.atlas import Atlas, check_count
+from boldkit.study.geometry import Attribution, relative, standardised
+from boldkit.study.grid import Grid
+from boldkit.study.scan import Scan
+from boldkit.study.volume import Volume
+
+MIN_COVERED = 0.1
+_CHUNK_FRAMES = 64
+# A region fades by this share towards its rim, so that a map peaks at a centre and not in a corner.
+_FADE = 0.1
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Parcels:
+    """The columns that a model works on. Scans are joined to them by label, never by position."""
+
+    labels: tuple[str, ...]
+    atlas: Atlas | None = None
+
+    @classmethod
+    def of(cls, scans: Sequence[Scan], atlas: Atlas | None) -> "Parcels":
+        """The atlas's labels where there are images, or else all that the series have."""
+        if atlas is not None and any(scan.grid for scan in scans):
+            return cls(tuple(map(str, atlas.labels)), atlas)
+        if image := next((scan for scan in scans if scan.grid), None):
+            raise InputError(
+                f"The study mixes region series with images, such as {image.name}. "
+                "Give the series' atlas with --atlas, or use one kind."
+            )
+        labels = tuple(dict.fromkeys(label for scan in scans for label in scan.regions))
+        check_count(len(labels), scans[0].name)
+        return cls(labels, atlas)
+
+    def atlas_labels(self) -> np.ndarray | None:
+        """Each column's label in the atlas, or None if they cannot be matched.
+
+        Unnamed columns, if there are as many, are the atlas's labels in ascending order.
+        """
+        if self.atlas is None:
+            return None
+        known = self.atlas.labels
+        if _are_unnamed(self.labels):
+            return known if len(known) == len(self.labels) else None
+        label_of = {str(label): label for label in known}
+        found = np.array([label_of.get(label, -1) for label in self.labels])
+        return found if 2 * np.sum(found > 0) > len(found) else None
+
+    @property
+    def n_locations(self) -> int:
+        return len(self.labels)
+
+    def patches(self, most: int) -> np.ndarray:
+        return np.arange(len(self.labels))
+
+    def signal(self, scan: Scan) -> np.ndarray:
+        return np.asarray((self._averaging(scan) @ scan.signal().T).T)
+
+    def mean(self, scan: Scan) -> np.ndarray:
+        return np.asarray(self._averaging(scan) @ scan.mean)
+
+    def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
+        """The map is on the scans' grid, or on the atlas's where they are series."""
+        table = pd.DataFrame({"region": self.labels, "importance": values})
+        atlas, labels = self.atlas, self.atlas_labels()
+        if atlas is not None and labels is None:
+            warn(
+                f"The series' {len(self.labels)} columns are not the atlas's {len(atlas.labels)} labels, "
+                "so there is no map. Give the series a header of the atlas's labels, and fit again."
+            )
+        if atlas is None or labels is None:
+            return Attribution(None, table)
+        images = [scan for scan in scans if scan.grid]
+        space = Volume.learn(images) if images else Volume(atlas.grid, np.flatnonzero(atlas.volume))
+        found = atlas.at(space.coordinates)
+        painted, centres = np.zeros(len(found)), np.full((len(labels), 3), np.nan)
+        for row, label in enumerate(labels):
+            if len(inside := np.flatnonzero(found == label)):
+                centres[row] = space.coordinates[inside].mean(axis=0)
+                distances = np.linalg.norm(space.coordinates[inside] - centres[row], axis=1)
+                distances -= distances.min()
+                painted[inside] = values[row] * (1 - _FADE * distances / (distances.max() or 1.0))
+        table[["x", "y", "z"]] = centres
+        return Attribution(space.image(painted), table)
+
+    def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
+        folder, whole = None, np.empty(0)
+        for scan in scans:
+            if scan.folder != folder:
+                folder, whole = scan.folder, self._extract(scan.whole(), scaled)
+            yield whole[scan.start : scan.stop]
+
+    def check(self, scans: Sequence[Scan]) -> dict[str, int]:
+        """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
+        stored = list({scan.folder: scan for scan in scans}.values())
+        counts = np.zeros(len(self.labels), dtype=int)
+        for scan in stored:
+            if scan.whole().n_frames < 2:
+                raise InputError(f"{scan.name} has one frame, and this model needs time. Try voxel-linear.")
+            counts += self._averaging(scan) @ scan.std == 0
+        empty = {label: int(count) for label, count in zip(self.labels, counts, strict=True) if count}
+        if empty:
+            listed = ", ".join(list(empty)[:12]) + (", …" if len(empty) > 12 else "")
+            warn(
+                f"{len(empty)} of {len(self.labels)} regions are empty or constant in at least one scan, "
+                f"where they count as unconnected: {listed}."
+            )
+        return empty
+
+    def _extract(self, scan: Scan, scaled: bool) -> np.ndarray:
+        averaging = self._averaging(scan).multiply(scan.std).tocsr()
+        starts = range(0, scan.n_frames, _CHUNK_FRAMES)
+        parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
+        signal = np.hstack(parts).T
+        scores = standardised(signal)
+        if scaled:
+            scores *= relative(signal.std(axis=0, dtype=np.float64))
+        return scores.astype(np.float32)
+
+    def _averaging(self, scan: Scan) -> sparse.csr_matrix:
+        """(regions, the scan's voxels or columns) weights."""
+        rows = self._rows_of_columns(scan) if scan.grid is None else self._rows_of_voxels(scan, scan.grid)
+        columns = np.flatnonzero(rows >= 0)
+        weights = 1 / np.bincount(rows[columns])[rows[columns]]
+        return sparse.csr_matrix(
+            (weights.astype(np.float32), (rows[columns], columns)), shape=(len(self.labels), len(rows))
+        )
+
+    def _rows_of_columns(self, scan: Scan) -> np.ndarray:
+        row_of = {label: row for row, label in enumerate(self.labels)}
+        rows = np.array([row_of.get(label, -1) for label in scan.regions])
+        unnamed = _are_unnamed(scan.regions) and _are_unnamed(self.labels)
+        # Without names, a column more or less shifts all the later ones.
+        if 2 * np.sum(rows >= 0) <= len(self.labels) or (unnamed and len(rows) != len(self.labels)):
+            raise InputError(
+                f"{scan.name} has {len(rows)} regions ({', '.join(scan.regions[:3])}, …), which are not the "
+                f"model's {len(self.labels)} ({', '.join(self.labels[:3])}, …). Use series from one atlas, "
+                "with its labels as their header."
+            )
+        return rows
+
+    def _rows_of_voxels(self, scan: Scan, grid: Grid) -> np.ndarray:
+        row_of = {label: row for row, label in enumerate(self.labels)}
+        found = self.atlas.at(grid.coordinates(scan.voxels)) if self.atlas else np.zeros(1, dtype=int)
+        present, place = np.unique(found, return_inverse=True)
+        rows = np.array([row_of.get(str(label), -1) if label else -1 for label in present])
+        if self.atlas is None or not set(self.labels) <= set(map(str, self.atlas.labels)):
+            raise InputError(
+                f"{scan.name} is an image, and the model was fitted on region series with no atlas of their "
+                "labels. Give it series, or fit it again with that --atlas."
+            )
+        reached = np.sum(rows >= 0)
+        if reached < 2 or (np.mean(found > 0) < 0.5 and reached < MIN_COVERED * len(self.labels)):
+            raise InputError(
+                f"The grid of {scan.name} ({grid}) does not fit the atlas ({self.atlas.grid}): "
+                f"it reaches only {reached} of {len(self.labels)} regions. Use scans and an atlas that are "
+                "registered to one template."
+            )
+        return rows[place]
+
+
+def _are_unnamed(labels: Sequence[str]) -> bool:
+    return all(label.startswith(UNNAMED) for label in labels)

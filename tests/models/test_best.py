@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import r2_score
+
+import boldkit
+from boldkit.errors import InputError
+from boldkit.models.best import stack
+from boldkit.study import as_study
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
+AFFINE = np.diag([4.0, 4, 4, 1])
+
+
+def events_of(runs, length):
+    return [
+        replace(run, start=start, stop=start + length, onset=float(start))
+        for run in as_study(runs)
+        for start in range(0, run.n_frames, length)
+    ]
+
+
+def test_the_stack_joins_what_complements_and_drops_what_says_nothing():
+    first, second, noise = np.random.default_rng(0).normal(size=(3, 300, 1))
+    weights, _ = stack([noise, 2 * first, 2 * second], (first + second)[:, 0])
+    assert weights.tolist() == [0, 0.5, 0.5]
+    targets = (first[:, 0] + second[:, 0] > 0).astype(int)
+    weights, _ = stack([0.01 * noise * [-1, 1], first * [-1, 1]], targets)
+    assert weights[1] > 0.7
+
+
+def test_a_rhythm_is_found_by_the_spectrum_and_the_bundle_says_so(tmp_path):
+    rng = np.random.default_rng(0)
+    series, level = rng.normal(size=(50, 80, 5)), rng.uniform(0, 1, 50)
+    series[:, 1:, 2] += level[:, None] * series[:, :-1, 2]
+    study = as_study(list(series))
+    model = boldkit.make_model("best", "regression").fit(study[:40], level[:40])
+    model.save(tmp_path)
+    assert r2_score(level[40:], model.predict(study[40:])) > 0.4
+    assert np.array_equal(boldkit.load(tmp_path).predict(study[40:]), model.predict(study[40:]))
+    members = pd.read_csv(tmp_path / "members.tsv", sep="\t", index_col="member")
+    assert members["weight"].idxmax() == members["inner_loss"].idxmin() == "spectrum"
+
+
+@pytest.mark.parametrize("form", ["images", "series"])
+def test_events_are_told_by_their_responses(form):
+    rng, kinds = np.random.default_rng(0), np.arange(36) % 3
+    frames = 100 + rng.normal(size=(144, 27)) + rng.normal(size=(3, 27))[kinds.repeat(4)]
+    runs = np.split(frames.astype(np.float32), 3)
+    if form == "images":
+        runs = [nib.Nifti1Image(run.T.reshape(3, 3, 3, -1), AFFINE) for run in runs]
+    events = events_of(runs, 4)
+    model = boldkit.make_model("best", "classification").fit(events[:24], kinds[:24])
+    assert model.stack_["member"][0] == {"images": "frames", "series": "response"}[form]
+    assert model.score(events[24:], kinds[24:]) == 1
+    with pytest.raises(InputError, match="fitted on events"):
+        model.predict(runs)
+
+
+def test_3d_images_need_no_time_and_a_member_that_does_is_refused():
+    rng = np.random.default_rng(0)
+    volumes, ages = rng.normal(100, 2, (40, 6, 6, 6)), rng.uniform(20, 80, 40)
+    volumes[:, :3, :3, :3] -= ages[:, None, None, None] / 10
+    study = as_study([nib.Nifti1Image(volume.astype(np.float32), AFFINE) for volume in volumes])
+    model = boldkit.make_model("best", "regression").fit(study[:30], ages[:30])
+    assert model.score(study[30:], ages[30:]) > 0.8
+    with pytest.raises(InputError, match=r"no member 'tangent' for these 3D images.*voxels"):
+        model.set_params(members="tangent").fit(study, ages)
