@@ -84,7 +84,7 @@ class PlainTFF:
     def _block(self, name: str, x: Tensor) -> Tensor:
         y = self._convolve(f"{name}.branch.1", self._activate(f"{name}.branch.0", x))
         y = self._convolve(f"{name}.branch.3", self._activate(f"{name}.branch.2", y))
-        return F.dropout(x + y, self.dropout)
+        return x + F.dropout(y, self.dropout)
 
     def _convolve(self, name: str, x: Tensor, stride: int = 1) -> Tensor:
         weight, bias = self._pair(name)

@@ -3,6 +3,7 @@
 QUICK = {
     "tff": {"width": 16, "window": 4, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1},
     "tff-vanilla": {"width": 16, "window": 4, "batch_size": 2, "epochs": 1},
+    "tff-linear": {"width": 16, "window": 4},
     "dmfa": {"n_factors": 4, "epochs": 2},
     "tfa": {"n_factors": 4},
     "htfa": {"n_factors": 4, "rounds": 2},

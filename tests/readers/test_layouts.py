@@ -222,7 +222,7 @@ def test_abide_joins_on_file_id_and_decodes_its_columns(tmp_path):
         save(strategy / "func_preproc" / f"{person}_func_preproc.nii.gz")
         save(strategy / "func_mask" / f"{person}_func_mask.nii.gz", slab(3))
         write(strategy / "rois_ho" / f"{person}_rois_ho.1D", "#10\t#11\n1.5\t2\n2.5\t1\n0.5\t7\n")
-    with pytest.raises(InputError, match='select={"derivative": "func_preproc"}'):
+    with pytest.raises(InputError, match='"derivative": "func_preproc"'):
         load_study(tmp_path)
     for study in (
         load_study(tmp_path, select={"derivative": "func_preproc"}),

@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from boldkit.comparison.naming import Settings, is_registered, predictive
+from boldkit.comparison.naming import Settings, is_registered, predictive, simpler_than
 from boldkit.comparison.protocol import Protocol
 from boldkit.core.estimator import OnDevice
 from boldkit.core.making import configured, make_model
@@ -51,7 +51,8 @@ def make_contenders(
     study, target = protocol.study, protocol.samples.target
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
     applies = {"mean-image": all(scan.grid for scan in study), "covariates": bool(columns), "constant": True}
-    everyone = dict(sources) | {name: name for name in CONTROLS if applies[name]}
+    everyone, settings = _with_simpler_models(sources, settings)
+    everyone |= {name: name for name in CONTROLS if applies[name]}
     kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
     if init is not None and "tff" not in kinds.values():
         raise InputError("--init is for tff, which is not among the models. Add it, or drop --init.")
@@ -81,6 +82,18 @@ def make_contenders(
         raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
     _check_fit(contenders, study)
     return contenders
+
+
+def _with_simpler_models(sources: Mapping[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
+    """A network stands beside the simplest model that it contains, trained on as many people."""
+    everyone, settings = dict(sources), dict(settings)
+    for name, source in sources.items():
+        simpler = simpler_than(source)
+        if simpler and simpler not in (*everyone, *filter(is_registered, everyone.values())):
+            own = {**settings.get(source if is_registered(source) else name, {}), **settings.get(name, {})}
+            everyone[simpler] = simpler
+            settings[simpler] = {"train_share": own.get("train_share", 1.0), **settings.get(simpler, {})}
+    return everyone, settings
 
 
 def _outsider(

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from boldkit.core.estimator import Estimator
 from boldkit.core.making import make_model
-from boldkit.core.registry import NAME, ModelSpec, model_names, spec_of, specs
+from boldkit.core.registry import NAME, ModelSpec, model_names, spec_for, spec_of, specs
 from boldkit.errors import InputError
 from boldkit.models.specs import CONTROLS
 
@@ -17,6 +18,17 @@ def is_registered(source: Any) -> bool:
     return isinstance(source, str) and ":" not in source
 
 
+def simpler_than(source: Any) -> str | None:
+    spec = (
+        spec_of(source)
+        if is_registered(source)
+        else spec_for(source)
+        if isinstance(source, Estimator)
+        else None
+    )
+    return spec.beside if spec else None
+
+
 def predictive() -> list[ModelSpec]:
     return specs(lambda spec: any(spec.tasks) and not spec.control)
 
@@ -27,7 +39,7 @@ def named_models(models: Models, settings: Settings) -> dict[str, Any]:
     for name, source in _pairs(models):
         if is_registered(source) and not any(spec_of(source).tasks):
             make_model(source, "classification")  # which says why not, and what to use instead
-        is_own_name = is_registered(source) and name == source
+        is_own_name = is_registered(source) and name in (source, simpler_than(source))
         if not NAME.fullmatch(name) or (not is_own_name and name in (*model_names(), "slurm")):
             example = f", as in mine={source}" if name == source else ""
             raise InputError(
@@ -39,7 +51,8 @@ def named_models(models: Models, settings: Settings) -> dict[str, Any]:
     if not sources:
         names = ", ".join(spec.name for spec in predictive())
         raise InputError(f"No model was named. Give --models, from {names}.")
-    known = dict.fromkeys([*sources, *filter(is_registered, sources.values()), *CONTROLS])
+    beside = filter(None, map(simpler_than, sources.values()))
+    known = dict.fromkeys([*sources, *filter(is_registered, sources.values()), *beside, *CONTROLS])
     if unknown := [name for name in settings if name not in known or not isinstance(settings[name], Mapping)]:
         raise InputError(
             f"The setting '{unknown[0]}' belongs to no model of this comparison. "

@@ -51,6 +51,7 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
                 f"beside a linear model of the mean image or amplitude in {count} of {folds} folds"
             )
         model |= {"description": ", ".join(details), "citations": dict(spec.citations), "made_by": spec.name}
+        model["beside"] = None
     return summary | {"format_version": FORMAT_VERSION, "splitter": None}
 
 
@@ -112,6 +113,7 @@ def _model(
     described = {
         "kind": contender.spec.name,
         "made_by": made_by.name,
+        "beside": made_by.beside,
         "description": made_by.summary,
         "citations": dict(made_by.citations),
         "family": contender.family,

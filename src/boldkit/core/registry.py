@@ -31,6 +31,7 @@ class ModelSpec:
         needs_time: Whether it refuses samples of one frame.
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.
+        beside: The simplest registered model that it contains, which every comparison of it includes.
         fixed: Parameters that the name itself decides.
         package: What to install to have it. For an entry point, boldkit fills this in.
     """
@@ -44,6 +45,7 @@ class ModelSpec:
     needs_time: bool = False
     has_map: bool = True
     control: bool = False
+    beside: str | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
     package: str | None = None
 

@@ -2,14 +2,17 @@
 
 from boldkit.features.connectivity import ComponentFeatures, CorrelationFeatures, TangentFeatures
 from boldkit.features.regions import RegionFeatures, ResponseFeatures, SpectrumFeatures
+from boldkit.features.timing import LaggedFeatures, WindowFeatures
 from boldkit.features.voxels import VoxelFeatures
 
 __all__ = [
     "ComponentFeatures",
     "CorrelationFeatures",
+    "LaggedFeatures",
     "RegionFeatures",
     "ResponseFeatures",
     "SpectrumFeatures",
     "TangentFeatures",
     "VoxelFeatures",
+    "WindowFeatures",
 ]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _SMALLEST_VARIANCE = 1e-5  # of the largest; below it lies rounding error
+_TIME_FLOOR = 1e-3  # of a frame's variance, or filtered scans would have their rounding error amplified
 
 
 def sketch(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Tensor:
@@ -40,6 +41,24 @@ def in_chunks(parts: Iterable[Tensor], rows: int) -> Iterator[Tensor]:
             waiting = []
     if waiting:
         yield torch.cat(waiting)
+
+
+def time_whitening(parts: Iterable[tuple[Tensor, Tensor]], length: int) -> Tensor:
+    """The lower triangular matrix that leaves of each frame what the earlier ones do not predict.
+
+    `parts` are (windows, frames, columns) series with their (windows, frames) masks. All columns share it.
+    """
+    by_length: dict[int, Tensor] = {}
+    for series, valid in parts:
+        lengths = valid.sum(dim=1)
+        frames = int(lengths.max())
+        whole = series[lengths == frames, :frames].double()
+        by_length[frames] = by_length.get(frames, 0) + torch.einsum("wsc,wtc->st", whole, whole)
+    # Windows of one length give a matrix that is sure to be positive definite.
+    frames, covariance = max(by_length), torch.eye(length, dtype=torch.float64)
+    if (unit := by_length[frames].diagonal().mean()) > 0:
+        covariance[:frames, :frames] = by_length[frames] / unit + _TIME_FLOOR * torch.eye(frames)
+    return torch.linalg.inv(torch.linalg.cholesky(covariance)).tril().float()
 
 
 def _components(rows: Tensor, rank: int) -> Tensor:

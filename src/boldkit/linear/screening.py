@@ -75,13 +75,17 @@ def _usable_shares(n_features: int) -> list[float]:
 
 def by_relevance(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The columns, from the one whose variance the target explains most."""
+    return np.argsort(-explained_shares(features, targets), kind="stable")
+
+
+def explained_shares(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     design = as_columns(targets)[:, are_classes(targets) :]
     directions = np.linalg.qr(design - design.mean(axis=0))[0]
     shares = []
     for part in column_blocks(features):
         block = features[:, part] - features[:, part].mean(axis=0, dtype=np.float64)
         shares.append(np.square(directions.T @ block).sum(axis=0) / (np.square(block).sum(axis=0) + 1e-12))
-    return np.argsort(-np.concatenate(shares), kind="stable")
+    return np.concatenate(shares)
 
 
 def strongest(order: np.ndarray, share: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from boldkit.features.voxels import check_kind, sample_kind
 from boldkit.files import write_table
 from boldkit.linear.heads import finished
 from boldkit.linear.tuning import calibrate
-from boldkit.models.members import fit_member, reads_regions, suited
+from boldkit.models.members import ON_REQUEST, fit_member, reads_regions, suited
 from boldkit.study import Attribution, Study
 
 ROUNDS = 20
@@ -29,7 +29,7 @@ class Best(OnRegions, Supervised):
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         self.sample_kind_ = sample_kind(study)
         names, regions = self._wanted(suited(study)), None
-        if any(map(reads_regions, names)):
+        if any(map(reads_regions, names)) or not all(scan.grid for scan in study):
             self._learn_regions(study)
             regions = self.regions_
         fitted = {name: fit_member(name, study, targets, regions, self.random_state) for name in names}
@@ -43,6 +43,7 @@ class Best(OnRegions, Supervised):
 
     def _wanted(self, fitting: list[str]) -> list[str]:
         given = self.members.split(",") if isinstance(self.members, str) else self.members
+        fitting = [*fitting, *ON_REQUEST] if given else fitting
         if wrong := [name for name in given or [] if name not in fitting]:
             raise InputError(
                 f"best has no member '{wrong[0]}' for these {self.sample_kind_}. "

@@ -3,23 +3,28 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from boldkit import features
 from boldkit.core.holdout import tuning_units
+from boldkit.core.making import make_model
+from boldkit.core.targets import are_classes
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
 from boldkit.features.voxels import sample_kind
 from boldkit.linear.frame_ridge import fit_frame_ridge
-from boldkit.linear.ridge import fit_sharp_ridge
+from boldkit.linear.ridge import fit_ridge, fit_sharp_ridge
 from boldkit.linear.screening import fit_screened
 from boldkit.models.linear_model import Readout
 from boldkit.storable import storable
-from boldkit.study import Parcels, Study
+from boldkit.study import Atlas, Attribution, Parcels, Study
 
 # An event with fewer frames has a response, but no connectivity worth estimating.
 MIN_CONNECTIVITY_FRAMES = 16
+ON_REQUEST = ["tff"]
+"""Members that cost too much to try unasked."""
 
 _tangent = partial(features.TangentFeatures, mean="arithmetic")
 _OF_SERIES: dict[str, Callable[[], Features]] = {
@@ -28,10 +33,12 @@ _OF_SERIES: dict[str, Callable[[], Features]] = {
     "tangent": _tangent,
     "correlation": features.CorrelationFeatures,
     "spectrum": features.SpectrumFeatures,
+    "lagged": features.LaggedFeatures,
 }
 _FEATURES: dict[str, Callable[[], Features]] = {
     **_OF_SERIES,
     "response": features.ResponseFeatures,
+    "window": features.WindowFeatures,
     "frames": partial(features.VoxelFeatures, standardise=False),
     "voxels": features.VoxelFeatures,
     "smoothed-voxels": partial(features.VoxelFeatures, smoothed=True),
@@ -51,29 +58,58 @@ class Member(Readout):
         return float((self.head_.sharpness or 1.0) * self.pattern_.spread.max())
 
 
+@storable
+@dataclass(eq=False)
+class ModelMember:
+    """A registered model that can tell how it does on samples left out of its fit."""
+
+    def evidence(self, study: Study) -> np.ndarray:
+        return np.asarray(self.model_._evidence(study))
+
+    @property
+    def spread(self) -> float:
+        return self.spread_
+
+    def _explain(self, study: Study) -> Attribution:
+        return self.model_._explain(study)
+
+    def _keep(self, model: Any) -> np.ndarray:
+        held_out = model._held_out_evidence()
+        self.model_, self.spread_ = model, float(held_out.std(axis=0).max())
+        return np.asarray(held_out)
+
+
 def suited(study: Study) -> list[str]:
     kind, images = sample_kind(study), all(scan.grid for scan in study)
-    names = ["voxels", "smoothed-voxels"] if images else []
+    names = [*(["voxels", "smoothed-voxels"] if images else []), "tff-linear"]
     if kind == "3D images" and images:
         return names
     if kind == "events":
         names.insert(0, "frames" if images else "response")
+        names += ["window"] if np.median([scan.n_frames for scan in study]) > 1 else []
         if min(scan.n_frames for scan in study) < MIN_CONNECTIVITY_FRAMES:
             return names
     return [*_OF_SERIES, *names]
 
 
 def reads_regions(name: str) -> bool:
-    return isinstance(_FEATURES[name](), OnRegions)
+    return name in _FEATURES and isinstance(_FEATURES[name](), OnRegions)
 
 
 def fit_member(
     name: str, study: Study, targets: np.ndarray, regions: Parcels | None, seed: int
-) -> tuple[Member, np.ndarray]:
+) -> tuple[Member | ModelMember, np.ndarray]:
     """The member, and its evidence for each training sample from a fit that left the sample out."""
+    if name not in _FEATURES:
+        task, whole = "classification" if are_classes(targets) else "regression", ModelMember()
+        atlas = _drawn_on(study, regions)
+        model = make_model(name, task, random_state=seed, atlas=atlas, device="cpu", precision="fp32")
+        return whole, whole._keep(model.fit(study, targets))
     own, units, member = _FEATURES[name](), tuning_units(study), Member()
     if isinstance(own, OnRegions):
         own.atlas = regions
+    elif isinstance(own, features.WindowFeatures):
+        own.atlas = _drawn_on(study, regions)
     values = own.fit_transform(study)
     if name == "frames":
 
@@ -81,9 +117,16 @@ def fit_member(
             return own.space_.view(study[place]).normalised()[:, columns]
 
         tuned = fit_frame_ridge(values, frames, targets, units, seed)
+    elif name == "window":
+        tuned = fit_ridge(values, targets, units)
     else:
         # Tangent space suits an effect spread thinly over many edges, and the others one in a few features.
         fit = fit_sharp_ridge if isinstance(own, features.TangentFeatures) else fit_screened
         tuned = fit(values, targets, units, seed)
     member._keep(own, values, tuned)
     return member, (tuned.head.sharpness or 1.0) * tuned.held_out
+
+
+def _drawn_on(study: Study, regions: Parcels | None) -> Atlas | None:
+    """For a member that reads images whole, and needs an atlas only to place the columns of series."""
+    return None if regions is None or all(scan.grid for scan in study) else regions.atlas

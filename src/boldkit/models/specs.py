@@ -53,14 +53,19 @@ SPECS = [
         _TFF,
         "a transformer over encoded frames (Malkiel et al., 2022)",
         tasks=(None, *TASKS),
-        geometries=_IMAGES,
+        beside="tff-linear",
     ),
     _spec(
         "tff-vanilla",
         _TFF,
         "a transformer over encoded frames, without pre-training (Malkiel et al., 2022)",
         fixed={"pretrain": False},
-        geometries=_IMAGES,
+    ),
+    _spec(
+        "tff-linear",
+        _TFF,
+        "ridge regression on the frames' principal components, and on the maps that cross-validate",
+        fixed={"linear": True},
     ),
     _factors(
         "dmfa", "factors:DMFA", "deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)", needs_time=True
@@ -92,7 +97,11 @@ SPECS = [
         "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
     ),
     _spec("voxel-linear", "voxels:VoxelLinear", "ridge regression on screened voxels", geometries=_IMAGES),
-    _spec("best", "best:Best", "a stack of linear models, weighted by inner cross-validation"),
+    _spec(
+        "best",
+        "best:Best",
+        "a stack of models, linear unless others were named, weighted by inner cross-validation",
+    ),
     _control(
         "mean-image",
         "voxels:MeanImage",

@@ -48,7 +48,7 @@ class WindowDataset(Dataset):
             else like.geometry
         )
         self.geometry.check(self.study)
-        self.window, self._frames = window, Frames(self.geometry, self.study)
+        self.window, self._frames = window, Frames(self.geometry)
         self._keys = [
             (place, *span) for place, scan in enumerate(self.study) for span in windows(scan, window, stride)
         ]
@@ -61,7 +61,7 @@ class WindowDataset(Dataset):
 
     def __getitem__(self, index: int) -> Tensor | tuple[Tensor, Tensor]:
         place, start, stop = self._keys[index]
-        frames = self._frames.read(self.study[place], start, stop)
+        frames = self._frames.read(self.study[place], start, stop).astype(np.float32)
         values = torch.from_numpy(cut(frames, 0, stop - start, self.window))
         return values if self._targets is None else (values, self._targets[place])
 

@@ -61,7 +61,7 @@ class Supervision(Objective):
         return [keys[step::steps] for step in range(steps)]
 
     def load(self, keys: Sequence[Key]) -> tuple[Any, Tensor, Tensor]:
-        places = [place for place, _, _ in keys]
+        places = [key[0] for key in keys]
         return self.read(keys), torch.tensor(self.labels.targets[places]), torch.tensor(self.weights[places])
 
     def losses(self, batch: tuple[Any, Tensor, Tensor], progress: float) -> Terms:

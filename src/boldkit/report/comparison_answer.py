@@ -59,6 +59,7 @@ class Findings:
 def answer(findings: Findings) -> list[str]:
     models = findings.ranked(control=False)
     sentences = [_best(findings, models[0]), *_rivals(findings, models)] if models else []
+    sentences += filter(None, (_against_simpler(findings, name, models) for name in models))
     for control in findings.ranked(control=True):
         if findings["models"][control]["kind"] != "constant":
             sentences.append(_control(findings, control, models))
@@ -94,6 +95,33 @@ def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:
     parts = [f"{best} is better than {listed(beaten)}."] if beaten else []
     parts += [f"These data cannot tell {best} apart from {listed(level, 'or')}."] if level else []
     return [" ".join(parts)] if parts else []
+
+
+def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> str | None:
+    """What a network added to the simplest model that it contains, at the largest training size."""
+    described = findings["models"]
+    own = described[name]
+    if own["train_share"] < max(
+        one["train_share"] for one in described.values() if one["family"] == own["family"]
+    ):
+        return None
+    if own["made_by"] != own["kind"]:
+        return f"With its settings, {name} is {own['made_by']}: no network made its predictions."
+    alike = [
+        other
+        for other in models
+        if (described[other]["made_by"], described[other]["train_share"])
+        == (own["beside"], own["train_share"])
+    ]
+    if not alike:
+        return None
+    row = findings.differences[name, alike[0]]
+    verdict = {"better": "a clear gain", "worse": "a clear loss"}.get(row["verdict"], "which may be chance")
+    return (
+        f"To {alike[0]}, the linear model that it contains, {name} added "
+        f"{with_interval(row['difference'], row['low'], row['high'])} in "
+        f"{METRIC_NAMES[findings.metric]}, {verdict}."
+    )
 
 
 def _control(findings: Findings, control: str, models: Sequence[str]) -> str:

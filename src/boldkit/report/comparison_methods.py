@@ -61,6 +61,8 @@ def people(count: int) -> str:
 
 def _describe(name: str, model: dict[str, Any]) -> str:
     details = [model["description"]]
+    if model["made_by"] != model["kind"]:
+        details.insert(0, f"which with its settings was {model['made_by']}")
     if model["kind"] == "tff":
         source = "a pre-trained model" + (" that had seen test people" if model["seen_people"] else "")
         details.append(f"started from {source}" if model["init"] else "trained wholly within each fold")

@@ -1,9 +1,11 @@
 """Reading any frames of any scan through a geometry, quickly and in little memory."""
 
+import os
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from boldkit.study.scan import Scan
 from boldkit.study.volume import Volume
 
 _VALUES_AT_ONCE = 2**23
+_LARGEST = 6e4  # that float16 holds
 
 
 def learn_geometry(scans: Sequence[Scan], atlas: Atlas | None = None) -> Geometry:
@@ -22,39 +25,44 @@ def learn_geometry(scans: Sequence[Scan], atlas: Atlas | None = None) -> Geometr
 
 
 class Frames:
-    """The stored scans of some samples as `Geometry.series` gives them, computed once into a scratch file.
+    """Scans as `Geometry.series` gives them, each computed once into a scratch file.
 
-    `reduce` maps (frames, locations) to the columns that are kept.
+    `pooling` is a (columns, locations) matrix that makes the columns that are kept.
     """
 
-    def __init__(
-        self,
-        geometry: Geometry,
-        scans: Sequence[Scan],
-        scaled: bool = False,
-        reduce: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    ) -> None:
-        self._first: dict[Path, int] = {}
-        count = 0
-        with tempfile.NamedTemporaryFile(prefix="boldkit-", delete=False) as file:
-            self._path = Path(file.name)
-            weakref.finalize(self, self._path.unlink, missing_ok=True)
-            for whole in {scan.folder: scan.whole() for scan in scans}.values():
-                self._first[whole.folder], count = count, count + whole.n_frames
-                for part in geometry.series(whole.parts(_VALUES_AT_ONCE // geometry.n_locations + 1), scaled):
-                    values = np.asarray(reduce(part), dtype=np.float32, order="C")
-                    file.write(values.data)
-        self.n_columns: int = values.shape[1]
+    def __init__(self, geometry: Geometry, scaled: bool = False, pooling: Any = None) -> None:
+        self._recipe = geometry, scaled, pooling
+        self._columns = geometry.n_locations if pooling is None else pooling.shape[0]
+        self._stored: dict[Path, tuple[int, np.ndarray]] = {}
+        self._file: Any = None
+        self._owner = 0
 
-    def read(self, scan: Scan, start: int, stop: int) -> np.ndarray:
-        """(frames, columns) float32. Frames count from the sample's first, and may lie before or after it."""
-        return self.read_many([(scan, start, stop)])[0]
+    def __reduce__(self) -> Any:
+        return Frames, self._recipe
 
-    def read_many(self, spans: Sequence[tuple[Scan, int, int]]) -> list[np.ndarray]:
-        parts = [np.empty((stop - start, self.n_columns), np.float32) for _, start, stop in spans]
-        # Unlike a memory map, reading keeps the file out of the process's memory, and none stays open.
-        with self._path.open("rb", buffering=0) as file:
-            for (scan, start, _), part in zip(spans, parts, strict=True):
-                file.seek(4 * self.n_columns * (self._first[scan.folder] + scan.start + start))
-                file.readinto(part.data)
-        return parts
+    def read(self, scan: Scan, start: int, stop: int, out: np.ndarray | None = None) -> np.ndarray:
+        """(frames, columns) float16. Frames count from the sample's first."""
+        out = np.empty((stop - start, self._columns), np.float16) if out is None else out
+        offset = self._entry(scan)[0] + 2 * self._columns * (scan.start + start)
+        # Unlike a memory map, reading keeps the file out of the process's memory.
+        self._file.seek(offset)
+        self._file.readinto(out.data)
+        return out
+
+    def deviation(self, scan: Scan) -> np.ndarray:
+        """(columns,) over the whole stored scan."""
+        return self._entry(scan)[1]
+
+    def _entry(self, scan: Scan) -> tuple[int, np.ndarray]:
+        if self._owner != os.getpid():  # a forked worker must not share its parent's place in the file
+            self._file, self._stored, self._owner = tempfile.TemporaryFile(), {}, os.getpid()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        if scan.folder not in self._stored:
+            (geometry, scaled, pooling), whole = self._recipe, scan.whole()
+            first, squares = self._file.seek(0, os.SEEK_END), np.zeros(self._columns)
+            for part in geometry.series(whole.parts(_VALUES_AT_ONCE // geometry.n_locations + 1), scaled):
+                values = (part if pooling is None else (pooling @ part.T).T).clip(-_LARGEST, _LARGEST)
+                squares += np.square(values).sum(axis=0)
+                self._file.write(np.asarray(values, dtype=np.float16, order="C").data)
+            self._stored[scan.folder] = first, np.sqrt(squares / whole.n_frames).astype(np.float32)
+        return self._stored[scan.folder]

@@ -93,6 +93,8 @@ def find_samples(
             "Give scans of two or more, or another --target."
         )
     y = np.array(_numbers(target, values) if task == "regression" else values)
+    counts = Counter(sample.folder for sample in samples)
+    samples = [one if one.onset is None else replace(one, n_cut=counts[one.folder]) for one in samples]
     return Labelled(Study(samples, [*study.excluded, *excluded]), y, task, target)
 
 
@@ -134,6 +136,21 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
             else:
                 samples.append(sample)
     return target, samples, excluded
+
+
+def unlabelled(samples: Study) -> Study:
+    """All the frames that may be learned from without labels: whole scans, also outside their events.
+
+    Of a scan some of whose events are held out, only the samples' own frames.
+    """
+    by_scan: dict[object, list[Scan]] = {}
+    for sample in samples:
+        by_scan.setdefault(sample.folder, []).append(sample)
+    return Study(
+        scan
+        for own in by_scan.values()
+        for scan in ([own[0].whole()] if own[0].onset is not None and 0 < own[0].n_cut <= len(own) else own)
+    )
 
 
 def losses(excluded: Iterable[Exclusion], data: Labelled | None) -> list[str]:

@@ -54,6 +54,8 @@ class Scan:
     events: tuple[Event, ...] = ()
     onset: float | None = None
     """Set where this is one event's frames."""
+    n_cut: int = 0
+    """How many events of its scan are samples, this one among them."""
     preparation: Mapping[str, Any] = field(default_factory=dict)
     geometry: Geometry | None = None
     """The locations of `np.asarray(scan)`, if not the scan's own."""

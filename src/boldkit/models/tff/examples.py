@@ -1,4 +1,4 @@
-"""Labelled samples, as stage 3 and the linear models beside it take them."""
+"""Labelled samples, as the closed-form fits take them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,12 @@ class Examples:
     targets: np.ndarray
     """(samples,) class numbers, or standardised float32 values."""
     offsets: np.ndarray
-    """(samples, outputs) that the network's outputs are added to."""
-    weights: np.ndarray
+    """(samples, outputs) of earlier fits, which a new one's outputs are added to."""
     units: np.ndarray
     """What must not be split: people, or runs where there is one person."""
 
     def at(self, positions: np.ndarray) -> "Examples":
-        arrays = (self.targets, self.offsets, self.weights, self.units)
+        arrays = (self.targets, self.offsets, self.units)
         return Examples([self.scans[i] for i in positions], *(array[positions] for array in arrays))
 
     def thinned(self, most: int) -> np.ndarray:

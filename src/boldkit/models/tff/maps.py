@@ -6,13 +6,13 @@ cross-validated exactly, so it is used only as far as it generalises.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
 from boldkit.models.tff.examples import Examples
-from boldkit.nn.tff.inputs import Box
+from boldkit.nn.tff.network import Inputs
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.storable import storable
 from boldkit.study import Scan
 
@@ -21,11 +21,10 @@ _FEWEST_UNITS = 10
 _MIN_EVIDENCE_Z = 3.0
 
 
-def _pattern(box: Box, scan: Scan) -> np.ndarray:
-    return np.asarray(box.space.view(scan).normalised().mean(axis=0))
-
-
-MAPS = {"anatomy": Box.mean_image, "amplitude": Box.amplitude_image, "pattern": _pattern}
+def image_of(kind: str, box: Inputs, scan: Scan) -> np.ndarray:
+    if kind == "pattern":
+        return np.asarray(box.scores(scan).mean(axis=0))
+    return box.mean_image(scan) if kind == "anatomy" else box.amplitude_image(scan)
 
 
 @storable
@@ -39,20 +38,20 @@ class MapModel:
     def times(self, factor: float) -> "MapModel":
         return MapModel(self.kind, factor * self.weights, factor * self.intercept)
 
-    def image(self, box: Box, scan: Scan) -> np.ndarray:
-        return MAPS[self.kind](box, scan)
+    def image(self, box: Inputs, scan: Scan) -> np.ndarray:
+        return image_of(self.kind, box, scan)
 
-    def outputs(self, box: Box, scan: Scan) -> np.ndarray:
+    def outputs(self, box: Inputs, scan: Scan) -> np.ndarray:
         return np.asarray(self.image(box, scan) @ self.weights + self.intercept)
 
 
-def fit_maps(settings: dict[str, Any], box: Box, examples: Examples) -> tuple[list[MapModel], Examples]:
+def fit_maps(kinds: list[str], box: Inputs, examples: Examples) -> tuple[list[MapModel], Examples]:
     """The models that are of use, and the examples with their cross-validated outputs as offsets."""
     models: list[MapModel] = []
-    cell_of = _cells(box)
+    cell_of = box.patches(_MAX_CELLS)
     sizes = np.bincount(cell_of)
     used = examples.thinned(MOST_SAMPLES)
-    for kind in _kinds(settings, examples):
+    for kind in kinds:
         some, rows = examples.at(used), []
         for scan in some.scans:
             images = _images(kind, box, scan, MOST_SAMPLES // len(used))
@@ -68,27 +67,20 @@ def fit_maps(settings: dict[str, Any], box: Box, examples: Examples) -> tuple[li
     return models, examples
 
 
-def _kinds(settings: dict[str, Any], examples: Examples) -> list[str]:
+def map_kinds(settings: TFFSettings, examples: Examples) -> list[str]:
     n_units = len(set(examples.units))
     if any(scan.onset is not None for scan in examples.scans):
-        return ["pattern"] if settings["frame_head"] == "linear" and n_units > 1 else []
+        return ["pattern"] if settings.frame_head == "linear" and n_units > 1 else []
     wanted = {
-        "anatomy": settings["anatomy"] in ("linear", "both"),
-        "amplitude": settings["frame_head"] == "quadratic",
+        "anatomy": settings.anatomy in ("linear", "both", "token"),
+        "amplitude": settings.frame_head == "quadratic",
     }
     return [kind for kind in wanted if wanted[kind] and n_units >= _FEWEST_UNITS]
 
 
-def _images(kind: str, box: Box, scan: Scan, most: int) -> list[np.ndarray]:
+def _images(kind: str, box: Inputs, scan: Scan, most: int) -> list[np.ndarray]:
     """What a model learns from. An event's single frames show it which directions are noise."""
     if kind != "pattern":
-        return [MAPS[kind](box, scan)]
-    frames = box.space.view(scan).normalised()
+        return [image_of(kind, box, scan)]
+    frames = box.scores(scan)
     return [part.mean(axis=0) for part in np.array_split(frames, min(most, len(frames)))]
-
-
-def _cells(box: Box) -> np.ndarray:
-    """(voxels,) numbers of the cubes that voxels are averaged in, to keep the features few."""
-    side = int(np.ceil((len(box.space.voxels) / _MAX_CELLS) ** (1 / 3)))
-    cubes = np.ravel_multi_index((box.space.indices // side).T, box.space.grid.shape)
-    return np.unique(cubes, return_inverse=True)[1]

@@ -1,14 +1,13 @@
 """TFF's parameters, and what each preset makes of those left unset."""
 
 import math
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from boldkit.core.estimator import Parameterised
 from boldkit.errors import InputError
-from boldkit.nn.tff.convolutional import Pyramid
 from boldkit.nn.tff.layers import CHANNELS_PER_GROUP
-from boldkit.nn.tff.patches import Patches
-from boldkit.nn.tff.perceptual import VGG16
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.parameters import Count, Natural, NonNegative, Positive, Share
 from boldkit.study import Study
 
@@ -16,21 +15,24 @@ from boldkit.study import Study
 class Parameters(Parameterised):
     """None leaves a parameter to the preset. docs/tff.md describes each."""
 
+    linear: bool | None = None
     window: Count | None = None
     stride: Count | None = None
-    anatomy: Literal["network", "linear", "both", "none"] | None = None
+    anatomy: Literal["token", "network", "linear", "both", "none"] | None = None
     voxel_channel: bool | None = None
+    atlas: Any = field(default=None, metadata={"stored": False})
 
-    encoder: Literal["patches", "convolutional"] | None = None
+    encoder: Literal["linear", "patches", "convolutional"] | None = None
     patch: Count | None = None
     channels: Count | None = None
     blocks: tuple[Natural, ...] | None = None
     width: Count | None = None
-    n_layers: Count | None = None
+    n_layers: Natural | None = None
     n_heads: Count | None = None
     feedforward: Count | None = None
 
     reconstruct: Literal["global", "voxel"] | None = None
+    context: Natural | None = None
     masked_share: Share | None = None
     l1_loss: bool | None = None
     intensity_loss: bool | None = None
@@ -50,129 +52,117 @@ class Parameters(Parameterised):
     compile: bool | None = None
 
 
+SHARED = tuple(Parameters().get_params())
 # What a pre-trained network's weights depend on, so that a model started from one cannot change them.
 ARCHITECTURE = (
-    "voxel_channel",
-    "encoder",
-    "patch",
-    "channels",
-    "blocks",
-    "width",
-    "n_layers",
-    "n_heads",
-    "feedforward",
+    *("voxel_channel", "encoder", "patch", "channels", "blocks"),
+    *("width", "n_layers", "n_heads", "feedforward", "norm"),
 )
 PRETRAINING = (
-    *("reconstruct", "masked_share", "l1_loss", "intensity_loss", "perceptual_loss", "perceptual_weights"),
-    *(
-        "two_step",
-        "principal_start",
-        "stage1_epochs",
-        "stage2_epochs",
-        "pretrain_learning_rate",
-        "pretrain_dropout",
-    ),
+    *("reconstruct", "context", "masked_share", "l1_loss", "intensity_loss", "perceptual_loss"),
+    *("perceptual_weights", "two_step", "principal_start", "stage1_epochs", "stage2_epochs"),
+    *("pretrain_learning_rate", "pretrain_dropout"),
 )
 
 PAPER_GRID = (75, 93, 81)
-_PAPER = {
-    "window": 20,
-    "stride": 10,
-    "anatomy": "network",
-    "voxel_channel": True,
-    "encoder": "convolutional",
-    "patch": 1,
-    "channels": 4,
-    "blocks": (1, 2, 2, 4),
-    "width": 2640,
-    "n_layers": 2,
-    "n_heads": 16,
-    "feedforward": 3072,
-    "reconstruct": "global",
-    "masked_share": 0.0,
-    "l1_loss": True,
-    "intensity_loss": True,
-    "perceptual_loss": True,
-    "perceptual_weights": VGG16,
-    "two_step": True,
-    "stage1_epochs": 20,
-    "stage2_epochs": 20,
-    "pretrain_learning_rate": 1e-3,
-    "pretrain_dropout": 0.2,
-    "batch_size": 4,
-    "weight_decay": 0.01,
-    "patience": 10,
-    "validation_share": 0.15,
-    "compile": False,
-    "epochs": 30,
-    "learning_rate": 1e-4,
-    "dropout": 0.35,
-    "frame_head": "none",
-    "principal_start": False,
-}
-_DEFAULT = _PAPER | {
-    "anatomy": "linear",
-    "channels": 8,
-    "encoder": "patches",
-    "width": 128,
-    "n_heads": 4,
-    "feedforward": 128,
-    "reconstruct": "voxel",
-    "masked_share": 0.3,
-    "intensity_loss": False,
-    "perceptual_loss": False,
-    "stage1_epochs": 2,
-    "stage2_epochs": 2,
-    "pretrain_learning_rate": 1e-4,
-    "pretrain_dropout": 0.0,
-    "batch_size": 8,
-    "validation_share": 0.2,
-    "epochs": 12,
-    "learning_rate": 1e-3,
-    "dropout": 0.0,
-    "patience": 4,
-    "principal_start": True,
-}
+PAPER = TFFSettings(
+    preset="paper",
+    anatomy="network",
+    encoder="convolutional",
+    channels=4,
+    width=2640,
+    n_heads=16,
+    feedforward=3072,
+    norm="post",
+    principal_start=False,
+    reconstruct="global",
+    context=0,
+    masked_share=0.0,
+    intensity_loss=True,
+    perceptual_loss=True,
+    stage1_epochs=10,
+    stage2_epochs=5,
+    pretrain_learning_rate=1e-3,
+    readout="summary",
+    epochs=30,
+    learning_rate=1e-4,
+    dropout=0.35,
+    batch_size=4,
+    weight_decay=0.01,
+    validation_share=0.15,
+)
+LINEAR = TFFSettings(
+    linear=True,
+    anatomy="linear",
+    encoder="patches",
+    feedforward=128,
+    norm="post",
+    context=0,
+    stage1_epochs=0,
+    stage2_epochs=0,
+    pretrain_learning_rate=1e-4,
+    pretrain_dropout=0.0,
+    readout="none",
+    epochs=0,
+    dropout=0.0,
+    batch_size=8,
+    weight_decay=0.01,
+)
 _POSITIONS_WITHOUT_PATCHES = 4_000
 _MOST_POSITIONS = 16_000
 
 
-def preset_values(preset: str, study: Study, extent: tuple[int, ...]) -> dict[str, Any]:
-    """The preset's settings for scans whose brain spans `extent` voxels."""
-    values = dict(_PAPER if preset == "paper" else _DEFAULT)
-    values["preset"] = preset
-    longest = max(scan.n_frames for scan in study)
-    values["window"] = min(longest, 20)
-    if longest == 1 and study[0].whole().n_frames == 1:
-        values |= {"reconstruct": "global", "anatomy": "network" if preset == "paper" else "both"}
-    if preset == "default":
+def asks_for_linear_parts(given: dict[str, Any]) -> bool:
+    return given.get("frame_head") in ("linear", "quadratic") or given["anatomy"] in ("linear", "both")
+
+
+def preset_for(
+    preset: str, linear: bool, given: dict[str, Any], study: Study, extent: tuple[int, ...] | None
+) -> TFFSettings:
+    """For these samples. `extent` is the brain's size in voxels, or None for region series."""
+    longest, events = max(scan.n_frames for scan in study), study[0].onset is not None
+    values = LINEAR if linear else PAPER if preset == "paper" else TFFSettings()
+    values = replace(values, window=min(longest, 20), events=events)
+    if values.encoder == "linear" and extent and _needs_volumes(given):
+        values = replace(values, encoder="patches", batch_size=8, pretrain_dropout=0.0, dropout=0.0)
+    if extent is None:
+        values = replace(values, encoder="linear", perceptual_loss=False, anatomy="none", reconstruct="voxel")
+    elif values.preset == "default":
         patch = 1 if math.prod(extent) <= _POSITIONS_WITHOUT_PATCHES else 2
         while math.prod(-(-side // patch) for side in extent) > _MOST_POSITIONS:
             patch += 1
-        values["patch"] = patch
-        values["frame_head"] = "quadratic" if study[0].onset is None and longest > 1 else "linear"
-        if study[0].onset is not None:
-            values["width"] = 256  # the patterns of events lie in weaker components than networks do
+        values = replace(values, patch=patch)
+    if longest == 1 and study[0].whole().n_frames == 1:
+        values = replace(values, reconstruct="global", anatomy="both" if linear else "network")
+    elif not events and longest > 1:
+        return replace(values, frame_head="quadratic") if linear else _reading(values, "products")
+    if linear:  # the patterns of events lie in weaker components than networks do
+        return replace(values, frame_head="linear", width=256 if events else values.width)
     return values
 
 
-def layout_of(settings: dict[str, Any], shape: tuple[int, ...]) -> Pyramid | Patches:
-    if settings["encoder"] == "patches":
-        return Patches(shape, settings["channels"], settings["patch"])
-    return Pyramid(shape, settings["channels"], tuple(settings["blocks"]))
+def _reading(values: TFFSettings, readout: str) -> TFFSettings:
+    return values if values.preset == "paper" else replace(values, readout=readout)
 
 
-def check_settings(settings: dict[str, Any]) -> None:
-    if settings["channels"] % CHANNELS_PER_GROUP:
+def _needs_volumes(given: dict[str, Any]) -> bool:
+    of_encoders = any(given[name] is not None for name in ("patch", "channels", "perceptual_weights"))
+    other_encoder = given["encoder"] in ("patches", "convolutional")
+    return of_encoders or other_encoder or bool(given["perceptual_loss"]) or given["voxel_channel"] is False
+
+
+def check_settings(settings: TFFSettings, images: bool) -> None:
+    if settings.encoder != "linear" and not images:
         raise InputError(
-            f"channels is {settings['channels']}, but must be a multiple of {CHANNELS_PER_GROUP}."
+            f"The {settings.encoder} encoder needs images, and these are series. Leave it unset."
         )
-    if not len(settings["blocks"]):
+    if settings.encoder == "linear" and settings.perceptual_loss:
+        raise InputError("The perceptual loss needs images, and an encoder of volumes. Switch it off.")
+    if settings.channels % CHANNELS_PER_GROUP:
+        raise InputError(f"channels is {settings.channels}, but must be a multiple of {CHANNELS_PER_GROUP}.")
+    if not len(settings.blocks):
         raise InputError("blocks is empty. Give the number of blocks at each level, as in blocks=1,2,2,4.")
-    if settings["width"] % settings["n_heads"]:
-        raise InputError(
-            f"width ({settings['width']}) must be a multiple of n_heads ({settings['n_heads']})."
-        )
-
-
-SHARED = tuple(Parameters().get_params())
+    if settings.width % settings.n_heads:
+        raise InputError(f"width ({settings.width}) must be a multiple of n_heads ({settings.n_heads}).")
+    if settings.readout == "summary" and not settings.n_layers:
+        raise InputError("With n_layers=0, CLS reads no frame. Give a layer, or another readout.")

@@ -1,7 +1,6 @@
 """TFF's classifier and regressor."""
 
-import copy
-from dataclasses import field, replace
+from dataclasses import asdict, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,174 +9,225 @@ from scipy.special import softmax
 from boldkit.core.bundle import load
 from boldkit.core.estimator import Estimator
 from boldkit.core.holdout import hold_out, independent_units
+from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
-from boldkit.core.targets import balancing_weights
 from boldkit.errors import InputError
+from boldkit.models.tff.attribution import importance
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.examples import Examples
-from boldkit.models.tff.finetuning import Finetuning
-from boldkit.models.tff.maps import fit_maps
-from boldkit.models.tff.probe import Probe
+from boldkit.models.tff.head_start import FOCUSES, HeadStart
+from boldkit.models.tff.maps import MapModel, fit_maps, map_kinds
+from boldkit.models.tff.notes import notes
+from boldkit.models.tff.probe import fit_probe
 from boldkit.models.tff.self_supervised import TFF
-from boldkit.models.tff.settings import ARCHITECTURE, PRETRAINING, SHARED, preset_values
-from boldkit.nn.tff.attribution import importance
+from boldkit.models.tff.settings import ARCHITECTURE, PRETRAINING, SHARED, preset_for
+from boldkit.nn.supervised import Labels
+from boldkit.nn.tff.finetuning import Finetuning
 from boldkit.nn.tff.heads import Predictor
-from boldkit.parameters import Natural, Positive, Share
-from boldkit.study import Attribution, Study
+from boldkit.nn.tff.inputs import extent_of
+from boldkit.parameters import Natural, NonNegative, Positive, Share
+from boldkit.study import Attribution, Study, Volume
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
 
 
-class _Supervised(TFFBase, Supervised):
+class TFFSupervised(TFFBase, Supervised):
     init: TFFBase | str | None = field(default=None, metadata={"stored": False})
-    """A fitted TFF model, or its bundle, to start from. Without one, `fit` pre-trains first."""
     pretrain: bool = True
     epochs: Natural | None = None
     learning_rate: Positive | None = None
     dropout: Share | None = None
+    readout: Literal["positions", "mean", "products", "summary"] | None = None
+    focus: NonNegative | None = None
     frame_head: Literal["linear", "quadratic", "none"] | None = None
 
-    def _train(self, study: Study, targets: np.ndarray, weights: np.ndarray, loss: str) -> None:
-        runtime = Runtime.of(self)
-        start = self._starting_point(study)
-        self.slices_ = getattr(start, "slices_", {})
-        if start is None:
-            self._learn_box(study)
-        else:
-            self._inherit(start, study)
-        settings = self.settings_
-        # Activity has no preferred sign, except where it is locked to events or sits on top of anatomy.
-        is_rest = all(scan.onset is None for scan in study)
-        settings |= {
-            "loss": loss,
-            "events": not is_rest,
-            "flip_sign": is_rest and settings["anatomy"] in ("linear", "none"),
-        }
+    def predict_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities or values, and their standard deviation between each sample's windows."""
+        return self._with_spread(self._new_scans(X))
 
+    def summary(self) -> FitSummary:
+        """The resolved settings, the loss curves, and what else a report says of this fit."""
+        summary, settings = super().summary(), self._resolved
+        name = "tff-linear" if settings.linear and not self.finetuned_ else summary.name
+        return replace(summary, name=name, notes=notes(settings, self.finetuned_, self.maps_))
+
+    def _start(self) -> Any:
+        return self.init if self.init is None or isinstance(self.init, Estimator) else load(self.init)
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        Runtime.of(self)  # refuses, before any work, hardware that is not there
+        if self.task == "regression":
+            self.target_mean_, self.target_scale_ = float(targets.mean()), float(targets.std()) or 1.0
+            targets = ((targets - self.target_mean_) / self.target_scale_).astype(np.float32)
+        start = self._starting_point(study)
         offsets = np.zeros((len(study), self._n_outputs), np.float32)
-        examples = Examples(study, targets, offsets, weights.astype(np.float32), independent_units(study))
-        maps, examples = fit_maps(settings, self.box_, examples)
+        examples = Examples(study, targets, offsets, independent_units(study))
+        self.maps_: list[MapModel] = []
+        self.finetuned_ = self._resolved.epochs > 0
+        network = self._started(start)
+        if self._resolved.linear:
+            maps, examples = fit_maps(map_kinds(self._resolved, examples), self.box_, examples)
+            factor, self._held_out = fit_probe(network, self.box_, self._resolved, examples, self._runtime())
+            self.maps_ = [model.times(factor) for model in maps if factor]
+        else:
+            network = self._finetuned(network, examples)
+        self.weights_, self.box_ = weights_of(network), replace(self.box_)
+
+    def _started(self, start: TFFBase | None) -> Predictor:
         with seeded(self.random_state):
             network = self._build()
         if start is not None:
-            load_weights(network.backbone, _backbone_weights(start, settings["window"]))
-        trust = self._finetune(network, examples, runtime)
-        self.maps_ = [model.times(trust) for model in maps if trust]
-        self.weights_ = weights_of(network)
+            load_weights(network.backbone, _backbone_weights(start, self._resolved.window))
+        return network
 
-    def _finetune(self, network: Predictor, examples: Examples, runtime: Runtime) -> float:
-        """Start from the probe where there is a frame head, and return to it unless training does better.
-
-        Returns the factor that the examples' offsets keep beside the network.
-        """
-        settings, seed = self.settings_, self.random_state
-        kept, held = hold_out(examples.scans, examples.targets, settings["validation_share"], seed)
-        probe = Probe(network, self.box_, settings, examples, runtime) if network.pool else None
-        trust = probe.fit(network, kept) if probe else 1.0
-        untrained = copy.deepcopy(network) if probe and len(held) else None
-        trusted = replace(examples, offsets=trust * examples.offsets)
-        task = Finetuning(network, self.box_, settings, trusted.at(kept), trusted.at(held))
-        schedule = self._schedule(settings["epochs"], settings["learning_rate"])
-        self.history_[task.name] = train(task, schedule, runtime, seed)
-        self.finetuned_ = settings["epochs"] > 0 and (untrained is None or task.beats(untrained, runtime))
-        if probe is None or self.finetuned_:
-            return trust
-        network.load_state_dict((untrained or network).state_dict())
-        return probe.fit(network, np.arange(len(examples.scans)))
-
-    def _explain(self, X: Any) -> Attribution:
-        """A map of where the predictions for these samples come from, by integrated gradients."""
-        study, runtime = self._scans_in_space(X), Runtime.choose(self.device, self.precision)
-        values = importance(self._network(), self.maps_, self.box_, study, self.settings_["window"], runtime)
-        return Attribution(self.box_.space.image(values))
+    def _finetuned(self, network: Predictor, examples: Examples) -> Predictor:
+        settings, seed = self._resolved, self.random_state
+        split = hold_out(examples.scans, examples.targets, settings.validation_share, seed)
+        if settings.readout != "summary":
+            head_start = HeadStart(
+                network.backbone, self.box_, examples.at(split[0]), self._runtime().device, seed
+            )
+            readouts = [settings.readout]
+            # A frame's place in a window means something only if the window is the whole event.
+            is_whole = 1 < max(scan.n_frames for scan in examples.scans) <= settings.window
+            if self.readout is None and settings.readout == "mean" and is_whole:
+                readouts.append("positions")
+            settings = head_start.choose(settings, readouts, FOCUSES if self.focus is None else [self.focus])
+            self.settings_ = asdict(settings)
+            network = self._started(None)
+            network.backbone = head_start.backbone
+            self._held_out = head_start.fit(network, settings)
+        labels = Labels(examples.scans, examples.targets, split, settings.loss)  # type: ignore[arg-type]
+        schedule = self._schedule(settings.epochs, settings.learning_rate)
+        objective = Finetuning(network, self.box_, settings, labels)
+        self.history_[objective.name] = train(objective, schedule, Runtime.of(self), seed)
+        return network
 
     def _starting_point(self, study: Study) -> TFFBase | None:
-        if self.init is None:
+        """Set the settings and the box, and return the model whose backbone this one starts from."""
+        start, linear = self._start(), self._is_linear()
+        if start is None:
+            # Without fine-tuning there would be no network to speak of, but the linear model that it holds.
+            linear |= self.linear is None and self.epochs == 0 and self.preset == "default"
+            if not self.pretrain and (linear or self.preset == "paper"):
+                self._learn_box(study, linear)
+                self.slices_ = {}
+                return None
             names = (*SHARED, "preset", "random_state", "device", "devices", "precision")
-            return TFF(**{name: getattr(self, name) for name in names}).fit(study) if self.pretrain else None
-        start = self.init if isinstance(self.init, TFFBase) else load(self.init)
-        if not isinstance(start, TFFBase) or not hasattr(start, "weights_"):
+            parameters = {name: getattr(self, name) for name in names} | {"linear": linear}
+            stages = {} if self.pretrain else {"stage1_epochs": 0, "stage2_epochs": 0}
+            start = TFF(**parameters | stages).fit(study)
+        elif not isinstance(start, TFFBase) or "weights_" not in vars(start):
             raise InputError(f"init ({self.init}) is not a fitted TFF. Give what `boldkit pretrain` wrote.")
-        if not self.pretrain:
+        elif not self.pretrain:
             raise InputError("tff-vanilla starts from nothing, so it takes no --init. Fit tff instead.")
-        start._scans_in_space(study)
-        self.trained_on_ += start.trained_on_
+        else:
+            self.trained_on_ += start.trained_on_
+        self._inherit(start, study, linear or (start._resolved.linear and self.linear is None))
         return start
 
-    def _inherit(self, start: TFFBase, study: Study) -> None:
+    def _inherit(self, start: TFFBase, study: Study, linear: bool) -> None:
         """Take over the mask, crop and architecture, which the starting weights belong to."""
-        theirs = start.settings_
-        inherited = {name: theirs[name] for name in (*ARCHITECTURE, *PRETRAINING, "anatomy", "window")}
-        if self.preset == "paper" and theirs["preset"] != "paper":
+        theirs, self.box_, self.slices_ = asdict(start._resolved), start._box_for(study), start.slices_
+        if self.preset == "paper" and theirs["preset"] != "paper" and not linear:
             raise InputError(
                 "init was made with the default preset. Drop --preset paper, or pre-train with it."
             )
-        self.settings_ = self._settings(preset_values(theirs["preset"], study, start.box_.size) | inherited)
-        self.settings_["preset"] = theirs["preset"]
+        extent = extent_of(self.box_.space) if isinstance(self.box_.space, Volume) else None
+        given = self.get_params(deep=False) | {"encoder": theirs["encoder"]}
+        preset = preset_for(theirs["preset"], linear, given, study, extent)
+        inherited = {name: theirs[name] for name in (*ARCHITECTURE, *PRETRAINING)}
+        inherited["window"] = min(theirs["window"], max(scan.n_frames for scan in study))
+        if theirs["linear"] == linear or theirs["anatomy"] == "network":
+            inherited["anatomy"] = theirs["anatomy"]
+        if self.frame_head == "none" and not linear:
+            inherited["readout"] = "summary"
+        settings = self._settle(replace(preset, **inherited), extent is not None)
         for name in ARCHITECTURE:
             if not np.array_equal(self.settings_[name], theirs[name]):
                 raise InputError(
                     f"{name} is {self.settings_[name]}, but init has {theirs[name]}. Leave it unset."
                 )
-        if self.settings_["window"] > theirs["window"]:
+        if settings.window > theirs["window"]:
             raise InputError(f"init knows windows of up to {theirs['window']} frames. Set no longer window.")
-        self.box_ = start.box_
+        if self.init is None and not self.pretrain:
+            self.settings_ |= {"stage1_epochs": 0, "stage2_epochs": 0}
         self.history_ = {stage: rows for stage, rows in start.history_.items() if stage != Finetuning.name}
 
     def _build(self) -> Predictor:
-        return Predictor(self.settings_, self.box_.shape, self._n_outputs)
+        return Predictor(self._resolved, self.box_.shape, self._n_outputs)
 
-    def _window_outputs(self, X: Any) -> list[np.ndarray]:
-        """For each sample, the (windows, outputs) of all its windows."""
-        study, network = self._new_scans(X), self._network()
-        if self.settings_["events"] and (whole := [scan for scan in study if scan.onset is None]):
-            raise InputError(
-                f"The model learned from events, and {whole[0].name} is a whole scan. "
-                "Use boldkit.predict, which cuts scans into their events."
-            )
-        return [
-            outputs.astype(float) + sum(model.outputs(self.box_, scan) for model in self.maps_)
-            for scan, outputs in zip(study, self._read(study, network, network.read_out), strict=True)
-        ]
+    def _evidence(self, study: Study) -> np.ndarray:
+        """(samples, outputs) log odds, or values."""
+        return self._in_units(np.array([outputs.mean(axis=0) for outputs in self._window_outputs(study)]))
 
-    def predict_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities or values, and their standard deviation between each sample's windows."""
-        outputs = self._settled()._window_outputs(X)
-        if self.task == "regression":
-            outputs = [values * self.target_scale_ + self.target_mean_ for values in outputs]
-            return np.array([one.mean() for one in outputs]), np.array([one.std() for one in outputs])
-        probabilities = softmax([logits.mean(axis=0) for logits in outputs], axis=1)
-        chosen = zip(outputs, probabilities.argmax(axis=1), strict=True)
-        return probabilities, np.array([softmax(logits, axis=1)[:, best].std() for logits, best in chosen])
+    def _held_out_evidence(self) -> np.ndarray:
+        """The same for the training samples, from closed-form heads that left each one's unit out."""
+        return self._in_units(self._held_out.astype(float))
+
+    def _in_units(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * self.target_scale_ + self.target_mean_ if self.task == "regression" else outputs
 
     def _outputs_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         return self.predict_with_spread(X)
 
     def _apply(self, study: Study) -> np.ndarray:
-        return self.predict_with_spread(study)[0]
+        return self._with_spread(study)[0]
 
-    def _start(self) -> Any:
-        return self.init if self.init is None or isinstance(self.init, Estimator) else load(self.init)
+    def _with_spread(self, study: Study) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self._window_outputs(study)
+        if self.task == "regression":
+            outputs = list(map(self._in_units, outputs))
+            return np.array([one.mean() for one in outputs]), np.array([one.std() for one in outputs])
+        probabilities = softmax([logits.mean(axis=0) for logits in outputs], axis=1)
+        chosen = zip(outputs, probabilities.argmax(axis=1), strict=True)
+        return probabilities, np.array([softmax(logits, axis=1)[:, best].std() for logits, best in chosen])
+
+    def _window_outputs(self, study: Study) -> list[np.ndarray]:
+        """For each sample, the (windows, outputs) of all its windows."""
+        if self._resolved.events and (whole := [scan for scan in study if scan.onset is None]):
+            raise InputError(
+                f"The model learned from events, and {whole[0].name} is a whole scan. "
+                "Use boldkit.predict, which cuts scans into their events."
+            )
+        network, box = self._network(), replace(self.box_)
+        return [
+            outputs.astype(float) + sum(model.outputs(box, scan) for model in self.maps_)
+            for scan, outputs in zip(study, self._read(study, network, network.read_out), strict=True)
+        ]
+
+    def _explain(self, study: Study) -> Attribution:
+        box = self._box_for(study)
+        values = importance(self._network(), self.maps_, box, study, self._resolved.window, self._runtime())
+        return box.to_brain(values, study)
 
 
-class TFFClassifier(_Supervised):
-    """Predicts one of two or more classes, which count equally however large they are."""
+_ARGUMENTS = """
+
+    Args:
+        init: A fitted TFF model, or its bundle, to start from. Without one, `fit` pre-trains first.
+        pretrain: False leaves out the two stages of pre-training, as `tff-vanilla` does.
+        epochs, learning_rate, dropout: Of fine-tuning.
+        readout: What the head reads: all tokens ("positions"), their "mean", their "products" over time, or
+            CLS alone ("summary"). By default it follows from the samples and from cross-validation.
+        focus: How sharply the encoder starts out favouring the locations that respond to the target.
+        frame_head: "linear" or "quadratic" asks for `tff-linear`, with that head.
+        task: Fixed by the class.{}
+        {}: As for `TFF`.
+    """
+_INHERITED = ", ".join(TFF().get_params())
+
+
+class TFFClassifier(TFFSupervised):
+    __doc__ = "Predicts one of two or more classes, which count equally." + _ARGUMENTS.format("", _INHERITED)
 
     task: Literal["classification"] = "classification"
 
-    def _learn(self, study: Study, targets: np.ndarray) -> None:
-        self._train(study, targets, balancing_weights(targets), "cross_entropy")
 
-
-class TFFRegressor(_Supervised):
-    """Predicts a number."""
+class TFFRegressor(TFFSupervised):
+    __doc__ = "Predicts a number." + _ARGUMENTS.format('\n        loss: "mse" or "l1".', _INHERITED)
 
     task: Literal["regression"] = "regression"
     loss: Literal["mse", "l1"] = "mse"
-
-    def _learn(self, study: Study, targets: np.ndarray) -> None:
-        self.target_mean_, self.target_scale_ = float(targets.mean()), float(targets.std()) or 1.0
-        standard = ((targets - self.target_mean_) / self.target_scale_).astype(np.float32)
-        self._train(study, standard, np.ones(len(study)), self.loss)
 
 
 def _backbone_weights(start: TFFBase, window: int) -> dict[str, np.ndarray]:
@@ -186,4 +236,6 @@ def _backbone_weights(start: TFFBase, window: int) -> dict[str, np.ndarray]:
         for name, value in start.weights_.items()
         if name.startswith("backbone.")
     }
+    if "transformer.whitening" in weights:
+        weights["transformer.whitening"] = weights["transformer.whitening"][:window, :window]
     return weights | {"transformer.positions": weights["transformer.positions"][: window + 1]}

@@ -1,21 +1,22 @@
 """Running a trained backbone over whole scans."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from boldkit.nn.tff.inputs import Box
-from boldkit.nn.tff.network import Backbone
+from boldkit.nn.tff.inputs import Window, Windows
+from boldkit.nn.tff.network import Backbone, Inputs
 from boldkit.study import Scan, windows
 from boldkit.training import Runtime, on_device
 
 _WINDOWS_AT_ONCE = 64
-_MIN_FRAMES_READ = 16
+_MIN_FRAMES_READ, _FRAMES_AT_ONCE = 16, 2048
 
 
-def frame_vectors(backbone: Backbone, box: Box, scan: Scan, runtime: Runtime) -> Tensor:
+def frame_vectors(backbone: Backbone, box: Inputs, scan: Scan, runtime: Runtime) -> Tensor:
     """(frames, width). Each frame is encoded once, however many windows hold it."""
     step = max(backbone.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
     parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]
@@ -35,3 +36,20 @@ def over_windows(
         valid = pad_sequence([part.new_ones(len(part), dtype=torch.bool) for part in cut], batch_first=True)
         results.append(read(pad_sequence(cut, batch_first=True), valid))
     return torch.cat(results)
+
+
+def mean_image(box: Inputs, scan: Scan, device: torch.device) -> Tensor:
+    """(1, 1, x, y, z), as in `Windows`."""
+    image = np.zeros(box.shape, np.float32)
+    image[box.mask] = box.mean_image(scan)
+    return torch.from_numpy(image).to(device)[None, None]
+
+
+def in_batches(
+    backbone: Backbone, box: Inputs, spans: Sequence[Window], device: torch.device
+) -> Iterator[Windows]:
+    """These windows, in order, as many at a time as suits the encoder."""
+    frames = min(backbone.frames_per_pass(device), _FRAMES_AT_ONCE)
+    step = max(frames // max(stop - start for _, start, stop in spans), 1)
+    parts = [spans[first : first + step] for first in range(0, len(spans), step)]
+    return map(box.unpack, on_device(box.read, parts, device))

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from boldkit.storable import storable
-from boldkit.study import Scan, Volume
+from boldkit.study import Attribution, Scan, Volume
 
 INTENSITY_QUANTILE = 0.8
-_LARGEST_AMPLITUDE = 4.0
+LARGEST_AMPLITUDE = 4.0
 
 Window = tuple[Scan, int, int]
 
@@ -56,6 +56,11 @@ class Windows(NamedTuple):
         static = (self.mean[windows], self.deviation[windows], self.amplitude[windows])
         return Windows(self.voxel[windows, frames], *static, self.valid[windows, frames])
 
+    def without_some(self, share: float) -> "Windows":
+        """With a random share of the voxels silent for a whole window, and the others louder to match."""
+        kept = (torch.rand_like(self.amplitude) >= share) / (1 - share)
+        return self._replace(voxel=self.voxel * kept)
+
     def global_channel(self) -> Tensor:
         return torch.addcmul(self.mean, self.deviation, self.voxel.float())
 
@@ -76,7 +81,7 @@ class Box:
         corner = space.indices.min(axis=0) - (np.array(size) - extent_of(space)) // 2
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (space.view(scan).std for scan in stored)
-        usual = sum(std / _median(std) for std in deviations) / len(stored)
+        usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
         return cls(space, tuple(corner.tolist()), size, np.maximum(usual, 1e-3, dtype=np.float32))
 
     @cached_property
@@ -123,7 +128,7 @@ class Box:
             self._on_device[voxel.device] = [torch.from_numpy(array).to(voxel.device) for array in arrays]
         places, usual = self._on_device[voxel.device]
         (mean, std), (centre, spread, median) = moments.unbind(1), scaling.T[..., None]
-        amplitude = (std / median / usual).clamp(max=_LARGEST_AMPLITUDE)
+        amplitude = (std / median / usual).clamp(max=LARGEST_AMPLITUDE)
         static = torch.stack([(mean - centre) / spread, std / spread, amplitude], dim=1)
 
         def volumes(values: Tensor) -> Tensor:
@@ -141,14 +146,26 @@ class Box:
     def amplitude_image(self, scan: Scan) -> np.ndarray:
         """(voxels,) as in `Windows`."""
         relative = self.space.view(scan).std / self._scaling(scan).median_deviation
-        return np.minimum(relative / self.usual_deviation, _LARGEST_AMPLITUDE)
+        return np.minimum(relative / self.usual_deviation, LARGEST_AMPLITUDE)
+
+    def scores(self, scan: Scan) -> np.ndarray:
+        """(frames, voxels) of the voxel channel."""
+        return self.space.view(scan).normalised()
+
+    def patches(self, most: int) -> np.ndarray:
+        return self.space.patches(most)
+
+    def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
+        return self.space.to_brain(values, scans)
 
     def _scaling(self, scan: Scan) -> Scaling:
         if scan.folder not in self._scalings:
             view = self.space.view(scan)
             mean, std = view.mean[view.covered], view.std[view.covered]
             spread = float(np.sqrt(mean.var(dtype=float) + np.square(std).mean(dtype=float))) or 1.0
-            self._scalings[scan.folder] = Scaling(float(mean.mean(dtype=float)), spread, _median(std))
+            self._scalings[scan.folder] = Scaling(
+                float(mean.mean(dtype=float)), spread, median_deviation(std)
+            )
         return self._scalings[scan.folder]
 
     @cached_property
@@ -167,7 +184,7 @@ class Box:
 def intensity_thresholds(batch: Packed) -> Tensor:
     """(windows,) the quantile of |voxel channel| over each window's brain voxels."""
     thresholds = []
-    for voxel, length in zip(batch.voxel.numpy(), batch.valid.sum(dim=1).tolist(), strict=True):
+    for voxel, length in zip(batch.voxel.half().numpy(), batch.valid.sum(dim=1).tolist(), strict=True):
         # Without their sign, floats sort as their bits do.
         magnitudes = voxel[:length].view(np.uint16).ravel() & 0x7FFF
         above = int((1 - INTENSITY_QUANTILE) * (len(magnitudes) - 1) + 1e-6)
@@ -180,6 +197,6 @@ def extent_of(space: Volume) -> tuple[int, ...]:
     return tuple((np.ptp(space.indices, axis=0) + 1).tolist())
 
 
-def _median(std: np.ndarray) -> float:
+def median_deviation(std: np.ndarray) -> float:
     varying = std[std > 0]
     return float(np.median(varying)) if len(varying) else 1.0

@@ -101,8 +101,8 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.branch(x).add_(x)
-        return drop(x, self.dropout) if self.training and self.dropout else x
+        change = self.branch(x)
+        return (drop(change, self.dropout) if self.training and self.dropout else change).add_(x)
 
 
 def drop(x: Tensor, share: float) -> Tensor:

@@ -1,35 +1,52 @@
 """TFF's networks: the backbone that all stages share, and what each stage puts on top of it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from boldkit.models.tff.settings import layout_of
-from boldkit.nn.tff.inputs import Windows
+from boldkit.nn.tff.cells import Cells, Row
+from boldkit.nn.tff.convolutional import Pyramid
+from boldkit.nn.tff.inputs import Box, Windows
 from boldkit.nn.tff.layers import MAX_FOLD
+from boldkit.nn.tff.patches import Patches
+from boldkit.nn.tff.readouts import Readout
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.nn.tff.transformer import Transformer
+
+Inputs = Box | Cells
 
 # In values that the encoder keeps for its backward pass, of which a frame of the paper's grid has 21 million.
 PASS_BUDGET = {"cpu": 16_000_000, "accelerator": 450_000_000}
 GRAPH_BUDGET = {"cpu": 450_000_000, "accelerator": 900_000_000}
 
 
+def layout_of(settings: TFFSettings, shape: tuple[int, ...]) -> Row | Patches | Pyramid:
+    if settings.encoder == "linear":
+        return Row(shape)
+    if settings.encoder == "patches":
+        return Patches(shape, settings.channels, settings.patch)
+    return Pyramid(shape, settings.channels, tuple(settings.blocks))
+
+
 class Backbone(nn.Module):
-    def __init__(self, settings: dict[str, Any], shape: tuple[int, ...], dropout: float) -> None:
+    def __init__(self, settings: TFFSettings, shape: tuple[int, ...], dropout: float) -> None:
         super().__init__()
         self.layout = layout_of(settings, shape)
-        self.sees_anatomy = settings["anatomy"] in ("network", "both")
-        self.voxel_channel = settings["voxel_channel"]
-        self.width = width = settings["width"]
+        is_row = isinstance(self.layout, Row)
+        self.sees_anatomy = settings.anatomy in ("network", "both")
+        self.voxel_channel = settings.voxel_channel and not is_row
+        self.silenced_share = dropout if is_row else 0.0
+        self.width = width = settings.width
         self.encoder = self.layout.encoder(1 + self.voxel_channel, dropout)
         code_size = self.layout.code_size
-        self.projection = nn.Identity() if code_size == width else nn.Linear(code_size, width)
-        self.transformer = Transformer(
-            settings["window"], width, settings["n_layers"], settings["n_heads"], settings["feedforward"]
-        )
+        self.projection = nn.Identity() if code_size == width and not is_row else nn.Linear(code_size, width)
+        self.transformer = Transformer(settings)
+
+    def forward_features(self, batch: Windows) -> Tensor:
+        """(windows, 1 + frames, width) tokens, CLS first."""
+        return self.transformer(self.frame_vectors(batch), batch.valid)
 
     def channels(self, batch: Windows) -> Tensor:
         """(windows × frames, channels, x, y, z)."""
@@ -39,10 +56,12 @@ class Backbone(nn.Module):
             if self.sees_anatomy
             else batch.amplitude * voxel
         )
-        return torch.stack([first, voxel] if self.voxel_channel else [first], dim=2).flatten(0, 1)
+        return (torch.stack([first, voxel], dim=2) if self.voxel_channel else first[:, :, None]).flatten(0, 1)
 
     def frame_vectors(self, batch: Windows) -> Tensor:
         """(windows, frames, width). A window too large to keep is encoded again in the backward pass."""
+        if self.training and self.silenced_share:
+            batch = batch.without_some(self.silenced_share)
         too_large = batch.valid.numel() * self.layout.activations > _budget(GRAPH_BUDGET, batch)
         codes = [
             checkpoint(self._encode, batch.part(*where), use_reentrant=False)
@@ -51,10 +70,6 @@ class Backbone(nn.Module):
             for where in self.passes(batch)
         ]
         return self.projection(torch.cat(codes)).unflatten(0, batch.valid.shape)
-
-    def summary(self, vectors: Tensor, valid: Tensor) -> Tensor:
-        """(windows, width): the transformer's output at CLS."""
-        return self.transformer(vectors, valid, slice(1))[:, 0]
 
     def frames_per_pass(self, device: torch.device) -> int:
         return max(_budget(PASS_BUDGET, device) // self.layout.activations // MAX_FOLD, 1) * MAX_FOLD
@@ -68,10 +83,12 @@ class Backbone(nn.Module):
             for start in range(0, length, frames):
                 yield slice(first, first + together), slice(start, start + frames)
 
-    def micro_batches(self, batch: Windows) -> Iterator[slice]:
+    def micro_batches(self, batch: Windows, multiple: int = 1) -> Iterator[slice]:
         """The windows to back-propagate at a time, so that memory does not grow with the batch."""
         count, length = batch.valid.shape
-        together = max(_budget(GRAPH_BUDGET, batch) // (length * self.layout.activations), 1)
+        together = (
+            max(_budget(GRAPH_BUDGET, batch) // (multiple * length * self.layout.activations), 1) * multiple
+        )
         return (slice(first, first + together) for first in range(0, count, together))
 
     def _encode(self, batch: Windows) -> Tensor:
@@ -81,11 +98,12 @@ class Backbone(nn.Module):
 class Autoencoder(nn.Module):
     """Stages 1 and 2."""
 
-    def __init__(self, settings: dict[str, Any], shape: tuple[int, ...]) -> None:
+    def __init__(self, settings: TFFSettings, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.backbone = Backbone(settings, shape, settings["pretrain_dropout"])
-        self.expansion = nn.Linear(settings["width"], self.backbone.layout.code_size)
-        self.decoder = self.backbone.layout.decoder(settings["pretrain_dropout"])
+        self.backbone = Backbone(settings, shape, settings.pretrain_dropout)
+        self.expansion = nn.Linear(settings.width, self.backbone.layout.code_size)
+        self.decoder = self.backbone.layout.decoder(settings.pretrain_dropout)
+        self.readout = Readout(settings)
 
     def codes(self, batch: Windows, through_transformer: bool, masked_share: float = 0.0) -> Tensor:
         """(windows, frames, code size), for the decoder."""
@@ -93,7 +111,8 @@ class Autoencoder(nn.Module):
         if through_transformer:
             if masked_share:
                 vectors = vectors * (torch.rand_like(vectors[..., :1]) >= masked_share)
-            vectors = self.backbone.transformer(vectors, batch.valid)[:, 1:]
+            transformer = self.backbone.transformer
+            vectors = transformer.in_time(transformer(vectors, batch.valid)[:, 1:])
         return self.expansion(vectors)
 
 

@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from boldkit.errors import InputError
+from boldkit.nn.tff.settings import VGG16
 
-VGG16 = "timm/vgg16.tv_in1k"
 RESNET18 = "timm/resnet18.a1_in1k"
 _REMEDY = (
     f"Give --set perceptual_weights= a safetensors file or hub name ({VGG16} or {RESNET18}), "

@@ -1,19 +1,19 @@
-"""Stages 1 and 2: reconstructing frames, and then windows."""
+"""Pre-training by reconstruction: of single frames in stage 1, and as published of windows in stage 2."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boldkit.errors import InputError
-from boldkit.models.tff.task import TFFObjective
-from boldkit.nn.sampling import Key, draw_batches, fixed_batches
+from boldkit.nn.sampling import Key, draw_batches, every_window, fixed_batches
 from boldkit.nn.tff.inputs import Box, Packed, Windows, intensity_thresholds
-from boldkit.nn.tff.network import Autoencoder
+from boldkit.nn.tff.network import Autoencoder, Inputs
+from boldkit.nn.tff.objective import TFFObjective
 from boldkit.nn.tff.perceptual import PerceptualLoss
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import Scan
 from boldkit.training import Terms, backward
 
@@ -26,8 +26,8 @@ class Pretraining(TFFObjective):
         self,
         stage: int,
         network: Autoencoder,
-        box: Box,
-        settings: dict[str, Any],
+        box: Inputs,
+        settings: TFFSettings,
         scans: Sequence[Scan],
         held_out: Sequence[Scan],
         perceptual: PerceptualLoss | None,
@@ -35,17 +35,20 @@ class Pretraining(TFFObjective):
         self.name, self.stage = f"Stage {stage}", stage
         self.network, self.box, self.settings, self.perceptual = network, box, settings, perceptual
         self.scans, self.held_out = scans, held_out
-        self.length = 1 if stage == 1 else settings["window"]
-        self.batch_size = settings["batch_size"] * (_FRAMES_PER_WINDOW_OF_BATCH if stage == 1 else 1)
+        self.length = 1 if stage == 1 else settings.window
+        self.batch_size = settings.batch_size * (_FRAMES_PER_WINDOW_OF_BATCH if stage == 1 else 1)
         trained = [network.backbone.encoder, network.backbone.projection, network.expansion, network.decoder]
         transformer = [network.backbone.transformer] if stage == 2 else []
         self.module = nn.ModuleList([*trained, *transformer, *([perceptual] if perceptual else [])])
         # A 3D image has no time axis, so nothing in it stands out.
-        self.intensity = settings["intensity_loss"] and scans[0].whole().n_frames > 1
-        if not (settings["l1_loss"] or self.intensity or perceptual):
+        self.intensity = settings.intensity_loss and scans[0].whole().n_frames > 1
+        if not (settings.l1_loss or self.intensity or perceptual):
             raise InputError("Every pre-training loss is switched off. Set l1_loss=true, or use tff-vanilla.")
 
     def plan(self, rng: np.random.Generator) -> list[list[Key]]:
+        if self.settings.preset == "paper":
+            stride = 1 if self.stage == 1 else self.settings.stride
+            return every_window(self.scans, range(len(self.scans)), self.length, stride, self.batch_size, rng)
         return draw_batches(self.scans, self.length, self.batch_size, rng)
 
     def load(self, keys: Sequence[Key]) -> tuple[Packed, Tensor]:
@@ -74,7 +77,7 @@ class Pretraining(TFFObjective):
         backbone = self.network.backbone
         for some in backbone.micro_batches(batch):
             windows, limits = batch.part(some), thresholds[some, None, None, None, None]
-            codes = self.network.codes(windows, self.stage == 2, self.settings["masked_share"])
+            codes = self.network.codes(windows, self.stage == 2, self.settings.masked_share)
             detached = codes.detach().requires_grad_(learn is not None)
             frame_weights = windows.valid / (windows.valid.sum(dim=1, keepdim=True) * len(batch.valid))
             intense = windows.voxel.abs() >= limits if self.intensity else None
@@ -86,7 +89,7 @@ class Pretraining(TFFObjective):
                 target = self.target(windows.part(*where))
                 output = self.network.decoder(detached[where].flatten(0, 1)).view(target.shape)
                 error, terms = (output - target).abs(), {}
-                if self.settings["l1_loss"]:
+                if self.settings.l1_loss:
                     terms["l1"] = (error.flatten(2).mean(dim=2) * frame_weights[where]).sum()
                 if intense is not None:
                     per_window = (error * intense[where]).flatten(1).sum(dim=1)
@@ -105,7 +108,7 @@ class Pretraining(TFFObjective):
 
     def _perceive(self, output: Tensor, target: Tensor) -> Tensor:
         """(windows, frames) perceptual loss, on a random share of the slices."""
-        assert self.perceptual is not None
+        assert self.perceptual is not None and isinstance(self.box, Box)
         axis = 2 + self.box.slice_axis
         count = max(round(SLICE_SHARE[self.stage] * target.shape[axis]), 1)
         chosen = torch.randperm(target.shape[axis], device=target.device)[:count]
@@ -115,6 +118,6 @@ class Pretraining(TFFObjective):
         return self.perceptual(*slices).view(*target.shape[:2], count).mean(dim=2)
 
 
-def target_of(windows: Windows, settings: dict[str, Any]) -> Tensor:
+def target_of(windows: Windows, settings: TFFSettings) -> Tensor:
     """(windows, frames, x, y, z): what pre-training reconstructs."""
-    return windows.global_channel() if settings["reconstruct"] == "global" else windows.voxel.float()
+    return windows.global_channel() if settings.reconstruct == "global" else windows.voxel.float()

@@ -1,78 +1,91 @@
-"""A closed-form start for pre-training: the principal components of the frames' codes."""
+"""A closed-form start for the network: the frames' principal components, and their whitening in time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.nn.sampling import fixed_batches
-from boldkit.nn.tff.inputs import Box, Window
-from boldkit.nn.tff.network import Autoencoder, Backbone
-from boldkit.progress import track
+from boldkit.linear.components import in_chunks, principal_components, time_whitening
+from boldkit.nn.sampling import spread_windows
+from boldkit.nn.tff.cells import Gain
+from boldkit.nn.tff.inference import in_batches
+from boldkit.nn.tff.network import Autoencoder, Inputs
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import Scan
-from boldkit.training import Runtime, on_device
+from boldkit.training import Runtime
 
 _MOST_FRAMES = 8_000
 _FRAMES_IN_A_ROW = 4
-_PASSES = 5
+_CHUNK_FRAMES = 1_024
 
 
 @torch.no_grad()
-def start_from_principal_components(
-    network: Autoencoder, box: Box, scans: Sequence[Scan], runtime: Runtime, seed: int
+def start_in_closed_form(
+    network: Autoencoder,
+    box: Inputs,
+    settings: TFFSettings,
+    scans: Sequence[Scan],
+    runtime: Runtime,
+    seed: int,
 ) -> None:
-    """Set the linear maps around the bottleneck to what gradient descent would need long to find."""
-    backbone = network.backbone
-    if not isinstance(backbone.projection, nn.Linear):
-        return
-    wanted = _MOST_FRAMES // _FRAMES_IN_A_ROW
-    keys = [key for (key,) in fixed_batches(scans, _FRAMES_IN_A_ROW, 1, most=-(-wanted // len(scans)))]
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(keys))[:wanted])
-    spans = [(scans[keys[i][0]], *keys[i][1:]) for i in chosen]
-    count = sum(stop - start for _, start, stop in spans)
-    rank = min(backbone.width, backbone.layout.code_size, max(count - 1, 1))
-    backbone.to(runtime.device).eval()
-    centre, directions, spread = _principal_components(
-        lambda: _codes(backbone, box, spans, runtime), backbone.layout.code_size, rank, seed
-    )
+    """Set the linear maps around the transformer to what gradient descent would need long to find."""
+    backbone = network.backbone.to(runtime.device).eval()
+    if isinstance(backbone.projection, nn.Linear):
+        _project(network, box, settings, scans, runtime.device, seed)
+    if settings.norm == "pre":
+        spans = spread_windows(scans, settings.window, _MOST_FRAMES * 2 // settings.window, seed)
+        parts = (
+            (backbone.frame_vectors(batch).cpu(), batch.valid.cpu())
+            for batch in in_batches(backbone, box, spans, runtime.device)
+        )
+        backbone.transformer.whitening.copy_(time_whitening(parts, settings.window))
     backbone.cpu()
+
+
+def _project(
+    network: Autoencoder,
+    box: Inputs,
+    settings: TFFSettings,
+    scans: Sequence[Scan],
+    device: torch.device,
+    seed: int,
+) -> None:
+    backbone, encoder = network.backbone, network.backbone.encoder
+    assert isinstance(backbone.projection, nn.Linear)
+    # Regions are few enough to afford more frames, which their weak components need.
+    most = _MOST_FRAMES * (4 if backbone.layout.code_size <= _CHUNK_FRAMES else 1)
+    spans = spread_windows(scans, _FRAMES_IN_A_ROW, most // _FRAMES_IN_A_ROW, seed)
+
+    def codes() -> Iterator[Tensor]:
+        for batch in in_batches(backbone, box, spans, device):
+            yield encoder(backbone.channels(batch))[batch.valid.flatten()].cpu()
+
+    count = sum(stop - start for _, start, stop in spans)
+    centre = torch.stack([rows.sum(dim=0) for rows in codes()]).sum(dim=0) / count
+    chunks = in_chunks((rows - centre for rows in codes()), _CHUNK_FRAMES)
+    rows = principal_components(chunks, backbone.width, spare=2 * backbone.width)
+    if not len(rows):  # nothing varies
+        return
+    directions, spread = nn.functional.normalize(rows).T, rows.norm(dim=1) / count**0.5
     rotation = _varimax(directions * spread)
     rotation = rotation[:, (spread.square() @ rotation.square()).argsort(descending=True)]
-    # Whitened, so that a component holds what its region does not share with the others.
+    # Whitened, a component holds what its region does not share with the others. For a transformer it goes
+    # half way, since the weakest components are mostly noise.
     scale = spread + 0.01 * spread.mean() + 1e-6
-    encoding = (directions / scale) @ rotation
-    backbone.projection.weight[:rank] = encoding.T
-    backbone.projection.bias[:rank] = -centre @ encoding
+    if not settings.linear:
+        scale = scale.sqrt() * (spread.square() / scale).mean().sqrt()
+    encoding, rank = (directions / scale) @ rotation, len(rows)
+    weight, bias = torch.zeros_like(backbone.projection.weight), torch.zeros(backbone.width)
+    weight[:rank] = encoding.T
+    if isinstance(encoder, Gain):
+        encoder.centre.copy_(centre)
+    else:
+        bias[:rank] = -centre @ encoding
+    backbone.projection.weight.copy_(weight)
+    backbone.projection.bias.copy_(bias)
     network.expansion.weight[:, :rank] = (directions * scale) @ rotation
+    network.expansion.weight[:, rank:] = 0
     network.expansion.bias[:] = centre
-
-
-def _codes(backbone: Backbone, box: Box, spans: list[Window], runtime: Runtime) -> Iterator[Tensor]:
-    step = min(backbone.frames_per_pass(runtime.device), 256) // _FRAMES_IN_A_ROW
-    parts = [spans[first : first + step] for first in range(0, len(spans), step)]
-    for batch in on_device(box.read, parts, runtime.device):
-        yield backbone.encoder(backbone.channels(box.unpack(batch)))[batch.valid.flatten()].cpu()
-
-
-def _principal_components(
-    batches: Callable[[], Iterator[Tensor]], size: int, rank: int, seed: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The centre, (size, rank) directions and their deviations, by subspace iteration over streamed rows."""
-    product = torch.randn(size, min(2 * rank, size), generator=torch.Generator().manual_seed(seed))
-    centre = next(batches()).mean(dim=0)
-    for _ in track(range(_PASSES), "Principal components", _PASSES):
-        basis = torch.linalg.qr(product).Q
-        product, total, count = torch.zeros_like(basis), torch.zeros(size), 0
-        for rows in batches():
-            rows -= centre
-            product.addmm_(rows.T, rows @ basis)
-            total += rows.sum(dim=0)
-            count += len(rows)
-        shift = total / count
-        product, centre = product / count - torch.outer(shift, shift @ basis), centre + shift
-    variances, rotation = (part.flip(-1)[..., :rank] for part in torch.linalg.eigh(basis.T @ product))
-    return centre, basis @ rotation, variances.clamp(min=0).sqrt()
 
 
 def _varimax(loadings: Tensor) -> Tensor:

@@ -1,51 +1,93 @@
-"""The BERT-style transformer over a window's frames."""
+"""The transformer over a window's frames: BERT's, as published, or one that starts as a whitening of time."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldkit.nn.tff.settings import TFFSettings
+
 DROPOUT = 0.1
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, heads: int, feedforward: int) -> None:
+    def __init__(self, settings: TFFSettings) -> None:
         super().__init__()
-        self.heads = heads
+        width, self.heads, self.norms_first = settings.width, settings.n_heads, settings.norm == "pre"
         self.query_key_value = nn.Linear(width, 3 * width)
         self.attended = nn.Linear(width, width)
         self.attention_norm = nn.LayerNorm(width)
-        self.feedforward = nn.Sequential(
-            nn.Linear(width, feedforward), nn.GELU(), nn.Linear(feedforward, width)
-        )
+        last = nn.Linear(settings.feedforward, width)
+        self.feedforward = nn.Sequential(nn.Linear(width, settings.feedforward), nn.GELU(), last)
         self.feedforward_norm = nn.LayerNorm(width)
+        if self.norms_first:  # so that an untrained layer leaves its input nearly as it is
+            for parameter in (*self.attended.parameters(), *last.parameters()):
+                parameter.data *= 0.1
 
     def forward(self, x: Tensor, visible: Tensor, kept: slice) -> Tensor:
         """(windows, tokens, width) to the same for the tokens in `kept`."""
-        query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        if self.norms_first:
+            x = x[:, kept] + self._attend(self.attention_norm(x), visible, kept, 0.0)
+            return x + self.feedforward(self.feedforward_norm(x))
         dropout = DROPOUT * self.training
-        mixed = F.scaled_dot_product_attention(query[:, :, kept], key, value, visible[:, None, None], dropout)
-        x = self.attention_norm(
-            x[:, kept] + F.dropout(self.attended(mixed.transpose(1, 2).flatten(2)), dropout)
-        )
+        x = self.attention_norm(x[:, kept] + F.dropout(self._attend(x, visible, kept, dropout), dropout))
         return self.feedforward_norm(x + F.dropout(self.feedforward(x), dropout))
+
+    def _attend(self, x: Tensor, visible: Tensor, kept: slice, dropout: float) -> Tensor:
+        query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(query[:, :, kept], key, value, visible[:, None, None], dropout)
+        return self.attended(mixed.transpose(1, 2).flatten(2))
 
 
 class Transformer(nn.Module):
-    def __init__(self, window: int, width: int, layers: int, heads: int, feedforward: int) -> None:
-        super().__init__()
-        self.summary_token = nn.Parameter(0.02 * torch.randn(width))
-        self.positions = nn.Parameter(0.02 * torch.randn(window + 1, width))
-        self.norm = nn.LayerNorm(width)
-        self.layers = nn.ModuleList(Layer(width, heads, feedforward) for _ in range(layers))
+    """With norms first, frame t's token starts as what earlier frames did not predict of it.
 
-    def forward(self, vectors: Tensor, valid: Tensor, kept: slice = slice(None)) -> Tensor:
+    BOLD is so smooth that neighbouring frames are nearly copies, and a network would not find their
+    differences in a small study. `whitening` is lower triangular, and set once from the training scans.
+    """
+
+    whitening: Tensor
+
+    def __init__(self, settings: TFFSettings) -> None:
+        super().__init__()
+        self.norms_first = settings.norm == "pre"
+        self.summary_token = nn.Parameter(0.02 * torch.randn(settings.width))
+        size = 0.3 if self.norms_first else 0.02
+        self.positions = nn.Parameter(size * torch.randn(settings.window + 1, settings.width))
+        if self.norms_first:
+            self.register_buffer("whitening", torch.eye(settings.window))
+        else:
+            self.norm = nn.LayerNorm(settings.width)
+        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.n_layers))
+
+    def forward(
+        self, vectors: Tensor, valid: Tensor, kept: slice = slice(None), summary: Tensor | None = None
+    ) -> Tensor:
         """(windows, frames, width) to (windows, 1 + frames, width), CLS first, cut to the tokens `kept`.
 
-        `valid` (windows, frames) is False for padding.
+        `valid` (windows, frames) is False for padding. `summary` (windows, width) is added to CLS.
         """
-        x = torch.cat([self.summary_token.expand(len(vectors), 1, -1), vectors.float()], dim=1)
-        x = F.dropout(self.norm(x + self.positions[: x.shape[1]]), DROPOUT, self.training)
-        visible = F.pad(valid, (1, 0), value=True)
+        length, frames = vectors.shape[1], vectors.float()
+        first = self.summary_token.expand(len(vectors), -1)
+        if self.norms_first:
+            with torch.autocast(vectors.device.type, enabled=False):
+                frames = self.whitening[:length, :length] @ frames
+        positions = self.positions[: length + 1]
+        x = torch.cat([(first if summary is None else first + summary)[:, None], frames], dim=1) + positions
+        if not self.norms_first:
+            x = F.dropout(self.norm(x), DROPOUT, self.training)
+        # With norms first no frame reads CLS, so that what pre-training taught holds whatever CLS is given.
+        visible = F.pad(valid, (1, 0), value=not self.norms_first)
         for layer in self.layers:
             x = layer(x, visible, kept if layer is self.layers[-1] else slice(None))
-        return x
+        x = x if self.layers else x[:, kept]
+        return x - positions[kept] if self.norms_first else x
+
+    def in_time(self, tokens: Tensor) -> Tensor:
+        """(windows, frames, width) tokens with the whitening undone, so that they are a series again."""
+        if not self.norms_first:
+            return tokens
+        length = tokens.shape[1]
+        with torch.autocast(tokens.device.type, enabled=False):
+            identity = torch.eye(length, device=tokens.device)
+            colouring = torch.linalg.solve_triangular(self.whitening[:length, :length], identity, upper=False)
+            return colouring @ tokens.float()

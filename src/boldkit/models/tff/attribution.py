@@ -9,18 +9,21 @@ from torch import Tensor
 from boldkit.models.tff.maps import MapModel
 from boldkit.nn.sampling import fixed_batches
 from boldkit.nn.tff.heads import Predictor
-from boldkit.nn.tff.inputs import Box, Windows
+from boldkit.nn.tff.inputs import Windows
+from boldkit.nn.tff.network import Inputs
 from boldkit.progress import track
 from boldkit.study import Scan
 from boldkit.training import Runtime
 
 STEPS = 8
+# Each sample costs a map for every class, so of very many a random part is explained.
+_MOST_MAPS, _FEWEST_SAMPLES = 4_000, 100
 
 
 def importance(
     network: Predictor,
     maps: Sequence[MapModel],
-    box: Box,
+    box: Inputs,
     scans: Sequence[Scan],
     window: int,
     runtime: Runtime,
@@ -29,10 +32,13 @@ def importance(
 
     What a voxel adds to every sample alike tells no one apart. A lone sample gives its contributions' size.
     """
-    contrasts = _contrasts(network.head[-1].out_features)  # type: ignore[arg-type]
+    contrasts = _contrasts(network.outputs)
+    most = max(_FEWEST_SAMPLES, _MOST_MAPS // len(contrasts))
+    if len(scans) > most:
+        scans = [scans[place] for place in np.sort(np.random.default_rng(0).permutation(len(scans))[:most])]
     stored = list({scan.folder: scan for scan in scans}.values())
     # With one scan there is no usual anatomy to hold it against, but a usual amplitude is 1.
-    n_voxels = len(box.space.voxels)
+    n_voxels = int(box.mask.sum())
     usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
     usual["pattern"] = np.zeros(n_voxels, np.float32)
     if len(stored) > 1:
@@ -57,7 +63,12 @@ def importance(
 
 
 def contributions(
-    network: Predictor, box: Box, batch: Windows, usual: np.ndarray, contrasts: np.ndarray, runtime: Runtime
+    network: Predictor,
+    box: Inputs,
+    batch: Windows,
+    usual: np.ndarray,
+    contrasts: np.ndarray,
+    runtime: Runtime,
 ) -> np.ndarray:
     """(contrasts, voxels) for one window. They add up to its output less that of the still, usual brain."""
     from captum.attr import IntegratedGradients  # slow to import, and only this needs it

@@ -1,29 +1,34 @@
 """What the three stages share: compilation and the optimiser."""
 
 from collections import defaultdict
-from typing import Any
 
 import torch
 
 from boldkit.nn.tff.convolutional import Decoder, Encoder
 from boldkit.nn.tff.patches import PatchDecoder, PatchEncoder
+from boldkit.nn.tff.settings import TFFSettings
 from boldkit.training import Objective, Schedule
 
 _INPUTS_AT_FULL_RATE = 200
 
 
 class TFFObjective(Objective):
-    settings: dict[str, Any]
+    settings: TFFSettings
+
+    @property
+    def mixed_precision(self) -> bool:  # type: ignore[override]
+        # Whitening time takes small differences, which bf16 would round away.
+        return self.settings.norm != "pre"
 
     def begin(self) -> None:
-        if self.settings["compile"]:
+        if self.settings.compile:
             for part in self.module.modules():
                 if isinstance(part, Encoder | Decoder | PatchEncoder | PatchDecoder):
                     part.compile()
 
     def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         """Adam moves every weight by about the rate, which in a wide layer would undo a closed-form start."""
-        if self.settings["encoder"] != "patches":
+        if self.settings.encoder == "convolutional":
             return super().optimizer(schedule)
         by_factor = defaultdict(list)
         for weight in self.module.parameters():
