@@ -70,7 +70,7 @@ def paper_steps(runtime: Runtime) -> Lines:
 
 
 def _paper_step(bench: Bench, stage: int, runtime: Runtime) -> dict[str, Any]:
-    step = bench.step(stage, bench.settings["batch_size"] * (4 if stage == 1 else 1))
+    step = bench.step(stage, bench.settings.batch_size * (4 if stage == 1 else 1))
     (batch,) = on_device(step.task.load, [step.keys], runtime.device)
     loops = []
 

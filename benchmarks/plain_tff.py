@@ -7,21 +7,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldkit.nn.tff.settings import TFFSettings
+
 
 class PlainTFF:
-    def __init__(self, network: nn.Module, settings: dict, shape: tuple[int, ...], dropout: float) -> None:
+    def __init__(
+        self, network: nn.Module, settings: TFFSettings, shape: tuple[int, ...], dropout: float
+    ) -> None:
         """`dropout` 0 switches the transformer's off too."""
         self.weights = {
             name: value.detach().contiguous().clone().requires_grad_()
             for name, value in network.named_parameters()
         }
         self.settings, self.dropout, self.token_dropout = settings, dropout, 0.1 if dropout else 0.0
-        self.shapes = [[-(-side // 2**level) for side in shape] for level in range(len(settings["blocks"]))]
+        self.shapes = [[-(-side // 2**level) for side in shape] for level in range(len(settings.blocks))]
 
     def encode(self, windows: Tensor) -> Tensor:
         """(windows, frames, 2, x, y, z) to (windows, frames, width)."""
         x = windows.flatten(0, 1)
-        for level, blocks in enumerate(self.settings["blocks"]):
+        for level, blocks in enumerate(self.settings.blocks):
             x = self._convolve(f"backbone.encoder.entries.{level}", x, stride=2 if level else 1)
             for block in range(blocks):
                 x = self._block(f"backbone.encoder.levels.{level}.{block}", x)
@@ -35,10 +39,10 @@ class PlainTFF:
         name, rate = "backbone.transformer", self.token_dropout
         x = torch.cat([self.weights[f"{name}.summary_token"].expand(len(vectors), 1, -1), vectors], dim=1)
         x = F.dropout(self._norm(f"{name}.norm", x + self.weights[f"{name}.positions"][: x.shape[1]]), rate)
-        for index in range(self.settings["n_layers"]):
+        for index in range(self.settings.n_layers):
             layer = f"{name}.layers.{index}"
             query, key, value = (
-                part.unflatten(2, (self.settings["n_heads"], -1)).transpose(1, 2)
+                part.unflatten(2, (self.settings.n_heads, -1)).transpose(1, 2)
                 for part in self._linear(f"{layer}.query_key_value", x).chunk(3, dim=2)
             )
             attention = F.dropout((query @ key.mT / query.shape[-1] ** 0.5).softmax(dim=-1), rate)

@@ -9,38 +9,19 @@ import os
 import warnings
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
-from nilearn.image import resample_img
 from scipy.optimize import linear_sum_assignment
 
 import boldkit
-from boldkit.files import write_image, write_table
+from benchmarks.painting import paint
+from boldkit.files import write_table
 
 POOLED = "Full"
 VOXEL_MM = 8.0
-BRIGHTNESS = 1000.0
 SHUFFLES = 1000
 ON_SERIES = ("roi-svm", "tangent", "best")
 ON_VOLUMES = ("ica-svm", "dmfa-svm", "dmfa")
-
-
-def paint(abide: Path, scans: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    """The manifest of these scans as painted volumes, written where they are missing."""
-    atlas = resample_img(abide / "atlas.nii.gz", np.eye(3) * VOXEL_MM, interpolation="nearest")
-    labels = np.asarray(atlas.dataobj)
-    columns = np.searchsorted(np.loadtxt(abide / "column_ids.txt"), labels[labels > 0])
-    mask = folder / "mask.nii.gz"
-    write_image(mask, nib.Nifti1Image((labels > 0).astype(np.uint8), atlas.affine))
-    paths = [folder / f"{person}.nii.gz" for person in scans["participant_id"]]
-    for source, path in zip(scans["path"], paths, strict=True):
-        if not path.exists():
-            series = np.load(source).astype(np.float32)
-            volume = np.zeros((*labels.shape, len(series)), dtype=np.float32)
-            volume[labels > 0] = BRIGHTNESS + series[:, columns].T
-            write_image(path, nib.Nifti1Image(volume, atlas.affine))
-    return scans.assign(path=paths, mask=mask)
 
 
 def supervised(manifest: Path, model: str, jobs: int | None) -> list[dict]:
@@ -105,7 +86,8 @@ def main() -> None:
                 continue
             painted = model in ON_VOLUMES
             manifest = out / site / ("painted" if painted else "series") / "scans.tsv"
-            write_table(manifest, paint(abide, scans, out / "volumes") if painted else scans)
+            atlas = abide / "atlas.nii.gz", np.loadtxt(abide / "column_ids.txt")
+            write_table(manifest, paint(scans, *atlas, VOXEL_MM, out / "volumes") if painted else scans)
             if model == "dmfa":
                 rows = unsupervised(manifest, scans)
             else:

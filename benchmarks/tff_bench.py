@@ -15,15 +15,15 @@ from torch import Tensor
 
 import boldkit
 from benchmarks.plain_tff import PlainTFF, plain_channels, random_vgg
-from boldkit.models.tff.examples import Examples
-from boldkit.models.tff.finetuning import Finetuning
 from boldkit.models.tff.settings import PAPER_GRID
+from boldkit.nn.supervised import Labels
+from boldkit.nn.tff.finetuning import Finetuning
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.network import Autoencoder
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import SLICE_SHARE, Pretraining
 from boldkit.study import as_study
-from boldkit.training import Objective, Runtime, on_device
+from boldkit.training import Objective, Runtime, on_device, weights_of
 
 
 def noise_scan(n_frames: int, shape: tuple[int, ...] = PAPER_GRID) -> nib.Nifti1Image:
@@ -94,9 +94,8 @@ class Bench:
         torch.manual_seed(0)
         self.study = as_study([noise_scan(n_frames, shape)])
         self.model = boldkit.TFFClassifier(preset="paper", **changes)
-        self.model._learn_box(self.study)
-        self.box, self.settings = self.model.box_, self.model.settings_
-        self.settings |= {"loss": "cross_entropy", "events": False, "flip_sign": False}
+        self.model._learn_box(self.study, linear=False)
+        self.box, self.settings = self.model.box_, self.model._resolved
         self.brain = torch.from_numpy(self.box.mask)
         self.channels = plain_channels(torch.from_numpy(self.study[0].signal()), self.brain)
         # As stored, so that both sides see the same ties at the intensity threshold.
@@ -107,18 +106,25 @@ class Bench:
         torch.nn.init.normal_(network.head[-1].weight, std=0.1)  # at zero, no gradient would pass it
         return network
 
+    def fitted(self, network: Predictor) -> boldkit.TFFClassifier:
+        """The model as if training had ended with this network."""
+        model = self.model
+        model.preparation_, model.repetition_times_, model.search_ = dict(self.study[0].preparation), [], []
+        model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(network), []
+        return model
+
     def step(self, stage: int, count: int, dropout: bool = True, device: torch.device | str = "cpu") -> Step:
         """A batch of `count` windows, which in stage 1 are single frames."""
-        length = 1 if stage == 1 else self.settings["window"]
+        length = 1 if stage == 1 else self.settings.window
         keys = [(0, start, start + length) for start in range(count)]
         windows = torch.stack([self.channels[start:stop] for _, start, stop in keys]).to(device)
         brain = self.brain.to(device)
         network = self.predictor() if stage == 3 else Autoencoder(self.settings, self.box.shape)
-        rate = self.settings["dropout" if stage == 3 else "pretrain_dropout"] * dropout
+        rate = (self.settings.dropout if stage == 3 else self.settings.pretrain_dropout) * dropout
         plain = PlainTFF(network.train(dropout).to(device), self.settings, self.box.shape, rate)
         if stage == 3:
-            labels = Examples(self.study, np.ones(1, int), np.zeros((1, 2), "f"), np.ones(1, "f"), np.ones(1))
-            task = Finetuning(network, self.box, self.settings, labels, labels)
+            labels = Labels(self.study, np.ones(1, int), (np.arange(1), np.arange(0)), "cross_entropy")
+            task = Finetuning(network, self.box, self.settings, labels)
             ones = torch.ones(count, dtype=torch.long, device=device)
             return Step(
                 task,

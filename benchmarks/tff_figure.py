@@ -11,7 +11,7 @@ from boldkit.nn.tff.inputs import intensity_thresholds
 with tempfile.TemporaryDirectory() as folder:
     study = boldkit.load_study(boldkit.simulate_study(folder, n_people=1, n_frames=60, voxel_size=3.0))
     model = boldkit.TFF(preset="paper")
-    model._learn_box(study)
+    model._learn_box(study, linear=False)
     packed = model.box_.read([(study[0], 20, 40)])
 window = model.box_.unpack(packed)
 panels = [

@@ -8,7 +8,6 @@ from argparse import Namespace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -16,7 +15,7 @@ from benchmarks.harness import paired
 from benchmarks.plain_tff import PlainTFF
 from benchmarks.tff_bench import Bench
 from boldkit.study import windows
-from boldkit.training import Runtime, on_device, weights_of
+from boldkit.training import Runtime, on_device
 from boldkit.training.loop import Loop
 from boldkit.training.ranks import make_fabric
 
@@ -51,12 +50,11 @@ stage1, stage2, finetune = (partial(_training, stage) for stage in (1, 2, 3))
 def predict(arguments: Namespace) -> dict[str, Any]:
     runtime = Runtime.choose(arguments.device, arguments.precision)
     bench = Bench(_SCAN_FRAMES, device=arguments.device, precision=arguments.precision)
-    network, model = bench.predictor(), bench.model
-    model._training_scans(bench.study)
-    model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(network), []
+    network = bench.predictor()
+    model = bench.fitted(network)
     plain = PlainTFF(network.to(runtime.device), bench.settings, bench.box.shape, 0.0)
     channels = bench.channels.to(runtime.device)
-    spans = windows(bench.study[0], bench.settings["window"], bench.settings["stride"])
+    spans = windows(bench.study[0], bench.settings.window, bench.settings.stride)
 
     @torch.no_grad()
     def baseline(spans: list[tuple[int, int]] = spans) -> None:
@@ -65,7 +63,7 @@ def predict(arguments: Namespace) -> dict[str, Any]:
         )
 
     def needed() -> float:
-        return _flops(lambda: baseline(spans[:1])) * _SCAN_FRAMES / bench.settings["window"]
+        return _flops(lambda: baseline(spans[:1])) * _SCAN_FRAMES / bench.settings.window
 
     product = partial(model.predict_proba, bench.study)
     return paired(product, baseline, repeats=arguments.repeats, runtime=runtime, flops=needed) | _setting(

@@ -11,7 +11,7 @@ from boldkit.models.tff.settings import PAPER_GRID
 from boldkit.nn.tff import layers, network, pretraining
 from boldkit.nn.tff.convolutional import Pyramid
 from boldkit.study import windows
-from boldkit.training import Runtime, weights_of
+from boldkit.training import Runtime
 
 SMALL = {"window": 5, "width": 32, "n_heads": 4, "feedforward": 24, "blocks": (1, 1, 2)}
 
@@ -71,10 +71,8 @@ def test_a_step_never_waits_for_a_value(bench, stage):
 
 
 def test_encoding_each_frame_once_predicts_the_same(bench):
-    predictor, model = bench.predictor(), bench.model
-    model.precision = "fp32"
-    model._training_scans(bench.study)
-    model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(predictor), []
+    predictor = bench.predictor()
+    model = bench.fitted(predictor).set_params(precision="fp32")
     plain = PlainTFF(predictor, bench.settings, bench.box.shape, 0.0)
     cut = torch.stack([bench.channels[start:stop] for start, stop in windows(bench.study[0], 5, 2)])
     expected = plain.predict(cut).detach()

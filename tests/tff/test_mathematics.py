@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from benchmarks.tff_bench import Bench
 from boldkit.linear import focused as ridge
-from boldkit.nn.tff.attribution import contributions
-from boldkit.nn.tff.heads import frame_products
+from boldkit.models.tff.attribution import contributions
 from boldkit.nn.tff.inputs import Packed, intensity_thresholds
+from boldkit.nn.tff.readouts import frame_products
 from boldkit.training import Runtime
 
 seeds = st.integers(0, 10**6)
@@ -54,7 +54,7 @@ def test_products_ignore_sign_order_and_padding(seed):
 
 
 def test_contributions_add_up_to_the_change_in_output(monkeypatch):
-    monkeypatch.setattr("boldkit.nn.tff.attribution.STEPS", 100)
+    monkeypatch.setattr("boldkit.models.tff.attribution.STEPS", 100)
     bench = Bench(6, (5, 6, 4), window=3, width=16, encoder="patches", patch=1)
     network, box = bench.predictor().eval(), bench.box
     torch.nn.init.normal_(network.backbone.transformer.positions)  # or the path would be steep near zero

@@ -132,7 +132,7 @@ class Context(TFFObjective):
 
 
 def innovations(series: Tensor, whitening: Tensor) -> Tensor:
-    """Of a (frames, columns) series of any length, each frame given as many earlier ones as the matrix holds."""
+    """Of a (frames, columns) series of any length: each frame, given as many as the matrix reaches back."""
     order = min(len(whitening), len(series))
     first = whitening[: order - 1, : order - 1] @ series[: order - 1]
     return torch.cat([first, series.unfold(0, order, 1) @ whitening[order - 1, :order]])
