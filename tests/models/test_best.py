@@ -36,6 +36,7 @@ def test_a_rhythm_is_found_by_the_spectrum_and_the_bundle_says_so(tmp_path):
     rng = np.random.default_rng(0)
     series, level = rng.normal(size=(50, 80, 5)), rng.uniform(0, 1, 50)
     series[:, 1:, 2] += level[:, None] * series[:, :-1, 2]
+    series /= series.std(axis=1, keepdims=True)  # or the rhythm would show in the amplitude too
     study = as_study(list(series))
     model = boldkit.make_model("best", "regression").fit(study[:40], level[:40])
     model.save(tmp_path)

@@ -101,7 +101,8 @@ class TFFBase(Parameters, OnDevice, Estimator):
 
     def _settle(self, preset: TFFSettings, images: bool) -> TFFSettings:
         """Set `settings_` to the preset's values, under the user's."""
-        values = self._resolve(asdict(preset)) | {"preset": preset.preset, "linear": preset.linear}
+        values = self._resolve(asdict(preset))
+        values |= {"preset": preset.preset, "linear": preset.linear}
         if self.stride is None:
             values["stride"] = max(values["window"] // 2, 1)
         if self.perceptual_weights is not None and self.perceptual_loss is None:

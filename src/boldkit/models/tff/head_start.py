@@ -122,7 +122,7 @@ class HeadStart:
         network.anatomy.weight[:, self.box.mask.ravel()] = torch.from_numpy(inward.T)
         network.anatomy.bias[:] = torch.from_numpy(-centre @ inward)
         network.head.weight[:, -count:] = torch.from_numpy(back.T / _ANATOMY_SCALE)
-        network.head.bias += torch.from_numpy(model.intercept + centre @ model.weights)
+        network.head.bias.add_(torch.from_numpy(model.intercept + centre @ model.weights))
 
     def _gain(self) -> torch.Tensor:
         encoder = self.backbone.encoder

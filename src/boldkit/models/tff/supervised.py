@@ -110,12 +110,13 @@ class TFFSupervised(TFFBase, Supervised):
             linear |= self.linear is None and self.epochs == 0 and self.preset == "default"
             if not self.pretrain and (linear or self.preset == "paper"):
                 self._learn_box(study, linear)
-                self.slices_ = {}
+                self.slices_: dict[str, np.ndarray] = {}
                 return None
             names = (*SHARED, "preset", "random_state", "device", "devices", "precision")
-            parameters = {name: getattr(self, name) for name in names} | {"linear": linear}
-            stages = {} if self.pretrain else {"stage1_epochs": 0, "stage2_epochs": 0}
-            start = TFF(**parameters | stages).fit(study)
+            parameters = {name: getattr(self, name) for name in names}
+            if not self.pretrain:
+                parameters |= {"stage1_epochs": 0, "stage2_epochs": 0}
+            start = TFF(**parameters).set_params(linear=linear).fit(study)
         elif not isinstance(start, TFFBase) or "weights_" not in vars(start):
             raise InputError(f"init ({self.init}) is not a fitted TFF. Give what `boldkit pretrain` wrote.")
         elif not self.pretrain:

@@ -83,6 +83,7 @@ class Context(TFFObjective):
 
     def losses(self, batch: tuple[Packed, Tensor, Tensor], progress: float) -> Terms:
         windows, targets, weights = self.box.unpack(batch[0]), batch[1], batch[2]
+        windows = windows.with_noise(self.settings.noise * self.module.training)
         tokens = self.backbone.forward_features(windows)[:, 1:]
         predicted = self.head(frame_means(tokens, windows.valid)).view(targets.shape)
         return {"context": ((predicted - targets).square().mean(dim=2) * weights).sum()}

@@ -58,8 +58,9 @@ class Finetuning(TFFObjective, Supervision):
 
     def step(self, batch: tuple[Packed, Tensor, Tensor], progress: float) -> Terms:
         inputs, targets, weights = self.box.unpack(batch[0]), batch[1], batch[2]
-        # Activity has no preferred sign, except where it is locked to events or sits on top of anatomy.
-        if not self.settings.events and not self.network.backbone.sees_anatomy:
+        if self.settings.events:  # in a whole scan, another person's couplings would pass for its own
+            inputs = inputs.with_noise(self.settings.noise)
+        elif not self.network.backbone.sees_anatomy:  # activity alone has no preferred sign
             signs = torch.randint_like(inputs.voxel[:, :1, :1, :1, :1], 2) * 2 - 1
             inputs = inputs._replace(voxel=inputs.voxel * signs)
         total, together = weights.new_zeros(()), self.together

@@ -61,6 +61,14 @@ class Windows(NamedTuple):
         kept = (torch.rand_like(self.amplitude) >= share) / (1 - share)
         return self._replace(voxel=self.voxel * kept)
 
+    def with_noise(self, most: float) -> "Windows":
+        """With up to that much of another window added, backwards: noise that looks like the brain's own."""
+        if not most:
+            return self
+        share = most * (2 * torch.rand_like(self.amplitude[:, :, :1, :1, :1]) - 1)
+        noise = self.voxel.roll(1, dims=0).flip(1) * self.valid[:, :, None, None, None]
+        return self._replace(voxel=torch.addcmul(self.voxel, share, noise) * (1 + share.square()).rsqrt())
+
     def global_channel(self) -> Tensor:
         return torch.addcmul(self.mean, self.deviation, self.voxel.float())
 

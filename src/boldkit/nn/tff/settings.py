@@ -28,7 +28,7 @@ class TFFSettings(Settings):
 
     principal_start: bool = True
     reconstruct: str = "voxel"
-    context: int = 16
+    context: int = 32
     masked_share: float = 0.3
     l1_loss: bool = True
     intensity_loss: bool = False
@@ -36,18 +36,19 @@ class TFFSettings(Settings):
     perceptual_weights: str = VGG16
     two_step: bool = True
     stage1_epochs: int = 1
-    stage2_epochs: int = 25
+    stage2_epochs: int = 40
     pretrain_learning_rate: float = 2e-3
-    pretrain_dropout: float = 0.2
+    pretrain_dropout: float = 0.1
 
     readout: str = "mean"
     focus: float = 0.0
     frame_head: str = "none"
     epochs: int = 10
     learning_rate: float = 5e-4
-    dropout: float = 0.3
+    dropout: float = 0.1
     loss: str = "cross_entropy"
 
+    noise: float = 0.6
     batch_size: int = 64
     weight_decay: float = 0.05
     patience: int = 10
