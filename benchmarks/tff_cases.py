@@ -89,11 +89,11 @@ def in_folds(place: Place, name: str, folds: int, used: int, metric: str, **targ
     study = boldkit.load_study(real(name) / "scans.tsv", out=place.folder / name)
     samples = boldkit.samples(study, **target)
     fold_of = np.random.default_rng(SPLIT_SEED).permutation(samples.groups.max() + 1)[samples.groups] % folds
+    if place.validation and used == 1:  # the test fold is left out, and the next takes its place
+        fold_of = fold_of - 1
     splits = []
-    for fold in range(used, 2 * used) if place.validation and used == 1 else range(used):
-        train, test = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
-        if place.validation and used == 1:
-            train = train[fold_of[train] != 0]
+    for fold in range(used):
+        train, test = np.flatnonzero((fold_of != fold) & (fold_of >= 0)), np.flatnonzero(fold_of == fold)
         splits.append(Split(samples, train, test, samples.X[train], f"{name}-{fold}", metric))
     return splits
 

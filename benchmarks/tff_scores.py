@@ -38,6 +38,16 @@ VARIANTS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
 }
 
 
+def wanted(case: str) -> list[str]:
+    """The variants that say something about this case."""
+    own = {
+        "film": ["control", "tff-vanilla", "best"],
+        "lead": ["tangent"],
+        **{name: ["best"] for name in ("haxby", *ONE_SPLIT)},
+    }
+    return ["tff", "no fine-tuning", "bypassed", "tff-linear", *own.get(case.partition("-")[0], [])]
+
+
 def pretrained(split: Split, kind: str, place: Place) -> Any:
     bundle = place.folder / f"{split.pretraining}-{kind}-{place.seed}{'-validation' * place.validation}"
     if not bundle.exists():
@@ -88,7 +98,7 @@ def main() -> None:
             splits = CASES[case](place)
             for variant in arguments.variants:
                 path = _scores(arguments.out, arguments.validation) / f"{case} {variant} {seed}.json"
-                if not path.exists() and (variant != "tangent" or case.startswith("lead")):
+                if not path.exists() and variant in wanted(case):
                     key = {"case": case, "variant": variant, "seed": seed}
                     write_json(path, [key | score(split, variant, place) for split in splits])
                     print(json.dumps(read_json(path)), flush=True)

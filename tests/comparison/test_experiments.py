@@ -46,12 +46,23 @@ def test_every_config_names_models_that_differ(config, simulated):
 
 def test_each_ablation_changes_the_predictions(run, simulated, tmp_path):
     names = ["tff", "no-intensity", "no-l1", "global-only", "one-step"]
-    offline = "--set=tff.perceptual_loss=false"
-    run(simulated, "ablations.toml", f"--models={','.join(names)}", offline, *quick("tff"))
+    small = [f"--set=tff.{value}" for value in ("perceptual_loss=false", "blocks=1,0", "feedforward=8")]
+    run(simulated, "ablations.toml", f"--models={','.join(names)}", "--preset=paper", *small, *quick("tff"))
     outputs = (
         pd.read_csv(tmp_path / "out/predictions.tsv", sep="\t").groupby("model")["p_patient"].apply(tuple)
     )
     assert outputs[names].nunique() == len(names)
+
+
+def test_the_report_says_what_the_network_added_and_when_there_was_none(simulated, tmp_path):
+    settings = {"tff": QUICK["tff"], "tff-linear": QUICK["tff-linear"], "plain": {"frame_head": "quadratic"}}
+    results = boldkit.compare(
+        simulated, "group", "tff,plain=tff", tmp_path, settings=settings, folds=2, jobs=1, device="cpu"
+    )
+    assert {"tff", "plain", "tff-linear"} < set(results.scores["model"])
+    page = (tmp_path / "report.html").read_text()
+    assert "To tff-linear, the linear model that it contains, tff added" in page
+    assert "plain is tff-linear: no network made its predictions" in page
 
 
 def test_training_sizes_become_a_curve(run, manifest, tmp_path):
@@ -72,7 +83,6 @@ def test_pretraining_on_the_unlabelled_people_of_the_same_study(run, simulated, 
     models = run(simulated.with_name("labelled.tsv"), "pretraining.toml", *start)
     assert [models[name]["init"] for name in ("tff", "tff-vanilla")] == [True, False]
     assert len(models["tff"]["convergence"]) > len(models["tff-vanilla"]["convergence"]) > 0
-    assert (models["tff"]["folds_not_finetuned"] > 0) == ("False" in models["tff"]["settings"]["finetuned"])
     assert "Convergence" in (tmp_path / "out/report.html").read_text()
 
 

@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 import boldkit
 from boldkit.errors import InputError
 from boldkit.models.best import stack
+from boldkit.models.members import suited
 from boldkit.study import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
@@ -36,9 +37,10 @@ def test_a_rhythm_is_found_by_the_spectrum_and_the_bundle_says_so(tmp_path):
     rng = np.random.default_rng(0)
     series, level = rng.normal(size=(50, 80, 5)), rng.uniform(0, 1, 50)
     series[:, 1:, 2] += level[:, None] * series[:, :-1, 2]
-    series /= series.std(axis=1, keepdims=True)  # or the rhythm would show in the amplitude too
     study = as_study(list(series))
-    model = boldkit.make_model("best", "regression").fit(study[:40], level[:40])
+    # tff-linear is left out, since it would read the rise in amplitude that comes with the rhythm.
+    members = [name for name in suited(study) if name != "tff-linear"]
+    model = boldkit.make_model("best", "regression", members=members).fit(study[:40], level[:40])
     model.save(tmp_path)
     assert r2_score(level[40:], model.predict(study[40:])) > 0.4
     assert np.array_equal(boldkit.load(tmp_path).predict(study[40:]), model.predict(study[40:]))
@@ -59,6 +61,28 @@ def test_events_are_told_by_their_responses(form):
     assert model.score(events[24:], kinds[24:]) == 1
     with pytest.raises(InputError, match="fitted on events"):
         model.predict(runs)
+
+
+def test_events_that_differ_only_in_their_order_of_frames_are_told_apart(tmp_path):
+    rng, kinds = np.random.default_rng(0), np.arange(48) % 2
+    course = np.where(kinds[:, None], [1, 1, -1, -1], [-1, -1, 1, 1]).reshape(-1, 1)
+    events = events_of(np.split(rng.normal(size=(192, 9)) + course * rng.normal(size=9), 4), 4)
+    model = boldkit.make_model("best", "classification").fit(events[:36], kinds[:36])
+    assert max(model.weights_, key=model.weights_.get) == "window"
+    assert model.score(events[36:], kinds[36:]) == 1
+
+
+@pytest.mark.parametrize("member", ["tff-linear", "tff"])
+def test_a_model_as_a_member_is_stored_and_explained(member, tmp_path):
+    series, y = np.random.default_rng(0).normal(size=(30, 40, 5)), np.arange(30) % 2
+    series[y == 1, :, 2] *= 2
+    study = as_study(list(series))
+    model = boldkit.make_model("best", "classification", members=[member, "lagged"]).fit(study[:20], y[:20])
+    model.save(tmp_path)
+    opened = boldkit.load(tmp_path)
+    assert opened.score(study[20:], y[20:]) > 0.8
+    np.testing.assert_allclose(opened.predict_proba(study[20:]), model.predict_proba(study[20:]), atol=1e-3)
+    assert opened.explain(study[20:]).regions["importance"].idxmax() == 2
 
 
 def test_3d_images_need_no_time_and_a_member_that_does_is_refused():

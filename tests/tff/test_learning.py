@@ -5,26 +5,50 @@ import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
 import boldkit
+from boldkit.files import read_json
+from boldkit.simulate.person import CENTRES_MM
 from boldkit.study import labelled
 
 SMALL = {"width": 16, "window": 12, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1}
 
 
 @pytest.mark.parametrize("effect", ["anatomy", "amplitude", "coupling"])
-def test_a_planted_effect_is_found_and_located(make_cohort, effect):
+@pytest.mark.parametrize("linear", [False, True])
+def test_a_planted_effect_is_found_and_located(make_cohort, effect, linear):
     study, y = make_cohort(effect, 44)
-    model = boldkit.TFFClassifier(**SMALL).fit(study[:28], y[:28])
+    model = boldkit.TFFClassifier(linear=linear, **SMALL).fit(study[:28], y[:28])
     assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9
-    assert ("anatomy" in [part.kind for part in model.maps_]) == (effect == "anatomy")
+    reads_anatomy = model.settings_["reads_anatomy"] or "anatomy" in [part.kind for part in model.maps_]
+    assert reads_anatomy == (effect == "anatomy")
+    assert model.finetuned_ != linear
+    assert linear or not model.maps_
     importance = model.explain(study[28:36]).image.get_fdata()
     x, y, z = np.unravel_index(importance.argmax(), importance.shape)
     assert max(x, y, z) < 2 or (effect == "coupling" and x >= 4 and y >= 5 and z >= 3)
 
 
+def test_which_region_leads_is_found_in_series_where_connectivity_is_blind(tmp_path):
+    design = {"n_people": 100, "effect": "lead", "series": True}
+    study = boldkit.load_study(boldkit.simulate_study(tmp_path, **design))
+    y = study.labels["group"]
+
+    def auc(name, **settings):
+        model = boldkit.make_model(name, "classification", **settings).fit(study[:40], y[:40])
+        return model, roc_auc_score(y[40:], model.predict_proba(study[40:])[:, 1])
+
+    model, found = auc("tff", width=32, stage2_epochs=2, epochs=2)
+    assert found > 0.9
+    assert auc("best", members="lagged")[1] > 0.9
+    assert auc("tangent")[1] < 0.7
+    strongest = model.explain(study[40:52]).regions.nlargest(2, "importance").index
+    assert sorted(CENTRES_MM[strongest].tolist()) == sorted(read_json(tmp_path / "truth.json")["centers_mm"])
+    assert model.transform(study[40:42]).shape[0] == 2
+
+
 def test_no_effect_gives_no_confidence(make_cohort):
     study, y = make_cohort("none", 44)
     model = boldkit.TFFClassifier(**SMALL).fit(study[:28], y[:28])
-    assert not model.maps_
+    assert not model.settings_["reads_anatomy"]
     assert np.abs(model.predict_proba(study[28:]) - 0.5).mean() < 0.15
 
 
@@ -54,5 +78,5 @@ def test_3d_images_are_pre_trained_by_stage_1_alone(make_cohort):
 def test_real_objects_are_told_apart_in_unseen_runs(real_data, tmp_path):
     samples = labelled(boldkit.load_study(real_data / "haxby/scans.tsv", out=tmp_path), "trial_type")
     y, runs = np.asarray(samples.y), np.unique([scan.name for scan in samples.study], return_inverse=True)[1]
-    model = boldkit.TFFClassifier(epochs=1).fit(samples.study[runs < 9], y[runs < 9])
+    model = boldkit.TFFClassifier(stage2_epochs=2, epochs=2).fit(samples.study[runs < 9], y[runs < 9])
     assert model.score(samples.study[runs >= 9], y[runs >= 9]) > 0.45  # chance is 0.125

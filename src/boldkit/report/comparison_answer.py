@@ -115,10 +115,11 @@ def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> st
     ]
     if not alike:
         return None
-    row = findings.differences[name, alike[0]]
+    simpler = own["beside"] if own["beside"] in alike else alike[0]
+    row = findings.differences[name, simpler]
     verdict = {"better": "a clear gain", "worse": "a clear loss"}.get(row["verdict"], "which may be chance")
     return (
-        f"To {alike[0]}, the linear model that it contains, {name} added "
+        f"To {simpler}, the linear model that it contains, {name} added "
         f"{with_interval(row['difference'], row['low'], row['high'])} in "
         f"{METRIC_NAMES[findings.metric]}, {verdict}."
     )

@@ -112,6 +112,7 @@ LINEAR = TFFSettings(
 )
 _POSITIONS_WITHOUT_PATCHES = 4_000
 _MOST_POSITIONS = 16_000
+_SAMPLES_AT_BASE_RATE, _MOST_BOOST = 300, 6
 
 
 def asks_for_linear_parts(given: dict[str, Any]) -> bool:
@@ -125,6 +126,9 @@ def preset_for(
     longest, events = max(scan.n_frames for scan in study), study[0].onset is not None
     values = LINEAR if linear else PAPER if preset == "paper" else TFFSettings()
     values = replace(values, window=min(longest, 20), events=events)
+    if values.preset == "default":  # many labels can correct the start, where a few would only shake it
+        boost = min(max(math.sqrt(len(study) / _SAMPLES_AT_BASE_RATE), 1), _MOST_BOOST)
+        values = replace(values, learning_rate=round(boost * values.learning_rate, 5))
     if values.encoder == "linear" and extent and _needs_volumes(given):
         values = replace(values, encoder="patches", batch_size=8, pretrain_dropout=0.0, dropout=0.0)
     if extent is None:
