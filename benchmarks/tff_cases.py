@@ -17,7 +17,7 @@ from boldkit.workflows.samples import Samples
 
 SPLIT_SEED = 2026
 TEST_FAMILIES, VALIDATION_FAMILIES = 30, 25
-PAINTED_MM = 10.0
+PAINTED_MM = 12.0
 SIMULATED_TEST_PEOPLE = 80
 
 
@@ -99,7 +99,7 @@ def in_folds(place: Place, name: str, folds: int, used: int, metric: str, **targ
 
 
 Case = Callable[[Place], list[Split]]
-CURVE = (3, 10, 30, 100)
+CURVE = (3, 10, 30)
 CASES: dict[str, Case] = {
     **{f"film-{people}": partial(film, people=people) for people in CURVE},
     "film-all": film,

@@ -27,6 +27,7 @@ _PUBLIC = {
     "workflows.fit": ["fit"],
     "workflows.apply": ["predict", "embed"],
     "workflows.compare": ["compare"],
+    "workflows.evaluate": ["evaluate"],
     "workflows.explain": ["explain"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

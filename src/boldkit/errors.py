@@ -1,6 +1,8 @@
 """What boldkit raises and warns with. Messages are written with flags, and put into Python's terms there."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from boldkit.terms import in_callers_terms
 
@@ -25,3 +27,16 @@ class BoldkitWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(in_callers_terms(message), BoldkitWarning, stacklevel=3)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Yields a list that holds boldkit's warnings once the block has ended. They are given all the same."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BoldkitWarning)
+        yield messages
+    for item in caught:
+        if item.category is BoldkitWarning and str(item.message) not in messages:
+            messages.append(str(item.message))
+        warnings.warn_explicit(item.message, item.category, item.filename, item.lineno)

@@ -88,7 +88,6 @@ def read_output(path: PathLike, text: Iterable[str]) -> "pd.DataFrame":
             dtype=dict.fromkeys(text, str),
             keep_default_na=False,
             na_values="n/a",
-            float_precision="round_trip",
         )
     except (FileNotFoundError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged. Restore it, or run its command again.") from error

@@ -38,16 +38,18 @@ def chromium(page, folder, *flags):
 def test_on_an_anatomical_effect_the_mean_image_does_as_well(anatomical):
     page = (anatomical / "report.html").read_text()
     assert "voxel-linear predicts group" in page
-    assert "The mean image does as well as voxel-linear" in page
+    assert (
+        0 < page.find("voxel-linear is not clearly better than the mean image") < page.find("predicts group")
+    )
+    assert "as well as" not in page
     assert "voxel-linear relies on anatomy, and not clearly on activity or temporal order" in page
 
 
 def test_a_site_that_tells_the_class_is_called_out(write_series, people, tmp_path):
     manifest = write_series(tmp_path, people.assign(site=people["group"].str[0]))
     boldkit.compare(manifest, "group", ["tangent"], tmp_path / "out", jobs=1)
-    assert (
-        "The covariates control (site) does as well as tangent" in (tmp_path / "out/report.html").read_text()
-    )
+    page = (tmp_path / "out/report.html").read_text()
+    assert '"lead"><p>tangent is not clearly better than the covariates control (site)' in page
 
 
 def test_no_effect_is_no_claim(write_series, people, tmp_path):
@@ -76,5 +78,5 @@ def test_in_a_browser_the_pictures_load_and_users_text_stays_text(write_series, 
     dom = chromium(
         tmp_path / "probed.html", tmp_path, "--dump-dom", f"--screenshot={shot}", "--window-size=900,900"
     )
-    assert "<title>Predicting kind | 4 4 true</title>" in dom
+    assert "<title>Predicting kind | 5 5 true</title>" in dom
     assert matplotlib.image.imread(shot).std() > 0.05

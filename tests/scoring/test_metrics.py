@@ -28,8 +28,45 @@ def test_classification_metrics_are_scikit_learns_under_any_weights(seed, classe
         "precision": metrics.precision_score(observed, predicted, **options),
         "recall": metrics.recall_score(observed, predicted, **options),
         "f1": metrics.f1_score(observed, predicted, **options),
+        "specificity": np.mean(
+            [metrics.recall_score(observed != c, predicted != c, sample_weight=weights) for c in scored]
+        ),
+        "brier": sum(
+            metrics.brier_score_loss(observed == c, probabilities[:, c], sample_weight=weights)
+            for c in scored
+        ),
     }
     assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
+
+
+@given(seeds)
+def test_auc_within_folds_is_the_folds_own_weighted_by_their_precision(seed):
+    rng = np.random.default_rng(seed)
+    observed, scores = rng.permutation(40) % 2, rng.integers(1, 9, 40) / 10
+    folds, weights = rng.integers(0, 4, 40), rng.integers(1, 4, 40).astype(float)
+    areas, balanced, shares = [], [], []
+    for rows in (folds == fold for fold in range(4)):
+        if len(set(observed[rows])) == 2:
+            given = {"sample_weight": weights[rows]}
+            areas.append(metrics.roc_auc_score(observed[rows], scores[rows], **given))
+            balanced.append(metrics.balanced_accuracy_score(observed[rows], scores[rows] > 0.5, **given))
+            sizes = np.bincount(observed[rows], weights[rows])
+            shares.append(sizes.prod() / sizes.sum())
+    given = observed, 1 * (scores > 0.5), np.column_stack([1 - scores, scores]), weights[None], 1
+    found = classification_metrics(*given, folds, left_out=True)
+    assert found["auc"][0] == pytest.approx(np.average(areas, weights=shares))
+    assert found["balanced_accuracy"][0] == pytest.approx(np.average(balanced, weights=shares))
+
+
+def test_what_a_fold_adds_to_all_its_predictions_does_not_change_r():
+    rng = np.random.default_rng(0)
+    observed, predicted, folds = *rng.normal(size=(2, 30)), np.arange(30) % 3
+    plain, shifted = (
+        regression_metrics(observed, predicted + shift * folds, np.ones((1, 30)), folds)["r"]
+        for shift in (0, 9)
+    )
+    assert plain == pytest.approx(shifted)
+    assert regression_metrics(observed, 0.1 * folds, np.ones((1, 30)), folds)["r"] == 0
 
 
 @given(seeds)
@@ -43,6 +80,8 @@ def test_regression_metrics_are_scikit_learns_and_the_papers(seed):
         "mse": mse,
         "nmse": mse / np.average(observed**2, weights=weights),
         "r2": metrics.r2_score(observed, predicted, sample_weight=weights),
+        "r": np.cov(observed, predicted, aweights=weights)[0, 1]
+        / np.sqrt(np.cov(observed, aweights=weights) * np.cov(predicted, aweights=weights)),
     }
     assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
 

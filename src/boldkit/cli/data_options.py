@@ -1,12 +1,14 @@
 """The flags that choose, prepare and label scans, shared by every command that takes DATA."""
 
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from boldkit.errors import InputError
+from boldkit.readers.names import heading, some
 
 Data = Annotated[
     Path,
@@ -90,14 +92,33 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class TargetOptions:
-    target: Annotated[str | None, _target("The column of labels, or of events, to predict.", "COL")] = None
+    target: Annotated[
+        list[str] | None,
+        _target("The column of labels, or of events, to predict. compare takes several.", "COL"),
+    ] = None
     task: Annotated[str | None, _target("classification or regression, if not evident.", "KIND")] = None
     lag: Annotated[float, _target("Shift events by this much.", "SECONDS")] = 0.0
     classes: Annotated[str | None, _target("Use only these classes of the target.", "A,B")] = None
 
     def arguments(self) -> dict[str, Any]:
         """The keywords of `labelled`."""
-        return {**asdict(self), "classes": _items(self.classes) if self.classes else None}
+        if len(self.each()) > 1:
+            raise InputError(
+                f"--target is given as {some(self.target or [])}, and this takes one. Run it for each."
+            )
+        target = self.target[0] if self.target else None
+        return {**asdict(self), "target": target, "classes": _items(self.classes) if self.classes else None}
+
+    def each(self) -> dict[str, "TargetOptions"]:
+        """The options for each different target, by a name that can be a folder's."""
+        distinct = {heading(name): name for name in reversed(self.target or [])}
+        named: dict[str, TargetOptions] = {}
+        for key, name in reversed(distinct.items()):
+            folder = re.sub(r"\W", "_", key)[:80] or "_"
+            while folder in named:
+                folder += "_"
+            named[folder] = replace(self, target=[name])
+        return named
 
 
 def _items(text: str) -> list[str]:

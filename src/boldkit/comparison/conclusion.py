@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from boldkit.comparison.contenders import Contender
 from boldkit.comparison.explaining import FoldExplanation, outline, reliance_over_folds
-from boldkit.comparison.jobs import Job
+from boldkit.comparison.jobs import Fold, Job
+from boldkit.comparison.permutations import Permutations, with_p_values
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import (
     Tables,
@@ -18,6 +20,7 @@ from boldkit.comparison.results import (
     scored_part,
     site_table,
 )
+from boldkit.comparison.subgroups import subgroup_table
 from boldkit.comparison.summary import summarise
 from boldkit.errors import warn
 from boldkit.explaining import reliance
@@ -36,10 +39,12 @@ class _Explained:
 def conclude(
     protocol: Protocol,
     contenders: Sequence[Contender],
-    work: Mapping[str, Sequence[Job]],
+    work: Mapping[str, Sequence[Fold]],
+    shuffled: Mapping[str, Sequence[Permutations]],
     failures: Mapping[Job, str],
     positive: int | None,
     atlas: Atlas | None,
+    subgroups: Sequence[str],
 ) -> tuple[Tables, dict[str, Any]]:
     """A model that lacks a fold is not scored, since it has not met the same people as the others."""
     complete = {name: jobs for name, jobs in work.items() if all(job.is_scored for job in jobs)}
@@ -49,6 +54,15 @@ def conclude(
     outputs = gather(protocol, outcomes)
     scored = scored_part(protocol, outputs, positive)
     scores, differences = score_tables(scored, protocol.seed)
+    scores = with_p_values(scores, shuffled) if shuffled else scores
+    scored_at = partial(scored_part, protocol, outputs, positive)
+    tests = next(
+        (
+            {"count": own[-1].numbers.stop, "shuffled": own[0].shuffler.description}
+            for own in shuffled.values()
+        ),
+        None,
+    )
     explained = {
         contender.name: found
         for contender in contenders
@@ -65,6 +79,7 @@ def conclude(
             columns=["participant_id", "scan", "reason"],
         ),
         sites=site_table(protocol, outputs, positive),
+        subgroups=subgroup_table(protocol.study, subgroups, protocol.tested, scored_at, protocol.seed),
         failures=pd.DataFrame(
             [(job.model, job.repeat, job.fold, reason) for job, reason in failures.items()],
             columns=["model", "repeat", "fold", "reason"],
@@ -76,13 +91,14 @@ def conclude(
         maps={name: found.attribution for name, found in explained.items()},
     )
     return tables, summarise(protocol, contenders, outcomes, scored, tables) | {
+        "permutations": tests,
         "maps": {name: found.outline for name, found in explained.items()},
         "jobs": {name: [job.folder.name for job in jobs] for name, jobs in complete.items()},
     }
 
 
 def _explained(
-    protocol: Protocol, contender: Contender, jobs: Sequence[Job], atlas: Atlas | None
+    protocol: Protocol, contender: Contender, jobs: Sequence[Fold], atlas: Atlas | None
 ) -> _Explained | None:
     first = [job for job in jobs if job.repeat == 1]
     if not all(job.is_explained for job in first):

@@ -138,7 +138,7 @@ def _covariates(study: Study, named: Sequence[str] | str | None, target: str) ->
     items = named.split(",") if isinstance(named, str) else named
     columns = list(dict.fromkeys(study.column(str(name)) for name in items))
     if target in columns:
-        raise InputError(f"--covariates includes the target, {target}. Leave it out.")
+        raise InputError(f"--covariates includes the target, {study.heading(target)}. Leave it out.")
     return columns
 
 

@@ -83,9 +83,8 @@ def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) ->
         return []
     order, rows = np.argsort(np.concatenate(tests)), protocol.tested
     outputs = {name: np.concatenate([fold.outputs[name] for fold in folds])[order] for name in names}
-    return reliance_rows(
-        outputs, protocol.targets[rows], protocol.groups[rows], protocol.units[rows], protocol.seed
-    )
+    units = protocol.targets[rows], protocol.groups[rows], protocol.units[rows]
+    return reliance_rows(outputs, *units, protocol.seed, protocol.folds[:1, rows])
 
 
 def outline(attribution: Attribution, space: Volume | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One fold of one model: a job that any process can run, resume, or find already done."""
+"""Jobs, such as one fold of one model, that any process can run, resume, or find already done."""
 
 import shutil
 import threading
@@ -40,39 +40,29 @@ class Outcome:
     """The registered name of what predicted, which settings can make another than the one asked for."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
     model: str
-    repeat: int
-    fold: int
     estimator: Any
-    train: Study
-    y: np.ndarray
-    test: Study
     threads: int
     folder: Path
     """Named after all that decides the outcome, so that whatever is found there can be used."""
-    explains: bool = False
-    tensorboard: Path | None = None
+    repeat: int = 0
+    fold: int = 0
+    """Like `repeat`, 0 for a job that is not one fold."""
     on_command_line: bool = field(default_factory=ON_COMMAND_LINE.get)
-
-    def __str__(self) -> str:
-        return f"{self.model}, repeat {self.repeat}, fold {self.fold}"
 
     @property
     def is_scored(self) -> bool:
         return (self.folder / "outcome.json").exists()
 
     @property
-    def is_explained(self) -> bool:
-        return (self.folder / RECORD).exists()
+    def is_done(self) -> bool:
+        return self.is_scored
 
     @property
-    def is_done(self) -> bool:
-        return self.is_scored and (self.is_explained or not self.explains)
-
-    def outcome(self) -> Outcome:
-        return Outcome(**read_json(self.folder / "outcome.json"))
+    def seconds(self) -> float:
+        return float(read_json(self.folder / "outcome.json")["seconds"])
 
     def __call__(self) -> str | None:
         """Do the job, unless it is done. Returns why it failed, if it did."""
@@ -91,6 +81,32 @@ class Job:
                 return f"{type(error).__name__}: {error} (details in {self.folder / 'error.txt'})"
             shutil.rmtree(self.folder / "checkpoints", ignore_errors=True)
             return None
+
+    def _work(self) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fold(Job):
+    train: Study
+    y: np.ndarray
+    test: Study
+    explains: bool = False
+    tensorboard: Path | None = None
+
+    def __str__(self) -> str:
+        return f"{self.model}, repeat {self.repeat}, fold {self.fold}"
+
+    @property
+    def is_explained(self) -> bool:
+        return (self.folder / RECORD).exists()
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_scored and (self.is_explained or not self.explains)
+
+    def outcome(self) -> Outcome:
+        return Outcome(**read_json(self.folder / "outcome.json"))
 
     def _work(self) -> None:
         started, scratch = time.perf_counter(), self.folder / "checkpoints"

@@ -12,6 +12,7 @@ from boldkit.comparison.splitters import users_splits
 from boldkit.errors import InputError, warn
 from boldkit.models.controls import SITE
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
+from boldkit.scoring.tables import SMALLEST_FOLD
 from boldkit.study import Exclusion, Labelled, Study
 
 PERSON = "participant_id"
@@ -48,6 +49,26 @@ class Protocol:
     def tested(self) -> np.ndarray:
         """The samples that each repeat tests: all, unless the user's `cv` passes some over."""
         return np.sort(np.concatenate([split.test for split in self.splits if split.repeat == 1]))
+
+    @property
+    def folds(self) -> np.ndarray:
+        """(repeats, samples) numbers of the folds that test them."""
+        folds = np.zeros((self.repeats, len(self.study)), dtype=int)
+        for split in self.splits:
+            folds[split.repeat - 1, split.test] = split.fold
+        return folds
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return len(self.study), *([len(self.classes)] if self.classes else [])
+
+    @property
+    def holds_out_groups(self) -> bool:
+        """Whether no fold shares a site with another, be it by `leave_out` or by the user's splitter."""
+        if self.leave_out or not (self.splitter and self.site_column):
+            return bool(self.leave_out)
+        sites = self.study.labels[self.site_column].iloc[self.tested]
+        return bool(pd.Series(self.folds[0, self.tested]).groupby(sites.to_numpy()).nunique().max() == 1)
 
     @property
     def study(self) -> Study:
@@ -133,7 +154,20 @@ def plan(
     for split in splits:
         remedy = f"Each class must occur in two or more of {leave_out or grouped_by}. Choose with --classes."
         protocol.check_training(split.train, f"Fold {split.fold}", remedy if classes else "Add people.")
+    if leave_out:
+        _check_scorable(protocol, samples.study.heading(leave_out))
     return protocol
+
+
+def _check_scorable(protocol: Protocol, column: str) -> None:
+    folds, first = protocol.folds[0], np.unique(protocol.units, return_index=True)[1]
+    by_fold = pd.Series(protocol.targets[first]).groupby(folds[first])
+    is_large = len(set(protocol.groups)) >= SMALLEST_FOLD * len(by_fold)
+    if is_large and by_fold.nunique().max() == 1:
+        raise InputError(
+            f"Within each {column} the target never varies, so nothing can be scored there. A score "
+            f"across them could not tell the target from the {column}. Leave out another column."
+        )
 
 
 def grouped(samples: Labelled, column: str | None, leave_out: str | None = None) -> tuple[str, np.ndarray]:
@@ -168,14 +202,14 @@ def _grouping_column(study: Study, targets: np.ndarray, groups: str | None, leav
     labels = study.labels
     if (
         leave_out
-        and not _is_trait(study, targets)
+        and not is_trait(study, targets)
         and labels.groupby(PERSON)[leave_out].nunique().median() > 1
     ):
         return leave_out  # such as a run, which every person has several of
     return next((name for name in labels if _FAMILY.fullmatch(name) and labels[name].notna().any()), PERSON)
 
 
-def _is_trait(study: Study, targets: np.ndarray) -> bool:
+def is_trait(study: Study, targets: np.ndarray) -> bool:
     """Whether the target belongs to people more than to their scans, so that knowing who it is tells it."""
     frame = pd.DataFrame({PERSON: study.participant_ids, "target": targets}).groupby(PERSON)["target"]
     repeated = frame.size() > 1
@@ -190,7 +224,7 @@ def _groups(study: Study, targets: np.ndarray, column: str) -> np.ndarray:
         warn(f"{missing} samples have no {column}, and are grouped by person.")
     copies = np.array([f"{scan.fingerprint} {scan.start}" for scan in study])
     groupings = [np.where(named.isna(), np.char.add("\t", people), named.to_numpy(str)), copies]
-    if _is_trait(study, targets):
+    if is_trait(study, targets):
         groupings.append(people)
     return merge_groups(*groupings)
 

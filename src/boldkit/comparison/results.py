@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ import pandas as pd
 
 from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.subgroups import MAX_SUBGROUPS, within
 from boldkit.errors import InputError
 from boldkit.explaining.maps import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
-from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
+from boldkit.scoring.tables import SCORE_COLUMNS, Scored
 from boldkit.study import Attribution
 
-MAX_SITES = 100
-_TEXT = ("model", "other", "participant_id", "scan", "site", "left_out", "reason")
+_TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
 _NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
 
 
@@ -30,6 +31,7 @@ class Tables:
     folds: pd.DataFrame
     cohort: pd.DataFrame
     sites: pd.DataFrame
+    subgroups: pd.DataFrame
     failures: pd.DataFrame
     reliance: pd.DataFrame
     maps: dict[str, Attribution]
@@ -65,8 +67,7 @@ def positive_class(classes: Sequence[str] | None, named: str | None) -> int | No
 
 def gather(protocol: Protocol, outcomes: Mapping[str, Sequence[Outcome]]) -> dict[str, np.ndarray]:
     """For each model, (repeats, samples[, classes]) outputs, from an outcome for each split."""
-    shape = (protocol.repeats, len(protocol.study), *([len(protocol.classes)] if protocol.classes else []))
-    outputs = {model: np.zeros(shape) for model in outcomes}
+    outputs = {model: np.zeros((protocol.repeats, *protocol.output_shape)) for model in outcomes}
     for model, parts in outcomes.items():
         for split, outcome in zip(protocol.splits, parts, strict=True):
             outputs[model][split.repeat - 1, split.test] = outcome.outputs
@@ -81,7 +82,8 @@ def scored_part(
 ) -> Scored:
     rows = protocol.tested if rows is None else rows
     chosen = {model: values[:, rows] for model, values in outputs.items()}
-    return Scored.of(protocol.targets[rows], protocol.groups[rows], protocol.units[rows], chosen, positive)
+    units = protocol.targets[rows], protocol.groups[rows], protocol.units[rows]
+    return Scored.of(*units, chosen, positive, protocol.folds[:, rows], protocol.holds_out_groups)
 
 
 def fold_table(protocol: Protocol) -> pd.DataFrame:
@@ -113,20 +115,17 @@ def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: 
     if protocol.site_column is None:
         return empty
     sites = protocol.study.labels[protocol.site_column].iloc[protocol.tested]
-    if not 2 <= sites.nunique() <= MAX_SITES:
+    if not 2 <= sites.nunique() <= MAX_SUBGROUPS:
         return empty
-    parts = []
-    for site, rows in sites.groupby(sites).groups.items():
-        scores, _ = score_tables(
-            scored_part(protocol, outputs, positive, np.asarray(rows)), protocol.seed, paired=False
-        )
-        parts.append(scores.assign(site=site)[empty.columns])
-    return pd.concat(parts, ignore_index=True)
+    scores = within(sites, partial(scored_part, protocol, outputs, positive), protocol.seed)
+    return scores.rename(columns={"subgroup": "site"})[empty.columns]
 
 
 def read_tables(folder: Path, classes: Sequence[str] | None) -> dict[str, Any]:
     """The fields of `Tables`, from what its `write` left."""
     text = [*_TEXT, *(["observed", "predicted"] if classes else [])]
-    tables: dict[str, Any] = {name: read_output(folder / f"{name}.tsv", text) for name in TABLES}
+    stored = [name for name in TABLES if name != "subgroups" or (folder / "subgroups.tsv").exists()]
+    tables: dict[str, Any] = {"subgroups": pd.DataFrame()}  # which format 1 did not have
+    tables |= {name: read_output(folder / f"{name}.tsv", text) for name in stored}
     maps = [path.parent for path in sorted(folder.glob("maps/*/regions.tsv"))]
     return tables | {"maps": {path.name: read_attribution(path) for path in maps}}

@@ -1,4 +1,4 @@
-"""`comparison.json`: what the report needs beside the scores, with nothing about any one person's labels."""
+"""`comparison.json`: what the report needs beside the scores, which names no person."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.metrics import confusion_matrix, roc_curve
 
 from boldkit.comparison.contenders import Contender
 from boldkit.comparison.explaining import records
@@ -19,13 +17,12 @@ from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, check_format, read_json
+from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
 SUMMARY = "comparison.json"
 FORMAT_VERSION = 2
-ROC_POINTS = np.linspace(0, 1, 101)
-_REPORTED = ("scores", "differences", "sites", "failures", "reliance")
-_PEOPLE_IN_A_BIN, _MAX_BINS = 5, 12
+_REPORTED = ("scores", "differences", "sites", "subgroups", "failures", "reliance")
 
 
 def read_summary(folder: PathLike) -> dict[str, Any]:
@@ -52,7 +49,15 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
             )
         model |= {"description": ", ".join(details), "citations": dict(spec.citations), "made_by": spec.name}
         model["beside"] = None
-    return summary | {"format_version": FORMAT_VERSION, "splitter": None}
+    added: dict[str, Any] = {
+        "splitter": None,
+        "permutations": None,
+        "subgroups": [],
+        "headings": {},
+        "within_folds": False,
+        "within_sites": False,
+    }
+    return summary | added | {"format_version": FORMAT_VERSION}
 
 
 def summarise(
@@ -67,6 +72,9 @@ def summarise(
         "format_version": FORMAT_VERSION,
         "versions": {name: version(name) for name in ("boldkit", "torch", "scikit-learn", "nilearn")},
         "target": protocol.samples.target,
+        "headings": {
+            column: study.heading(column) for column in study.labels if study.heading(column) != column
+        },
         "task": protocol.samples.task,
         "classes": classes,
         "positive": classes[scored.positive] if classes and scored.positive is not None else None,
@@ -81,6 +89,8 @@ def summarise(
         > len(set(study.participant_ids)),
         "leave_out": protocol.leave_out,
         "splitter": protocol.splitter,
+        "within_folds": scored.folds_of(0) is not None,
+        "within_sites": scored.left_out and scored.folds_of(0) is not None,
         "site_column": protocol.site_column,
         "folds": protocol.splits[-1].fold,
         "repeats": protocol.repeats,
@@ -134,9 +144,7 @@ def _model(
         described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
     if outcomes:
         outputs = scored.outputs[contender.name]
-        described |= (
-            _binned(scored.observed, outputs) if scored.positive is None else _curves(scored, outputs)
-        )
+        described |= binned(scored.observed, outputs) if scored.positive is None else curves(scored, outputs)
     return described
 
 
@@ -145,31 +153,3 @@ def _convergence(folds: Sequence[list[float]]) -> list[list[float]]:
     epochs = max(map(len, folds), default=0)
     padded = [np.pad(losses, (0, epochs - len(losses)), "edge") for losses in folds if losses]
     return np.quantile(padded, [0.25, 0.5, 0.75], axis=0).T.tolist() if padded else []
-
-
-def _curves(scored: Scored, outputs: np.ndarray) -> dict[str, Any]:
-    """The confusion matrix and the ROC curve, averaged over repeats and, beyond two, over classes."""
-    classes = range(outputs.shape[-1])
-    curves = [
-        np.interp(ROC_POINTS, *roc_curve(scored.observed == code, repeat[:, code])[:2])
-        for repeat in outputs
-        for code in ([scored.positive] if len(classes) == 2 else classes)
-    ]
-    confusions = [
-        confusion_matrix(scored.observed, repeat.argmax(axis=1), labels=classes) for repeat in outputs
-    ]
-    return {
-        "roc": np.mean(curves, axis=0).round(4).tolist(),
-        "confusion": np.mean(confusions, axis=0).tolist(),
-    }
-
-
-def _binned(observed: np.ndarray, outputs: np.ndarray) -> dict[str, Any]:
-    """The mean true value in each bin, with the quartiles of the predictions there."""
-    count = np.clip(len(observed) // _PEOPLE_IN_A_BIN, 1, _MAX_BINS)
-    bins = (rankdata(observed, "ordinal") - 1) * count // len(observed)
-    rows = [
-        [observed[bins == place].mean(), *np.quantile(outputs[:, bins == place], [0.25, 0.5, 0.75])]
-        for place in range(count)
-    ]
-    return {"bins": np.array(rows).tolist()}

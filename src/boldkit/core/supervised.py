@@ -1,9 +1,11 @@
 """One class serves as a model's classifier and its regressor, as its `task` says."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
@@ -81,6 +83,10 @@ class Supervised(Estimator):
     def _outputs(self, X: Any) -> np.ndarray:
         study = self._new_scans(X)
         return self._settled()._apply(study)
+
+    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        """From any labels of `train` to the outputs for `test` of a model that is fitted to them."""
+        return lambda y: clone(self).fit(train, y)._outputs(test)
 
     def _outputs_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """With the standard deviation between each sample's windows, where the model reports one."""

@@ -36,13 +36,14 @@ def reliance_rows(
     groups: np.ndarray,
     units: np.ndarray,
     seed: int,
+    folds: np.ndarray | None = None,
 ) -> list[dict[str, Any]]:
     """One row for each alteration, from the `centred` outputs under it and under the name `intact`."""
     is_class = outputs["intact"].ndim == 2
     metric, chance = ("auc", 0.5) if is_class else ("r2", 0.0)
     values = {name: (found if is_class else found + observed.mean())[None] for name, found in outputs.items()}
     scores, differences = score_tables(
-        Scored.of(observed, groups, units, values, 1 if is_class else None), seed
+        Scored.of(observed, groups, units, values, 1 if is_class else None, folds), seed
     )
     scores = scores[scores["metric"] == metric].set_index("model")
     drops = differences[(differences["metric"] == metric) & (differences["model"] == "intact")]

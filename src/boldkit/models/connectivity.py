@@ -31,13 +31,28 @@ class Tangent(LinearModel):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
-        n_regions = self.regions_.n_locations
+        used, columns, ridge = self._better_ridge(values, targets, tuning_units(study))
+        self._keep(features.set_params(amplitudes=used), columns, ridge)
+        self.settings_ = {"n_regions": self.regions_.n_locations, **self.settings_, "amplitudes": used}
+
+    def _refitted(
+        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray, new: np.ndarray
+    ) -> np.ndarray:
+        _, columns, ridge = self._better_ridge(values, targets, units)
+        return ridge.head.predict(new[:, : columns.shape[1]].astype(columns.dtype))
+
+    def _better_ridge(
+        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray
+    ) -> tuple[bool, np.ndarray, Tuned]:
+        """Whether the amplitudes are used, the features that are, and their head."""
         choices = [False, True] if self.amplitudes is None else [bool(self.amplitudes)]
-        columns = {False: values[:, : math.comb(n_regions, 2)].astype(np.float32), True: values}
-        ridges = {used: self._fit_head(columns[used], targets, tuning_units(study)) for used in choices}
+        columns = {
+            False: values[:, : math.comb(self.regions_.n_locations, 2)].astype(np.float32),
+            True: values,
+        }
+        ridges = {used: self._fit_head(columns[used], targets, units) for used in choices}
         used = min(choices, key=lambda used: squared_error(ridges[used].held_out, targets))
-        self._keep(features.set_params(amplitudes=used), columns[used], ridges[used])
-        self.settings_ = {"n_regions": n_regions, **self.settings_, "amplitudes": used}
+        return used, columns[used], ridges[used]
 
 
 class CorrelationSvm(FeatureModel):

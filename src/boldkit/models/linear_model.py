@@ -1,9 +1,11 @@
 """A linear model is features and a head. Its map follows from the two."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
@@ -44,6 +46,20 @@ class FeatureModel(Readout, Supervised):
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
         self._keep(features, values, self._fit_head(values, targets, tuning_units(study)))
+
+    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        """Features never see a label, so they are learned once."""
+        if self.choices():
+            return super()._refitter(train, test)
+        model, units = clone(self), tuning_units(train)
+        features, values = model._learn_features(train)
+        new = features._apply(test)
+        return lambda y: model._refitted(values, model._targets(y), units, new)
+
+    def _refitted(
+        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray, new: np.ndarray
+    ) -> np.ndarray:
+        return self._fit_head(values, targets, units).head.predict(new)
 
     def _learn_features(self, study: Study) -> tuple[Features, np.ndarray]:
         features = self.make_features()

@@ -114,3 +114,16 @@ SPECS = [
     ),
 ]
 CONTROLS = [spec.name for spec in SPECS if spec.control]
+
+_TFF_DEPARTS = (
+    "its linear encoder, a narrower transformer, and a head on every token that starts in closed form"
+)
+_SVM_DEPARTS = "keeping the correlations' signs and tuning the share of edges"
+DEPARTURES = {
+    "tff": f"its pre-training, which predicts a window's surroundings, {_TFF_DEPARTS}",
+    "tff-vanilla": _TFF_DEPARTS,
+    "stgcn": "having one narrow block, a graph of partial correlations and a head on every region",
+    "deep-fmri": "a smaller encoder, and pairing regions by the correlation of their encodings",
+    **dict.fromkeys(("roi-svm", "ica-svm", "dmfa-svm"), _SVM_DEPARTS),
+}
+"""How the default preset differs from the published method, for a methods paragraph."""

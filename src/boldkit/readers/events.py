@@ -17,10 +17,10 @@ class Event:
     labels: Mapping[str, str | None]
 
 
-def read_events(path: Path) -> tuple[tuple[Event, ...], list[int]]:
-    """The events in order of onset, each once, and the lines that have no onset."""
+def read_events(path: Path) -> tuple[tuple[Event, ...], list[int], dict[str, str]]:
+    """The events in order of onset, each once, the lines that have no onset, and the headings as written."""
     if path.is_dir():
-        return _in_order(_conditions(path)), []
+        return _in_order(_conditions(path)), [], {}
     table = read_table(path, ["onset"])
     if "duration" not in table.headings:
         raise InputError(f"{path} has no column named duration. Add it, in seconds.")
@@ -36,7 +36,7 @@ def read_events(path: Path) -> tuple[tuple[Event, ...], list[int]]:
                 "Write both as plain numbers of seconds, such as 12.5, and no duration below 0."
             )
         events.append(Event(onset, duration, row))
-    return _in_order(events), untimed
+    return _in_order(events), untimed, table.respelled
 
 
 def _in_order(events: list[Event]) -> tuple[Event, ...]:

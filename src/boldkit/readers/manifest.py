@@ -33,6 +33,7 @@ def read_manifest(path: Path, companions: Companions) -> Listing:
         for field, cell in given.items():
             setattr(record, field, _located(path, cell) if cell else None)
         record.labels, record.names_confounds = row, record.confounds is not None
+        record.headings = table.respelled
         if tr is not None:
             record.take_tr(tr, f"{path}, line {line},")
         if not person or not place:

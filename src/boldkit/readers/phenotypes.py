@@ -64,6 +64,8 @@ def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: 
             record.labels = {
                 name: cell for name, cell in record.labels.items() if heading(name) not in replaced
             }
+        kept = {name: typed for name, typed in record.headings.items() if name not in replaced}
+        record.headings = kept | {name: typed for name, typed in table.respelled.items() if name in columns}
         own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
         if not _apply(record, own, path) and scans:
             record.report("warning", f"It has no row in {path}, and gets no labels from it.")

@@ -37,6 +37,8 @@ class Record:
     name: str
     origin: str = ""
     labels: dict[str, str | None] = field(default_factory=dict)
+    headings: dict[str, str] = field(default_factory=dict)
+    """How the columns of its labels and events were written, where that is not their key."""
     tr: float | None = None
     start_time: float = 0.0
     mask: Any = None

@@ -39,6 +39,10 @@ class Table:
     """Missing cells are None."""
     lines: list[int]
 
+    @property
+    def respelled(self) -> dict[str, str]:
+        return {name: typed for name, typed in self.headings.items() if typed != name}
+
 
 def read_table(path: Path, wanted: Sequence[str]) -> Table:
     """Read the table whose heading row has one of the `wanted` columns, whatever stands above it."""

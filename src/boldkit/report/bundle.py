@@ -53,7 +53,8 @@ def _lead(model: Estimator, summary: FitSummary) -> list[str]:
     people = "one person" if len(record.people) == 1 else f"{len(record.people)} people"
     if not isinstance(model, Supervised):
         return [f"This {summary.name} model was fitted without labels to {scans} of {people}."]
-    target = (model.target_ or {}).get("column", "its target")
+    known = model.target_ or {}
+    target = known.get("heading", known.get("column", "its target"))
     classes = f" ({', '.join(map(str, model.classes_))})" if model.task == "classification" else ""
     return [
         f"This {summary.name} model learned to predict {target}{classes} from {scans} of {people}.",

@@ -7,26 +7,31 @@ import pandas as pd
 
 from boldkit.comparison.summary import read_summary
 from boldkit.files import PathLike
-from boldkit.report import comparison_figures as figures
+from boldkit.report import comparison_figures as draw
 from boldkit.report.comparison_answer import Findings, answer
 from boldkit.report.comparison_methods import limits, methods, people
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
 from boldkit.report.page import Section, fragment, write_page
-from boldkit.report.wording import METRIC_NAMES, listed, number, unbroken, with_interval
+from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
 
 _MAX_REASONS = 30
+_MODELS_IN_A_TABLE = 4
 
 
-def write_comparison_report(folder: PathLike) -> Path:
+def write_comparison_report(folder: PathLike, figures: str = "svg") -> Path:
     findings = Findings(read_summary(folder))
     sections = [_failures(findings)] if findings["failures"] else []
     if findings["scores"]:
-        sections.append(_scores(findings))
+        sections.append(scores_section(findings))
         sections += [_maps(findings)] if findings["maps"] else []
-        sections += [reliance_section(findings["reliance"])] if findings["reliance"] else []
-        sections += [_differences(findings), _predictions(findings), *_learning(findings)]
+        sections += (
+            [reliance_section(findings["reliance"], with_scores=False)] if findings["reliance"] else []
+        )
+        sections += [_differences(findings), predictions_section(findings), *_learning(findings)]
     if findings["sites"]:
         sections.append(_sites(findings))
+    if findings["subgroups"]:
+        sections.append(subgroups_section(findings))
     sections += [
         _cohort(findings),
         _runs(findings),
@@ -34,17 +39,19 @@ def write_comparison_report(folder: PathLike) -> Path:
         Section("Methods", methods(findings)),
     ]
     path = Path(folder, "report.html")
-    title = f"Predicting {findings['target']}" + (
+    title = f"Predicting {findings.target}" + (
         " in a simulated study" if findings.summary.get("simulated") else ""
     )
-    write_page(path, title, answer(findings), sections)
+    write_page(path, title, answer(findings), sections, figures)
     return path
 
 
 def headline_html(findings: Findings) -> str:
     """The answer, any failures and the scores, for a notebook."""
     sections = [_failures(findings)] if findings["failures"] else []
-    return fragment(answer(findings), [*sections, *([_scores(findings)] if findings["scores"] else [])])
+    return fragment(
+        answer(findings), [*sections, *([scores_section(findings)] if findings["scores"] else [])]
+    )
 
 
 def _everyone(findings: Findings) -> list[str]:
@@ -56,14 +63,47 @@ def _failures(findings: Findings) -> Section:
     return Section("Failed jobs", [advice], tables=[pd.DataFrame(findings["failures"])])
 
 
-def _scores(findings: Findings) -> Section:
+def scores_section(findings: Findings) -> Section:
     metrics = list(dict.fromkeys(row["metric"] for row in findings["scores"]))
-    rows = [
-        {"model": name} | {METRIC_NAMES[metric]: findings.stated(name, metric) for metric in metrics}
-        for name in _everyone(findings)
+    # Metrics are rows, since eight intervals side by side would not fit the page.
+    table = pd.DataFrame(
+        {"": list(map(METRIC_NAMES.get, metrics))}
+        | {name: [_cell(findings, name, metric) for metric in metrics] for name in _everyone(findings)}
+    )
+    tables = [table.iloc[:, [0, *part]].map(unbroken) for part in _in_parts(range(1, table.shape[1]))]
+    spreads = [
+        f"{number(spread)} for {name}"
+        for name in findings.ranked(control=False)
+        if (spread := findings.scores[name, findings.metric].get("sd")) is not None
     ]
-    table = pd.DataFrame(rows).map(unbroken)
-    return Section("Scores", pictures=[figures.forest(findings)], tables=[table])
+    notes = [f"The standard deviation of {METRIC_NAMES[findings.metric]} between repeats is "] * bool(spreads)
+    return Section("Scores", [f"{note}{listed(spreads)}." for note in notes], [draw.forest(findings)], tables)
+
+
+def _cell(findings: Findings, name: str, metric: str) -> str:
+    p = findings.scores[name, metric].get("p")
+    return findings.stated(name, metric) + ("" if p is None else f", {stated_p(p)}")
+
+
+def _in_parts(columns: range) -> list[range]:
+    size = -(-len(columns) // -(-len(columns) // _MODELS_IN_A_TABLE))
+    return [columns[start : start + size] for start in range(0, len(columns), size)]
+
+
+def subgroups_section(findings: Findings) -> Section:
+    metrics = [findings.metric, "auc"] if findings["classes"] else ["mae", "r"]
+    rows: dict[tuple[str, ...], dict[str, object]] = {}
+    for row in findings["subgroups"]:
+        if row["metric"] in metrics and not findings["models"][row["model"]]["control"]:
+            key = {
+                "column": findings.heading(row["column"]),
+                "subgroup": row["subgroup"],
+                "model": row["model"],
+            }
+            own = rows.setdefault(tuple(key.values()), key | {"n": row["n"]})
+            own[METRIC_NAMES[row["metric"]]] = unbroken(with_interval(row["value"], row["low"], row["high"]))
+    note = "The same predictions, scored within each subgroup. subgroups.tsv has every metric."
+    return Section("By subgroup", [note], tables=[pd.DataFrame(rows.values())])
 
 
 def _differences(findings: Findings) -> Section:
@@ -74,21 +114,24 @@ def _differences(findings: Findings) -> Section:
             "difference": with_interval(row["difference"], row["low"], row["high"]),
             "verdict": row["verdict"],
         }
+        | ({"p": p_value(row["p"]), "adjusted p": p_value(row["p_adjusted"])} if "p" in row else {})
         for model, other in combinations(_everyone(findings), 2)
         for row in [findings.differences[model, other]]
         if not findings["models"][model]["control"]
     ]
     note = (
         f"Differences in {METRIC_NAMES[findings.metric]} on the same {findings['scored']}, with 95% "
-        "intervals. differences.tsv has every metric."
+        "intervals. The verdict is the interval's, for that pair alone. differences.tsv has every metric."
     )
     return Section("Paired differences", [note], tables=[pd.DataFrame(rows)] if rows else [])
 
 
-def _predictions(findings: Findings) -> Section:
+def predictions_section(findings: Findings) -> Section:
     if findings["classes"]:
-        return Section("Predictions", pictures=[figures.roc(findings), figures.confusions(findings)])
-    return Section("Predictions", pictures=[figures.predicted_against_true(findings)])
+        pictures = [draw.roc(findings), draw.confusions(findings)]
+        pictures += [draw.calibration(findings)] if findings.has_calibration else []
+        return Section("Predictions", pictures=pictures)
+    return Section("Predictions", pictures=[draw.predicted_against_true(findings)])
 
 
 def _learning(findings: Findings) -> list[Section]:
@@ -98,9 +141,9 @@ def _learning(findings: Findings) -> list[Section]:
         families.setdefault(models[name]["family"], []).append(name)
     sections = []
     if grown := [names for names in families.values() if len({models[n]["train_share"] for n in names}) > 1]:
-        sections.append(Section("Training-set size", pictures=[figures.by_training_size(findings, grown)]))
+        sections.append(Section("Training-set size", pictures=[draw.by_training_size(findings, grown)]))
     if networks := [names[-1] for names in families.values() if models[names[-1]]["convergence"]]:
-        sections.append(Section("Convergence", pictures=[figures.convergence(findings, networks)]))
+        sections.append(Section("Convergence", pictures=[draw.convergence(findings, networks)]))
     return sections
 
 
@@ -124,13 +167,20 @@ def _maps(findings: Findings) -> Section:
 
 
 def _sites(findings: Findings) -> Section:
-    column = findings["site_column"]
+    column = findings.heading(findings["site_column"])
     note = f"Each {column} was tested by models that had never seen it."
     if not findings["leave_out"]:
         note = (
             f"Models were trained on all sites. To see how they do at a new one, give --leave-out {column}."
         )
-    return Section(f"By {column}", [note], [figures.by_site(findings)])
+    rows = [row for row in findings["sites"] if row["metric"] == findings.metric]
+    uniform = list(dict.fromkeys(f"{row['site']} ({row['n']})" for row in rows if row["value"] is None))
+    if uniform and findings["within_sites"] and findings["classes"]:
+        note += (
+            f" In {listed(uniform)} there is a single class, which has no part in balanced accuracy, AUC, "
+            "recall or specificity. sites.tsv has the accuracy there."
+        )
+    return Section(f"By {column}", [note], [draw.by_site(findings)])
 
 
 def _cohort(findings: Findings) -> Section:

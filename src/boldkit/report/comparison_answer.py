@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from boldkit.report.explanation import reliance_sentences
-from boldkit.report.wording import METRIC_NAMES, listed, number, with_interval
+from boldkit.report.wording import METRIC_NAMES, listed, number, stated_p, with_interval
+
+_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,16 @@ class Findings:
         return "balanced_accuracy" if self["classes"] else "r2"
 
     @property
+    def target(self) -> str:
+        return self.heading(self["target"])
+
+    def heading(self, column: str) -> str:
+        """As the user's table spells it."""
+        return str(self["headings"].get(column, column))
+
+    @property
     def chance(self) -> float:
-        return 1 / len(self["classes"]) if self["classes"] else 0.0
+        return 1 / (self.summary.get("classes_present") or len(self["classes"])) if self["classes"] else 0.0
 
     @cached_property
     def scores(self) -> dict[tuple[str, str], dict[str, Any]]:
@@ -37,6 +47,10 @@ class Findings:
             (row["model"], row["other"]): row for row in self["differences"] if row["metric"] == self.metric
         }
 
+    @property
+    def has_calibration(self) -> bool:
+        return any("calibration" in self["models"][name] for name in self.ranked(control=False))
+
     def ranked(self, control: bool) -> list[str]:
         """The models, or the controls, that finished, best first."""
         names = [
@@ -45,8 +59,10 @@ class Findings:
         return sorted(names, key=lambda name: -self.scores[name, self.metric]["value"])
 
     def beats_chance(self, name: str) -> bool:
-        low = self.scores[name, self.metric]["low"]
-        return low is not None and low > self.chance
+        """By its interval, unless a permutation test says otherwise."""
+        row = self.scores[name, self.metric]
+        level = max(_LEVEL, 1 / (1 + self["permutations"]["count"])) if row.get("p") else 1
+        return row["low"] is not None and row["low"] > self.chance and (row.get("p") or 0) <= level
 
     def beats(self, name: str, other: str) -> bool:
         return bool(self.differences[name, other]["verdict"] == "better")
@@ -60,31 +76,35 @@ def answer(findings: Findings) -> list[str]:
     models = findings.ranked(control=False)
     sentences = [_best(findings, models[0]), *_rivals(findings, models)] if models else []
     sentences += filter(None, (_against_simpler(findings, name, models) for name in models))
+    undermining = []
     for control in findings.ranked(control=True):
-        if findings["models"][control]["kind"] != "constant":
-            sentences.append(_control(findings, control, models))
+        if findings["models"][control]["kind"] == "constant":
+            continue
+        sentences.append(_control(findings, control, models))
+        if models and _undermines(findings, control, models[0]):
+            undermining.append(sentences.pop())
     if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
         sentences.append(" ".join(relying))
     if truth := findings.summary.get("simulated"):
         sentences.append(truth)
-    return [*_cautions(findings), *sentences] or ["Only the constant control was scored."]
+    return [*_cautions(findings), *undermining, *sentences] or ["Only the constant control was scored."]
 
 
 def _best(findings: Findings, best: str) -> str:
-    target = findings["target"]
+    target = findings.target
     score = (
         f"{METRIC_NAMES[findings.metric]} {findings.stated(best).replace('(', '(95% interval ')} "
         f"on {findings['n_scored']} held-out {findings['scored']}, where chance is "
         f"{number(findings.chance)}"
     )
+    if (p := findings.scores[best, findings.metric].get("p")) is not None:
+        score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
     alone = len(findings.ranked(control=False)) == 1
     if findings.beats_chance(best):
         return f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
     above = [name for name in findings.ranked(control=False) if findings.beats_chance(name)]
     if above:
-        return (
-            f"{best} has the highest score, {score}. Only for {listed(above)} is the interval above chance."
-        )
+        return f"{best} has the highest score, {score}. Only for {listed(above)} is it clearly above chance."
     return f"No model predicts {target} clearly better than chance. {best} reaches {score}."
 
 
@@ -125,29 +145,35 @@ def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> st
     )
 
 
+def _undermines(findings: Findings, control: str, model: str) -> bool:
+    has_a_result = findings.beats_chance(control) or findings.beats_chance(model)
+    return has_a_result and not findings.beats(model, control)
+
+
 def _control(findings: Findings, control: str, models: Sequence[str]) -> str:
     described, score = findings["models"][control], findings.stated(control)
-    if described["kind"] == "mean-image":
-        subject, cause = "The mean image", "anatomy or the scanner, and not on brain activity"
-    else:
-        subject, cause = (
-            f"The covariates control ({listed(described['columns'])})",
-            "those, and not on the brain",
-        )
-    if not findings.beats_chance(control):
-        return f"{subject} is not clearly above chance, at {score}."
-    matched = [name for name in models if not findings.beats(name, control)]
+    subject, cause = "the mean image", "anatomy or the scanner, and not on brain activity"
+    if described["kind"] != "mean-image":
+        subject = f"the covariates control ({listed(list(map(findings.heading, described['columns'])))})"
+        cause = "those, and not on the brain"
+    opening = subject[0].upper() + subject[1:]
+    doubted = [name for name in models if _undermines(findings, control, name)]
     ahead = [name for name in models if findings.beats(name, control)]
-    if not matched:
+    if not doubted:
+        if not findings.beats_chance(control):
+            return f"{opening} is not clearly above chance, at {score}."
         tail = f", but less well than {listed(ahead)}" if ahead else ""
-        return f"{subject} predicts {findings['target']} above chance, at {score}{tail}."
-    outdone = [name for name in matched if findings.beats(control, name)]
-    better = (
-        "" if not outdone else ", indeed better" + ("" if outdone == matched else f" than {listed(outdone)}")
-    )
-    escapes = f" It does less well than {listed(ahead)}." if ahead else ""
+        return f"{opening} predicts {findings.target} above chance, at {score}{tail}."
+    outdone = [name for name in doubted if findings.beats(control, name)]
+    level = [name for name in doubted if name not in outdone]
+    claims = [
+        f"{listed(names)} {'are' if names[1:] else 'is'} {relation}"
+        for names, relation in ((outdone, "worse than"), (level, "not clearly better than"))
+        if names
+    ]
+    escapes = f" {listed(ahead)} {'do' if ahead[1:] else 'does'} better than it." if ahead else ""
     return (
-        f"{subject} does as well as {listed(matched)}{better}, at {score}. "
+        f"{', and '.join(claims)} {subject}, whose {METRIC_NAMES[findings.metric]} is {score}. "
         f"Such a score may rest on {cause}.{escapes}"
     )
 
@@ -157,8 +183,10 @@ def _cautions(findings: Findings) -> list[str]:
     failed = dict.fromkeys(row["model"] for row in findings["failures"])
     if unscored := [name for name in failed if not findings["models"][name]["seconds"]]:
         cautions.append(f"This comparison is incomplete: {listed(unscored)} failed, and cannot be scored.")
-    if unexplained := [name for name in failed if name not in unscored]:
-        cautions.append(f"This comparison is incomplete: explaining {listed(unexplained)} failed.")
+    for work, is_fold in (("explaining", True), ("permuting", False)):
+        own = (row["model"] for row in findings["failures"] if bool(row["fold"]) == is_fold)
+        if names := [name for name in dict.fromkeys(own) if name not in unscored]:
+            cautions.append(f"This comparison is incomplete: {work} {listed(names)} failed.")
     for name, model in findings["models"].items():
         if model["seen_people"]:
             cautions.append(

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from boldkit.comparison.summary import ROC_POINTS
 from boldkit.report.comparison_answer import Findings
 from boldkit.report.page import COLOURS, Picture, figure_style
 from boldkit.report.wording import METRIC_NAMES
+from boldkit.scoring.curves import ROC_POINTS
 
 _GREY = "#77828f"
 _MAX_LABELLED_CLASSES = 12
@@ -55,13 +55,32 @@ def roc(findings: Findings) -> Picture:
 
 
 @figure_style()
+def calibration(findings: Findings) -> Picture:
+    two = len(findings["classes"]) == 2
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
+    axes.set_xlabel(f"stated probability of {findings['positive'] if two else 'the predicted class'}")
+    axes.set_ylabel("share that were" if two else "share that were right")
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.6)
+    for name in findings.ranked(control=False):
+        points = np.array(findings["models"][name]["calibration"]).T
+        axes.plot(*points, marker="o", markersize=3, color=_colour(findings, name), label=name)
+    axes.legend(loc="lower left", bbox_to_anchor=(1.03, 0))
+    return Picture.of(
+        figure,
+        "Calibration, in bins of equal size. Models count the classes as equally common, so where they are "
+        "not, a rare class lies below the diagonal.",
+    )
+
+
+@figure_style()
 def confusions(findings: Findings) -> Picture:
     classes = findings["classes"]
     labelled = len(classes) <= _MAX_LABELLED_CLASSES
     figure, panels = _panels(findings, 4 if len(classes) < 5 else 2)
     for name, axes in panels.items():
         counts = np.array(findings["models"][name]["confusion"])
-        shares = counts / counts.sum(axis=1, keepdims=True)
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set(xlabel="predicted", ylabel="true")
         if labelled:
@@ -80,16 +99,26 @@ def confusions(findings: Findings) -> Picture:
 
 @figure_style()
 def predicted_against_true(findings: Findings) -> Picture:
-    figure, panels = _panels(findings, 4)
+    figure, panels = _panels(findings, 3)
     for name, axes in panels.items():
         true, low, middle, high = np.array(findings["models"][name]["bins"]).T
         axes.plot(true, true, color=_GREY, linestyle="--", linewidth=0.8)
+        if points := findings["models"][name].get("points"):
+            axes.plot(
+                *np.array(points).T,
+                ".",
+                markersize=4,
+                color=_colour(findings, name),
+                alpha=0.3,
+                markeredgewidth=0,
+            )
         axes.fill_between(true, low, high, color=_colour(findings, name), alpha=0.2, linewidth=0)
         axes.plot(true, middle, marker="o", markersize=3, color=_colour(findings, name))
-        axes.set(xlabel=f"true {findings['target']}", ylabel="predicted")
+        axes.set(xlabel=f"true {findings.target}", ylabel="predicted")
         axes.label_outer()
     return Picture.of(
-        figure, "The median and quartiles of the predictions, in bins so that no one person shows."
+        figure,
+        "Predicted against true. The line and band are the median and quartiles, in bins of equal size.",
     )
 
 
@@ -113,7 +142,9 @@ def by_site(findings: Findings) -> Picture:
     handles = {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     axes.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1.01, 1))
     single = " One that holds a single class has no score." if findings["classes"] else ""
-    return Picture.of(figure, f"Scores within each {findings['site_column']}, with its size.{single}")
+    return Picture.of(
+        figure, f"Scores within each {findings.heading(findings['site_column'])}, with its size.{single}"
+    )
 
 
 @figure_style()

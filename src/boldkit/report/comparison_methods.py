@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from boldkit.models.specs import DEPARTURES
 from boldkit.report.comparison_answer import Findings
 from boldkit.report.wording import METRIC_NAMES, listed
 from boldkit.scoring.intervals import RESAMPLES
@@ -16,12 +17,15 @@ def methods(findings: Findings) -> list[str]:
     """The paragraph, then one line for each work that it cites."""
     models = findings["models"]
     described = {
-        control: [_describe(name, model) for name, model in models.items() if model["control"] == control]
+        control: [
+            _describe(findings, name, model) for name, model in models.items() if model["control"] == control
+        ]
         for control in (False, True)
     }
+    libraries = ", ".join(f"{name} {one}" for name, one in findings["versions"].items() if name != "boldkit")
     sentences = [
-        f"We predicted {findings['target']} from {findings['n_scans']} scans of "
-        f"{people(findings['n_people'])} with boldkit {findings['versions']['boldkit']}.",
+        f"We predicted {findings.target} from {findings['n_scans']} scans of "
+        f"{people(findings['n_people'])} with boldkit {findings['versions']['boldkit']} ({libraries}).",
         _preparation(findings["preparation"]),
         f"The models were {'; '.join(described[False])}." if described[False] else "",
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
@@ -29,6 +33,7 @@ def methods(findings: Findings) -> list[str]:
         _folds(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
         _scoring(findings),
+        _permuting(findings),
         _explaining(findings),
     ]
     paragraph = " ".join(filter(None, sentences))
@@ -44,8 +49,8 @@ def limits(findings: Findings) -> list[str]:
         else f"The intervals show how the scores might vary among other {whom}.",
         "No model was refitted for them: they allow only roughly for the luck of the training sets, and not "
         "at all for new scanners, other preprocessing, or settings chosen after looking at these results.",
-        "They are not corrected for the number of comparisons, and the highest of several scores is on "
-        "average too high.",
+        "The intervals are not corrected for the number of comparisons, and the highest of several scores "
+        "is on average too high.",
         "“Cannot tell apart” does not mean that two models are equal.",
     ]
     if findings["grouped_by"] == "participant_id":
@@ -59,7 +64,7 @@ def people(count: int) -> str:
     return "one person" if count == 1 else f"{count} people"
 
 
-def _describe(name: str, model: dict[str, Any]) -> str:
+def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:
     details = [model["description"]]
     if model["made_by"] != model["kind"]:
         details.insert(0, f"which with its settings was {model['made_by']}")
@@ -67,9 +72,11 @@ def _describe(name: str, model: dict[str, Any]) -> str:
         source = "a pre-trained model" + (" that had seen test people" if model["seen_people"] else "")
         details.append(f"started from {source}" if model["init"] else "trained wholly within each fold")
     if model["columns"]:
-        details.append(f"namely {listed(model['columns'])}")
+        details.append(f"namely {listed(list(map(findings.heading, model['columns'])))}")
     if model["preset"] == "paper" and not model["control"]:
         details.append("with the paper preset")
+    elif departure := DEPARTURES.get(model["made_by"]):
+        details.append(f"which departs from the published method in {departure}")
     if model["train_share"] < 1:
         details.append(f"trained on {model['train_share']:.0%} of each training set")
     return f"{name}, {', '.join(details)}"
@@ -87,13 +94,23 @@ def _is_step(value: Any) -> bool:
 
 def _folds(findings: Findings) -> str:
     grouping = "person" if findings["grouped_by"] == "participant_id" else findings["grouped_by"]
+    grouping = findings.heading(grouping)
     scheme = f"{findings['folds']} stratified folds, grouped by {grouping}"
     if findings["leave_out"]:
-        scheme = f"{findings['folds']} folds, each leaving out one {findings['leave_out']}"
+        scheme = f"{findings['folds']} folds, each leaving out one {findings.heading(findings['leave_out'])}"
     if findings["splitter"]:
         scheme = f"{findings['folds']} folds, made by {findings['splitter']}, which split no {grouping}"
     repeated = f", in each of {findings['repeats']} repeats" if findings["repeats"] > 1 else ""
     return f"All were cross-validated on the same {scheme}{repeated} (seed {findings['seed']})."
+
+
+def _permuting(findings: Findings) -> str:
+    if not (test := findings["permutations"]):
+        return ""
+    return (
+        f"For the scores' p-values, labels were shuffled {test['count']:,} times {test['shuffled']} within "
+        "each fold, and all that depends on labels, tuning included, was fitted again."
+    )
 
 
 def _explaining(findings: Findings) -> str:
@@ -112,10 +129,20 @@ def _scoring(findings: Findings) -> str:
     positive = (
         f" The positive class was {findings['positive']}." if len(findings["classes"] or ()) == 2 else ""
     )
+    where = "of all test folds together"
+    if findings["within_sites"]:
+        where = f"within each left-out {findings.heading(findings['site_column'])}, and then combined"
+    elif findings["within_folds"]:
+        where += f" ({'AUC' if findings['classes'] else 'r'} within each fold)"
+    adjusted = (
+        " Its p-value was adjusted for the number of pairs by Holm's method."
+        if any("p" in row for row in findings["differences"])
+        else ""
+    )
     return (
-        f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} of all test "
-        f"folds together{repeats}.{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of "
+        f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} {where}{repeats}."
+        f"{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of "
         f"the {findings['n_groups']} groups, widened for the overlap between training sets. Two models were "
         f"said to differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} "
-        "excluded zero."
+        f"excluded zero.{adjusted}"
     )

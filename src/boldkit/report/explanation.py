@@ -87,7 +87,8 @@ def reliance_sentences(rows: Sequence[Row]) -> list[str]:
     return sentences
 
 
-def reliance_section(rows: Sequence[Row]) -> Section:
+def reliance_section(rows: Sequence[Row], with_scores: bool = True) -> Section:
+    """A comparison's page leaves out the scores, which it gives over all repeats and not only the first."""
     metric = METRIC_NAMES[rows[0]["metric"]]
     table = pd.DataFrame(
         {
@@ -100,6 +101,7 @@ def reliance_section(rows: Sequence[Row]) -> Section:
         }
         for row in rows
     )
+    table = table if with_scores else table.drop(columns=metric)
     note = (
         "The trained model was scored again on altered scans, with its outputs centred within each test set. "
         f"It relies on what was taken away if the 95% interval of its drop in {metric} lies above zero, "

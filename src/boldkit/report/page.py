@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from boldkit import __version__
-from boldkit.files import write_text
+from boldkit.files import atomic, write_text
 
 COLOURS = ("#0b6aa2", "#d9730d", "#2a8f5b", "#b5378c", "#6b5bc4", "#8a6a3b", "#2aa5b8", "#c23b3b")
 
@@ -63,9 +64,35 @@ class Section:
     tables: Sequence[pd.DataFrame] = ()
 
 
-def write_page(path: Path, title: str, lead: Sequence[str], sections: Sequence[Section]) -> None:
-    """Write a page that opens with the sentences of `lead`. All text is escaped."""
+def write_page(
+    path: Path, title: str, lead: Sequence[str], sections: Sequence[Section], figures: str | None = None
+) -> None:
+    """Write a page that opens with the sentences of `lead`. All text is escaped.
+
+    `figures` is "svg" or "pdf", to also write each picture in that format, to the folder figures beside it.
+    """
+    if figures:
+        _write_figures(path.with_name("figures"), sections, figures)
     write_text(path, _rendered("page.html", title=title, lead=lead, sections=sections, version=__version__))
+
+
+def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None:
+    pictures = [(section.title, picture) for section in sections for picture in section.pictures]
+    written = set()
+    # Text stays text, for a journal's editor, and a file's bytes depend on nothing but its figure.
+    with (
+        figure_style(),
+        mpl.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "boldkit"}),
+    ):
+        for number, (title, picture) in enumerate(pictures, start=1):
+            words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:40]
+            written.add(name := f"figure-{number:02}-{words}.{kind}")
+            with atomic(folder / name) as file:
+                undated = {"Date" if kind == "svg" else "CreationDate": None}
+                picture.figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", metadata=undated)
+    for earlier in list(folder.glob("figure-[0-9][0-9]-*.*")):
+        if earlier.suffix in (".svg", ".pdf") and earlier.with_suffix(f".{kind}").name not in written:
+            earlier.unlink()
 
 
 def fragment(lead: Sequence[str], sections: Sequence[Section]) -> str:

@@ -22,7 +22,7 @@ class Comparison(Tables):
     """What `compare` returns. Each table is also written to the output folder, as a TSV file of its name.
 
     Args:
-        scores, sites: Each model's metrics with their intervals, in all and by site.
+        scores, sites, subgroups: Each model's metrics with their intervals: in all, by site, and by subgroup.
         differences: The same for each pair of models.
         predictions: For every model, repeat and sample.
         folds, cohort: Who was tested in which fold, and who was left out.
@@ -37,7 +37,8 @@ class Comparison(Tables):
         """One of the report's figures.
 
         Args:
-            kind: "scores", "predictions" (confusion matrices, or predicted against true), "roc" or "sites".
+            kind: "scores", "predictions" (confusion matrices, or predicted against true), "roc",
+                "calibration" or "sites".
         """
         findings = Findings(self.summary)
         offered: dict[str, Callable[[Findings], Picture]] = {
@@ -45,6 +46,7 @@ class Comparison(Tables):
             "predictions": figures.confusions if findings["classes"] else figures.predicted_against_true,
         }
         offered |= {"roc": figures.roc} if findings["classes"] else {}
+        offered |= {"calibration": figures.calibration} if findings.has_calibration else {}
         offered |= {"sites": figures.by_site} if findings["sites"] else {}
         if not findings["scores"]:
             raise InputError("No model finished, so there is nothing to plot. See `failures`.")

@@ -10,10 +10,13 @@ METRIC_NAMES = {
     "precision": "precision",
     "recall": "recall",
     "f1": "F1",
+    "specificity": "specificity",
+    "brier": "Brier score",
     "mae": "MAE",
     "mse": "MSE",
     "nmse": "NMSE",
     "r2": "R²",
+    "r": "r",
 }
 
 
@@ -31,6 +34,14 @@ def with_interval(value: float | None, low: float | None, high: float | None) ->
         return number(value)
     scale = max(abs(low), abs(high))
     return f"{number(value, scale)} ({number(low, scale)} to {number(high, scale)})"
+
+
+def p_value(p: float | None) -> str:
+    return "n/a" if p is None else f"{p:.2f}" if p >= 0.1 else f"{p:.3f}" if p >= 0.001 else "< 0.001"
+
+
+def stated_p(p: float) -> str:
+    return f"p {'' if p < 0.001 else '= '}{p_value(p)}".replace(" ", "\u00a0")
 
 
 def place(point: Sequence[float]) -> str:

@@ -1,15 +1,17 @@
-"""95% intervals for cross-validated scores, from resampling whole groups."""
+"""95% intervals and p-values for cross-validated scores, from resampling whole groups."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from scipy import stats
 
-from boldkit.scoring.metrics import CLASSIFICATION, ERRORS
+from boldkit.scoring.metrics import ERRORS, SHARES
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2_000_000
 _TAILS = (0.025, 0.975)
+_TINY = 1e-12
 
 # Resampling takes the predictions for independent, but in cross-validation each person also trains the
 # models that test the others. A chance likeness between two people then counts twice, which doubles the
@@ -30,40 +32,73 @@ def weightings(groups: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         yield draws[:, group_of].astype(float)
 
 
+def doubts(classes: int, seed: list[int]) -> np.ndarray:
+    """(2, weightings, classes) weights of imagined samples, right and wrong, which are 0 for the data alone.
+
+    Resampling 6 patients who were all found never finds a miss. Jeffreys' prior supplies what it cannot.
+    """
+    weights = np.random.default_rng(seed).gamma(1 / classes, size=(2, 1 + RESAMPLES, classes))
+    weights[:, 0] = 0
+    return weights
+
+
 def score_interval(
-    values: np.ndarray, metric: str, n_groups: int, n_scored: int
+    values: np.ndarray, metric: str, n_groups: int, overlapping: bool = True
 ) -> tuple[float, float, float]:
-    """The score and its bounds, from its `values` under `weightings`."""
-    value, low, high = _widened(values, 1.0 if metric in ERRORS else _inflation(metric), n_groups)
-    if metric in CLASSIFICATION:
-        # Resampling finds no doubt in a perfect score. This is the exact binomial bound for one.
-        surest = _TAILS[0] ** (1 / n_scored)
-        return value, float(np.clip(low, 0, surest)), float(np.clip(high, 1 - surest, 1))
-    return (value, max(low, 0.0), high) if metric in ERRORS else (value, low, min(high, 1.0))
+    """The score and its bounds, from its `values` under `weightings`.
+
+    `overlapping` says whether the people who were tested also trained the models that tested the others.
+    """
+    inflation = _inflation(metric) if overlapping and metric not in ERRORS else 1.0
+    value, low, high = _bounds(values[0], _widened(values, inflation, n_groups))
+    least = 0.0 if metric in (*SHARES, *ERRORS) else -1.0 if metric == "r" else -np.inf
+    low, high = np.clip([low, high], least, np.inf if metric in ERRORS else 1.0).tolist()
+    return value, low, high
 
 
-def difference_interval(differences: np.ndarray, metric: str, n_groups: int) -> tuple[float, float, float]:
-    value, low, high = _widened(differences, _inflation(metric), n_groups)
-    return (value, max(low, -1.0), min(high, 1.0)) if metric in CLASSIFICATION else (value, low, high)
+def difference_test(
+    differences: np.ndarray, metric: str, n_groups: int, overlapping: bool = True
+) -> tuple[float, float, float, float]:
+    """The difference, its bounds, and the two-sided p-value at which a bound would reach zero."""
+    spread = _widened(differences, _inflation(metric) if overlapping else 1.0, n_groups)
+    value, low, high = _bounds(differences[0], spread)
+    beyond = np.sum(spread * np.sign(value) <= _TINY)
+    p = min(2 * (beyond + 1) / (len(spread) + 1), 1.0) if len(spread) else np.nan
+    return (value, max(low, -1.0), min(high, 1.0), p) if metric in SHARES else (value, low, high, p)
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """p-values adjusted for their number, however they depend on one another (Holm, 1979)."""
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * (np.isfinite(p).sum() - np.arange(len(p))))
+    return np.minimum(adjusted, 1.0)
 
 
 def verdict(low: float, high: float, metric: str) -> str:
     """What the interval of one model's score minus another's says of the first."""
     higher, lower = ("worse", "better") if metric in ERRORS else ("better", "worse")
-    return higher if low > 1e-12 else lower if high < -1e-12 else "cannot tell apart"
+    return higher if low > _TINY else lower if high < -_TINY else "cannot tell apart"
 
 
 def _inflation(metric: str) -> float:
-    return _THRESHOLDED if metric in CLASSIFICATION and metric != "auc" else _LINEAR
+    return _THRESHOLDED if metric in SHARES and metric != "auc" else _LINEAR
 
 
-def _widened(values: np.ndarray, inflation: float, n_groups: int) -> tuple[float, float, float]:
-    value, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
-    if n_groups < 2 or not len(resampled):
-        return value, np.nan, np.nan
-    # With few groups, percentiles are too narrow by the same factors as a normal interval is.
-    few = (
-        stats.t.ppf(_TAILS[1], n_groups - 1) / stats.norm.ppf(_TAILS[1]) * np.sqrt(n_groups / (n_groups - 1))
-    )
-    low, high = value + few * np.sqrt(inflation) * (np.quantile(resampled, _TAILS) - value)
-    return value, float(min(low, value)), float(max(high, value))
+def _widened(values: np.ndarray, inflation: float, n_groups: int) -> np.ndarray:
+    """The resampled values, moved further from the first."""
+    if n_groups < 2 or not np.isfinite(values[0]):
+        return values[:0]
+    moves = values[1:][np.isfinite(values[1:])] - values[0]
+    return np.asarray(values[0] + _for_few(n_groups) * np.sqrt(inflation) * moves)
+
+
+@cache
+def _for_few(n_groups: int) -> float:
+    """With few groups, percentiles are too narrow by the same factors as a normal interval is."""
+    ratio = stats.t.ppf(_TAILS[1], n_groups - 1) / stats.norm.ppf(_TAILS[1])
+    return float(ratio * np.sqrt(n_groups / (n_groups - 1)))
+
+
+def _bounds(value: float, spread: np.ndarray) -> tuple[float, float, float]:
+    low, high = np.quantile(spread, _TAILS) if len(spread) else (np.nan, np.nan)
+    return float(value), float(np.minimum(low, value)), float(np.maximum(high, value))

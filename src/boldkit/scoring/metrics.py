@@ -1,71 +1,141 @@
-"""The papers' metrics, for many weightings of the same predictions at once.
+"""The metrics, for many weightings of the same predictions at once.
 
 Every function takes (weightings, samples) weights and returns (weightings,) values for each metric. A
 metric that a weighting leaves undefined, as when it holds only one class, is NaN.
+
+`folds` numbers the model that made each prediction. Two models differ in what they add to all their outputs,
+and do so against their test sets' share of each class, so AUC and r compare samples only within a fold. If
+the folds are `left_out` groups, such as sites, the same goes for every metric that has a level of chance.
 """
 
 import numpy as np
 
-CLASSIFICATION = ("accuracy", "balanced_accuracy", "auc", "precision", "recall", "f1")
-ERRORS = ("mae", "mse", "nmse")
+SHARES = ("accuracy", "balanced_accuracy", "auc", "precision", "recall", "f1", "specificity")
+ERRORS = ("mae", "mse", "nmse", "brier")
 """The metrics for which lower is better."""
 
 
 def classification_metrics(
-    observed: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, positive: int
+    observed: np.ndarray,
+    predicted: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray,
+    positive: int,
+    folds: np.ndarray | None = None,
+    left_out: bool = False,
+    doubt: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Classes are column numbers of (samples, classes) `probabilities`.
 
-    With two classes, AUC, precision, recall and F1 are those of `positive`. With more, they are means over
-    the classes that occur in `observed`, each against the rest.
+    With two classes, AUC, precision, recall, specificity and F1 are those of `positive`. With more, they are
+    means over the classes that occur in `observed`, each against the rest. `doubt` (2, weightings, classes)
+    holds the weights of imagined samples of each class, one always right and one always wrong.
     """
     classes = probabilities.shape[1]
-    present = np.unique(observed)
+    present, folds = np.unique(observed), np.zeros(len(observed), int) if folds is None else folds
     scored = np.array([positive]) if classes == 2 else present
     is_class, called = np.eye(classes)[observed], np.eye(classes)[predicted]
-    totals, calls, hits = weights @ is_class, weights @ called, weights @ (is_class * called)
-    recall = _ratio(hits, totals)
-    areas = [_auc(observed == code, probabilities[:, code], weights) for code in scored]
-    undefined = np.full(len(weights), np.nan)
+    right, wrong = np.zeros((2, len(weights), classes)) if doubt is None else doubt * is_class.any(axis=0)
+    strays = (wrong.sum(axis=1, keepdims=True) - wrong) / (classes - 1)
+
+    def counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        hits = weights @ (is_class * called) + right
+        return weights @ is_class + right + wrong, weights @ called + right + strays, hits
+
+    totals, calls, hits = counts(weights)
+    even_totals, even_calls, even_hits = counts(_evened(observed, weights, folds) if left_out else weights)
+    recall, others = _ratio(even_hits, even_totals), even_totals.sum(axis=1, keepdims=True) - even_totals
+    areas = []
+    for code in scored:
+        area = _auc(observed == code, probabilities[:, code], weights, folds)
+        sides = [(part[:, code], part.sum(axis=1) - part[:, code]) for part in (even_totals, right, wrong)]
+        for total, won, lost in zip(*sides, strict=True):
+            area = area + _ratio(won * (1 - area) - lost * area, 2 * total)  # a pair has two sides
+        areas.append(area)
+    squares = np.square(probabilities - is_class).sum(axis=1) / (2 if classes == 2 else 1)
     return {
         "accuracy": _ratio(hits.sum(axis=1), totals.sum(axis=1)),
-        "balanced_accuracy": recall[:, present].mean(axis=1) if len(present) > 1 else undefined,
+        "balanced_accuracy": recall[:, present].mean(axis=1) * (1 if len(present) > 1 else np.nan),
         "auc": np.mean(areas, axis=0),
         "precision": np.nan_to_num(_ratio(hits, calls))[:, scored].mean(axis=1),
         "recall": recall[:, scored].mean(axis=1),
         "f1": _ratio(2 * hits, totals + calls)[:, scored].mean(axis=1),
+        "specificity": 1 - _ratio(even_calls - even_hits, others)[:, scored].mean(axis=1),
+        "brier": _ratio(weights @ squares, weights.sum(axis=1)),
     }
 
 
 def regression_metrics(
-    observed: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+    observed: np.ndarray,
+    predicted: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray | None = None,
+    left_out: bool = False,
 ) -> dict[str, np.ndarray]:
     """NMSE is the TFF paper's: the squared error over that of predicting zero."""
+    everyone = np.zeros(len(observed), int)
+    folds = everyone if folds is None else folds
 
     def mean(values: np.ndarray) -> np.ndarray:
         return _ratio(weights @ values, weights.sum(axis=1))
 
+    def covariance(first: np.ndarray, second: np.ndarray, within: np.ndarray) -> np.ndarray:
+        first, second = first - first.mean(), second - second.mean()
+        sizes, sums, other_sums = (_by_fold(weights * values, within) for values in (1, first, second))
+        between = np.nansum(_ratio(sums * other_sums, sizes), axis=1) / weights.sum(axis=1)
+        value = mean(first * second) - between
+        return np.where(np.abs(value) > 1e-12 * mean(np.abs(first * second)), value, 0)
+
     mse = mean((predicted - observed) ** 2)
-    centred = observed - observed.mean()
-    variance = mean(centred**2) - mean(centred) ** 2
+    own, theirs = covariance(observed, observed, folds), covariance(predicted, predicted, folds)
     return {
         "mae": mean(np.abs(predicted - observed)),
         "mse": mse,
         "nmse": _ratio(mse, mean(observed**2)),
-        "r2": 1 - _ratio(mse, np.where(variance > 1e-12 * mean(centred**2), variance, 0)),
+        "r2": 1 - _ratio(mse, own if left_out else covariance(observed, observed, everyone)),
+        # Predictions that never vary go with nothing.
+        "r": _ratio(covariance(observed, predicted, folds), np.sqrt(own * np.where(theirs > 0, theirs, 1))),
     }
 
 
-def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The chance that a positive outranks a negative, ties counting half."""
-    order = np.argsort(scores, kind="stable")
-    ties = np.unique(scores[order], return_index=True)[1]
-    ranked = weights[:, order]
+def _evened(observed: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Weights under which a fold's classes count equally, and a fold of one class not at all.
+
+    A fold counts by the harmonic mean of its classes' sizes, on which its score's precision depends. Each
+    class's weights then sum to the number of equal samples that they are worth.
+    """
+    cells, cell_of = np.unique(np.column_stack([folds, observed]), axis=0, return_inverse=True)
+    cell_of, fold_of = cell_of.ravel(), np.unique(cells[:, 0], return_inverse=True)[1]
+    inverses = np.nan_to_num(_ratio(np.ones(1), _by_fold(weights, cell_of)))
+    kinds = _by_fold(1.0 * (inverses > 0), fold_of)
+    shares = (np.nan_to_num(_ratio(kinds, _by_fold(inverses, fold_of))) * (kinds > 1))[:, fold_of]
+    class_of = np.unique(cells[:, 1], return_inverse=True)[1]
+    scales = _ratio(_by_fold(shares, class_of), _by_fold(shares**2 * inverses, class_of))
+    return np.asarray(weights * (shares * inverses * np.nan_to_num(scales)[:, class_of])[:, cell_of])
+
+
+def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """The chance that a positive outranks a negative of its fold, ties counting half (van Elteren's)."""
+    order = np.lexsort((scores, folds))
+    is_new_fold = np.append(True, np.diff(folds[order]) != 0)
+    ties = np.flatnonzero(is_new_fold | np.append(True, np.diff(scores[order]) != 0))
+    ranked, firsts = weights[:, order], np.flatnonzero(is_new_fold[ties])
     positives = np.add.reduceat(ranked * is_positive[order], ties, axis=1)
     negatives = np.add.reduceat(ranked, ties, axis=1) - positives
     beaten = np.cumsum(negatives, axis=1) - negatives / 2
-    return _ratio(np.sum(positives * beaten, axis=1), positives.sum(axis=1) * negatives.sum(axis=1))
+    wins, high, low = (
+        np.add.reduceat(part, firsts, axis=1) for part in (positives * beaten, positives, negatives)
+    )
+    wins -= high * (np.cumsum(low, axis=1) - low)  # the negatives of earlier folds
+    sizes = np.maximum(high + low, 1e-12)
+    return _ratio(np.sum(wins / sizes, axis=1), np.sum(high * low / sizes, axis=1))
+
+
+def _by_fold(values: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """(weightings, samples) to (weightings, folds that occur) sums."""
+    order = np.argsort(folds, kind="stable")
+    return np.add.reduceat(values[:, order], np.unique(folds[order], return_index=True)[1], axis=1)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.full(np.shape(above), np.nan), where=below > 0)
+    return np.divide(above, below, out=np.full(np.broadcast(above, below).shape, np.nan), where=below > 0)

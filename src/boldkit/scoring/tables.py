@@ -1,14 +1,16 @@
 """From a table of predictions to tables of scores and paired differences."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 
-from boldkit.scoring.intervals import difference_interval, score_interval, verdict, weightings
+from boldkit.scoring.intervals import difference_test, doubts, holm, score_interval, verdict, weightings
 from boldkit.scoring.metrics import classification_metrics, regression_metrics
+
+SMALLEST_FOLD = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,12 @@ class Scored:
     """For each model, (repeats, units, classes) probabilities or (repeats, units) values."""
     positive: int | None = None
     """The positive class's number, or None for a regression."""
+    folds: np.ndarray | None = None
+    """(repeats, units) numbers of the folds that tested them."""
+    left_out: bool = False
+    """Whether each fold is a group, such as a site, that no training set held part of."""
+    overlapping: bool = True
+    """False for a finished model on another cohort, where nobody is both trained and tested on."""
 
     @classmethod
     def of(
@@ -31,6 +39,8 @@ class Scored:
         units: np.ndarray,
         outputs: dict[str, np.ndarray],
         positive: int | None,
+        folds: np.ndarray | None = None,
+        left_out: bool = False,
     ) -> "Scored":
         """From arrays with one entry for each sample, by averaging the outputs within each of `units`."""
         _, first, unit_of, sizes = np.unique(
@@ -41,47 +51,83 @@ class Scored:
             sums = np.zeros((len(values), len(first), *values.shape[2:]))
             np.add.at(sums.swapaxes(0, 1), unit_of, values.swapaxes(0, 1))
             averaged[model] = sums / sizes.reshape(-1, *[1] * (values.ndim - 2))
-        return cls(observed[first], groups[first], averaged, positive)
+        return cls(
+            observed[first],
+            groups[first],
+            averaged,
+            positive,
+            None if folds is None else folds[:, first],
+            left_out,
+        )
 
-    def metrics(self, model: str, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each repeat's folds are pooled and scored, and the repeats' scores are averaged."""
-        repeats = [
-            regression_metrics(self.observed, outputs, weights)
-            if self.positive is None
-            else classification_metrics(
-                self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
-            )
-            for outputs in self.outputs[model]
-        ]
-        return {metric: np.mean([repeat[metric] for repeat in repeats], axis=0) for metric in repeats[0]}
+    def metrics(
+        self, model: str, weights: np.ndarray, doubt: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """For each metric, its (repeats, weightings) values."""
+        repeats = []
+        for repeat, outputs in enumerate(self.outputs[model]):
+            folds = self.folds_of(repeat)
+            within = folds, self.left_out and folds is not None
+            if self.positive is None:
+                repeats.append(regression_metrics(self.observed, outputs, weights, *within))
+            else:
+                given = self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
+                repeats.append(classification_metrics(*given, *within, doubt))
+        return {metric: np.array([repeat[metric] for repeat in repeats]) for metric in repeats[0]}
+
+    def folds_of(self, repeat: int) -> np.ndarray | None:
+        """(units,) folds to compare within, or None where they are too small or too uniform for that."""
+        if self.folds is None:
+            return None
+        return self.folds[repeat] if can_score_within(self.folds[repeat], self.observed) else None
 
 
-SCORE_COLUMNS = ["model", "metric", "value", "low", "high", "n"]
-DIFFERENCE_COLUMNS = ["model", "other", "metric", "difference", "low", "high", "verdict"]
+def can_score_within(folds: np.ndarray, observed: np.ndarray) -> bool:
+    by_fold = pd.Series(observed).groupby(folds)
+    return bool(by_fold.size().median() >= SMALLEST_FOLD and by_fold.nunique().max() > 1)
+
+
+SCORE_COLUMNS = ["model", "metric", "value", "low", "high", "n", "sd"]
+DIFFERENCE_COLUMNS = ["model", "other", "metric", "difference", "low", "high", "verdict", "p", "p_adjusted"]
 
 
 def score_tables(scored: Scored, seed: int, paired: bool = True) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Scores, and differences for each ordered pair. All models meet the same resamples."""
-    blocks: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in scored.outputs}
-    for weights in weightings(scored.groups, seed):
-        for model, done in blocks.items():
-            done.append(scored.metrics(model, weights))
-    values = {model: _joined(done) for model, done in blocks.items()}
-    n, n_groups = len(scored.observed), len(set(scored.groups))
-    scores = [
-        (model, metric, *score_interval(resampled, metric, n_groups, n), n)
-        for model, metrics in values.items()
-        for metric, resampled in metrics.items()
-    ]
+    """Scores averaged over repeats, and each ordered pair's differences. All meet the same resamples."""
+    values: dict[str, dict[str, np.ndarray]] = {}
+    n, n_groups, scores = len(scored.observed), len(set(scored.groups)), []
+    for model in scored.outputs:
+        values[model] = {}
+        for metric, by_repeat in _resampled(scored, model, seed).items():
+            values[model][metric] = by_repeat.mean(axis=0)
+            interval = score_interval(values[model][metric], metric, n_groups, scored.overlapping)
+            spread = by_repeat[:, 0].std(ddof=1) if len(by_repeat) > 1 else np.nan
+            scores.append((model, metric, *interval, n, spread))
     differences = []
     for model, other in permutations(values, 2) if paired else ():
         for metric in values[model]:
-            value, low, high = difference_interval(
-                values[model][metric] - values[other][metric], metric, n_groups
-            )
-            differences.append((model, other, metric, value, low, high, verdict(low, high, metric)))
-    return pd.DataFrame(scores, columns=SCORE_COLUMNS), pd.DataFrame(differences, columns=DIFFERENCE_COLUMNS)
+            gaps = values[model][metric] - values[other][metric]
+            value, low, high, p = difference_test(gaps, metric, n_groups, scored.overlapping)
+            differences.append((model, other, metric, value, low, high, verdict(low, high, metric), p, p))
+    table = pd.DataFrame(differences, columns=DIFFERENCE_COLUMNS)
+    return pd.DataFrame(scores, columns=SCORE_COLUMNS), _adjusted(table)
 
 
-def _joined(blocks: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {metric: np.concatenate([block[metric] for block in blocks]) for metric in blocks[0]}
+def _resampled(scored: Scored, model: str, seed: int) -> dict[str, np.ndarray]:
+    outputs, blocks, done = scored.outputs[model], [], 0
+    # Each model has doubts of its own, or two that agree on a few patients would seem sure to agree on all.
+    tells_classes = outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
+    doubt = doubts(outputs.shape[2], [seed, crc32(model.encode())]) if tells_classes else None
+    for weights in weightings(scored.groups, seed):
+        own = None if doubt is None else doubt[:, done : done + len(weights)]
+        blocks.append(scored.metrics(model, weights, own))
+        done += len(weights)
+    return {metric: np.hstack([block[metric] for block in blocks]) for metric in blocks[0]}
+
+
+def _adjusted(differences: pd.DataFrame) -> pd.DataFrame:
+    """Within each metric, for the number of pairs. A pair stands twice, and counts once."""
+    once = differences[differences["model"] < differences["other"]]
+    adjusted = once.groupby("metric")["p"].transform(lambda p: holm(p.to_numpy()))
+    of_pair = dict(zip(zip(once["model"], once["other"], once["metric"], strict=True), adjusted, strict=True))
+    rows = differences[["model", "other", "metric"]].itertuples(index=False)
+    return differences.assign(p_adjusted=[of_pair[*sorted(row[:2]), row[2]] for row in rows])

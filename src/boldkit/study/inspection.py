@@ -130,7 +130,8 @@ def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -
 
 
 def _read_events(found: Inspected, path: Any) -> None:
-    found.events, untimed = read_events(path)
+    found.events, untimed, headings = read_events(path)
+    found.record.headings = found.record.headings | headings
     if untimed:
         found.record.report("warning", f"{path} has no onset on lines {some(untimed)}: not used.", "untimed")
 

@@ -36,6 +36,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
     scans = [
         {
             **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
+            "headings": found.record.headings,
             "folder": survey.scans[found.record].folder.name,
             "path": found.record.path,
             "frames": found.n_frames,
@@ -60,6 +61,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Sur
             if not SCAN_FOLDER.fullmatch(entry["folder"]):
                 raise ValueError(f"{entry['folder']!r} is not a scan's folder")
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
+            record.headings = dict(entry.get("headings", {}))
             events = tuple(Event(**event) for event in entry["events"])
             stamps = [(path, size, time) for path, size, time in entry["sources"]]
             entries[record] = (

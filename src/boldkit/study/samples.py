@@ -73,15 +73,15 @@ def find_samples(
     if not math.isfinite(lag):
         raise InputError(f"--lag is {lag}, but must be a number of seconds.")
     target, samples, excluded = cut_samples(study, target, lag)
-    values = [str(sample.labels[target]) for sample in samples]
+    values, shown = [str(sample.labels[target]) for sample in samples], study.heading(target)
     if not values:
         first = f": {excluded[0].scan} {excluded[0].reason}" if excluded else ""
-        raise InputError(f"No sample has a value of {target}{first}. Check that column.")
-    task = task or ("classification" if classes else _evident_task(target, values, samples))
+        raise InputError(f"No sample has a value of {shown}{first}. Check that column.")
+    task = task or ("classification" if classes else _evident_task(target, shown, values, samples))
     if task == "classification" and (mixed := mixed_spellings(values)):
-        raise InputError(f"The column {target} has mixed spellings: {mixed}. Write each class in one way.")
+        raise InputError(f"The column {shown} has mixed spellings: {mixed}. Write each class in one way.")
     if classes:
-        chosen = _chosen(target, [classes] if isinstance(classes, str) else classes, values)
+        chosen = _chosen(shown, [classes] if isinstance(classes, str) else classes, values)
         excluded += [
             _left_out(sample, _NOT_CHOSEN) for sample in samples if sample.labels[target] not in chosen
         ]
@@ -89,10 +89,10 @@ def find_samples(
         values = [value for value in values if value in chosen]
     if len(set(values)) < 2:
         raise InputError(
-            f"The column {target} has a single class, '{values[0]}', so there is nothing to learn. "
+            f"The column {shown} has a single class, '{values[0]}', so there is nothing to learn. "
             "Give scans of two or more, or another --target."
         )
-    y = np.array(_numbers(target, values) if task == "regression" else values)
+    y = np.array(_numbers(shown, values) if task == "regression" else values)
     counts = Counter(sample.folder for sample in samples)
     samples = [one if one.onset is None else replace(one, n_cut=counts[one.folder]) for one in samples]
     return Labelled(Study(samples, [*study.excluded, *excluded]), y, task, target)
@@ -106,14 +106,14 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
     of_scans = columns_of(scan.labels for scan in study)
     by_event = heading(target) in of_events
     target = heading(target) if by_event else find_column(target, [*of_scans, *of_events, "participant_id"])
-    samples, excluded = [], []
+    samples, excluded, shown = [], [], study.heading(target)
     for scan in study:
         if not by_event or scan.onset is not None:
             labels = (
                 {**scan.labels, target: scan.participant_id} if target == "participant_id" else scan.labels
             )
             if labels.get(target) is None:
-                excluded.append(_left_out(scan, f"has no value of {target}"))
+                excluded.append(_left_out(scan, f"has no value of {shown}"))
             else:
                 samples.append(scan if labels is scan.labels else replace(scan, labels=labels))
             continue
@@ -130,7 +130,7 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
                 labels={**scan.labels, **event.labels},
             )
             if event.labels.get(target) is None:
-                excluded.append(_left_out(sample, f"has an event at {event.onset:g} s with no {target}"))
+                excluded.append(_left_out(sample, f"has an event at {event.onset:g} s with no {shown}"))
             elif stop <= start:
                 excluded.append(_left_out(sample, f"has an event at {event.onset:g} s that covers no frame"))
             else:
@@ -184,7 +184,7 @@ def _left_out(scan: Scan, reason: str) -> Exclusion:
     )
 
 
-def _evident_task(target: str, values: list[str], samples: list[Scan]) -> str:
+def _evident_task(target: str, shown: str, values: list[str], samples: list[Scan]) -> str:
     distinct = set(values)
     n_units = len({(sample.participant_id, sample.onset, sample.labels[target]) for sample in samples})
     mostly_unique = len(distinct) > 4 and 2 * len(distinct) > n_units
@@ -194,7 +194,7 @@ def _evident_task(target: str, values: list[str], samples: list[Scan]) -> str:
         return "regression"
     if len(distinct) > _MANY_VALUES and mostly_unique and target != "participant_id":
         raise InputError(
-            f"The column {target} has {len(distinct)} different values that are not plain numbers, such as "
+            f"The column {shown} has {len(distinct)} different values that are not plain numbers, such as "
             f"{some(sorted(distinct), 3)}. Write numbers without units, or give --task classification."
         )
     return "classification"

@@ -51,6 +51,8 @@ class Scan:
     grid: Grid | None = None
     regions: tuple[str, ...] = ()
     labels: Labels = field(default_factory=dict)
+    headings: Mapping[str, str] = field(default_factory=dict)
+    """How columns were written, where that is not their key in `labels`."""
     events: tuple[Event, ...] = ()
     onset: float | None = None
     """Set where this is one event's frames."""

@@ -69,6 +69,10 @@ class Study(Sequence[Scan]):
         """The column of `labels` that the user means by `name`, in whatever case it was typed."""
         return find_column(name, [*columns_of(scan.labels for scan in self), "participant_id"])
 
+    def heading(self, column: str) -> str:
+        """A column of `labels`, or of the events, as its table spells it: for reports and messages."""
+        return next((scan.headings[column] for scan in self if column in scan.headings), column)
+
     @property
     def labels(self) -> pd.DataFrame:
         """One row of labels for each scan, as text."""

@@ -110,6 +110,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         grid=Grid.of(grid["shape"], grid["affine"]) if grid else None,
         regions=found.regions or tuple(facts.get("regions", ())),
         labels=record.labels,
+        headings=record.headings,
         events=found.events,
         preparation=facts["preparation"],
     )

@@ -12,11 +12,13 @@ from sklearn.base import clone
 import boldkit
 from boldkit.comparison.conclusion import conclude
 from boldkit.comparison.contenders import Contender, make_contenders
-from boldkit.comparison.jobs import Job
+from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.naming import Models, Settings, named_models
+from boldkit.comparison.permutations import check_count, permutation_jobs
 from boldkit.comparison.protocol import Protocol, plan
 from boldkit.comparison.results import TABLES, positive_class
 from boldkit.comparison.runners import Runner, runner
+from boldkit.comparison.subgroups import subgroup_columns
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.core.estimator import OnDevice
 from boldkit.errors import InputError
@@ -51,6 +53,8 @@ def compare(
     cv: Any = None,
     repeats: int = 1,
     covariates: Sequence[str] | str | None = None,
+    permutations: int = 0,
+    subgroups: Sequence[str] | str | None = None,
     settings: Settings | None = None,
     preset: str = "default",
     seed: int = 0,
@@ -85,6 +89,8 @@ def compare(
         leave_out: A column, such as site, each of whose values is one fold.
         cv: A scikit-learn splitter to make the folds, or pairs of positions among the `samples`.
         covariates: The columns of that control: by default site and motion.
+        permutations: How often to do the cross-validation again with shuffled labels, for a `p` in `scores`.
+        subgroups: Columns, such as sex, to also score within.
         settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
         preset, seed, atlas, device, devices, precision: For every model that takes them.
         init: A pre-trained TFF, or its bundle, for `tff` to start from.
@@ -97,6 +103,7 @@ def compare(
         **study_options: For `load_study`.
     """
     check_tensorboard(tensorboard)
+    check_count(permutations)
     settings = dict(settings or {})
     slurm = settings.pop("slurm", {})
     kinds = named_models(models, settings)
@@ -123,6 +130,7 @@ def compare(
             samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed, cv=cv
         )
         positive_place = positive_class(protocol.classes, positive)
+        columns = subgroup_columns(protocol.study, subgroups)
         contenders = make_contenders(
             kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
         )
@@ -133,10 +141,18 @@ def compare(
         scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
         if not overwrite:
             _check_only_adds(folder, work, scoring)
+        tested = [one.name for one in contenders if one.train_share == 1 and one.spec.name != "constant"]
+        shuffled = permutation_jobs(
+            {name: work[name] for name in tested}, protocol, positive_place, permutations
+        )
         processes = jobs if jobs and jobs > 0 else _default_processes(contenders, threads, scheduler)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
-        tables, summary = conclude(protocol, contenders, work, failures, positive_place, atlas)
+            if finished := [name for name in shuffled if all(job.is_scored for job in work[name])]:
+                failures |= _run(run, [job for name in finished for job in shuffled[name]])
+        tables, summary = conclude(
+            protocol, contenders, work, shuffled, failures, positive_place, atlas, columns
+        )
         if out is not None:
             # The record of what is finished comes first, since only it can vouch for the other files.
             write_json(folder / SUMMARY, summary | {"scoring": scoring})
@@ -152,7 +168,7 @@ def _jobs(
     explain: bool,
     folder: Path,
     board: PathLike | None,
-) -> list[Job]:
+) -> list[Fold]:
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
     columns = estimator._columns()
     # A scan's folder is named after its source and preparation.
@@ -174,13 +190,24 @@ def _jobs(
         key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
         seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
         where = folder / STATE / "jobs" / f"{contender.name}-{key}"
-        parts = study[train], y[train], study[split.test]
         explains = explain and contender.spec.has_map and split.repeat == 1
         logs = (
             None if board is None else Path(board, contender.name, f"{split.repeat}-{split.fold}").absolute()
         )
         jobs.append(
-            Job(contender.name, split.repeat, split.fold, seeded, *parts, threads, where, explains, logs)
+            Fold(
+                model=contender.name,
+                repeat=split.repeat,
+                fold=split.fold,
+                estimator=seeded,
+                train=study[train],
+                y=y[train],
+                test=study[split.test],
+                threads=threads,
+                folder=where,
+                explains=explains,
+                tensorboard=logs,
+            )
         )
     return jobs
 
@@ -227,6 +254,6 @@ def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:
             failure = f"It left nothing in {job.folder}. Every machine must share the output folder."
         if failure is not None:
             failures[job] = failure
-        result = f"{job.outcome().seconds:.1f} s" if failure is None else f"failed. {failure}"
+        result = f"{job.seconds:.1f} s" if failure is None else f"failed. {failure}"
         console.print(f"[{count}/{len(waiting)}] {job}: {result}")
     return {job: failures[job] for job in jobs if job in failures}

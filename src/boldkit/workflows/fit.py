@@ -21,6 +21,7 @@ from boldkit.progress import console
 from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
 from boldkit.study import Labelled, Study, labelled, load_study
+from boldkit.study.profile import profile_of
 from boldkit.training import logged_to, resumable
 from boldkit.training.logs import check_tensorboard
 from boldkit.workflows.apply import fitted_model
@@ -74,6 +75,7 @@ def fit(
             samples = labelled(study, target, task=task, lag=lag, classes=classes)
             study, y, task = samples.study, samples.y, samples.task
             described = _target_record(samples, lag, positive)
+            shown = {"heading": study.heading(samples.target), "profile": profile_of(samples)}
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
         if not output.claim(settings, also=["report.html", "cohort.tsv"]):
@@ -83,7 +85,7 @@ def fit(
             console.print(_announcement(model, study, described))
         with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
-        estimator.target_ = described
+        estimator.target_ = described and described | shown
         if writes:
             with output.staged() as folder:
                 write_table(folder / "cohort.tsv", _left_out(study))

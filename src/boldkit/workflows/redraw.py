@@ -6,15 +6,18 @@ from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.errors import InputError
 from boldkit.files import PathLike
 from boldkit.report.bundle import write_bundle_report
+from boldkit.report.comparison import write_comparison_report
+from boldkit.report.evaluation import EVALUATION, write_evaluation_report
 
 
-def redraw_report(folder: PathLike) -> Path:
+def redraw_report(folder: PathLike, figures: str = "svg") -> Path:
     folder = Path(folder)
+    if figures not in ("svg", "pdf"):
+        raise InputError(f"--figures is '{figures}'. Give svg or pdf.")
     if (folder / DESCRIPTION).exists():
         return write_bundle_report(load(folder), folder)
+    if (folder / EVALUATION).exists():
+        return write_evaluation_report(folder, figures)
     if not (folder / "scores.tsv").exists():
         raise InputError(f"{folder} has no {DESCRIPTION} and no scores.tsv. Give a bundle or a comparison.")
-    from boldkit.report.comparison import write_comparison_report
-
-    write_comparison_report(folder)
-    return folder / "report.html"
+    return write_comparison_report(folder, figures)

@@ -31,6 +31,10 @@ class ComparisonOptions:
         str | None,
         _option("Protocol", "Columns for that control, instead of site and motion.", metavar="A,B"),
     ] = None
+    permutations: Annotated[
+        int, _option("Protocol", "Test each score against this many shuffles of the labels.", metavar="N")
+    ] = 0
+    subgroups: Annotated[str | None, _option("Protocol", "Also score within these.", metavar="A,B")] = None
     atlas: Annotated[
         Path | None, _option("Model", "Parcels, for the models that use them.", metavar="IMG")
     ] = None
@@ -70,7 +74,7 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Cross-validate models and controls on the same folds, and report. Set parameters as model.key=value."""
-    if target.target is None:
+    if not target.target:
         raise InputError("There is nothing to predict. Name a column of labels or events with --target.")
     flat = options.settings()
     configured = flat.pop("models", [])
@@ -87,20 +91,25 @@ def compare(
     from boldkit.workflows.compare import compare
 
     chosen, own = chosen_from(configured, ",".join(models or []), settings)
-    results = compare(
-        data,
-        models=chosen,
-        out=out,
-        settings=own,
-        preset=options.preset,
-        seed=options.seed,
-        overwrite=overwrite,
-        **target.arguments(),
-        **asdict(comparison),
-        **asdict(hardware),
-        **data_options.arguments(),
-    )
-    _announce(out, failed=len(results.failures))
+    targets, failed = target.each(), 0
+    for name, one in targets.items():
+        folder = out / name if len(targets) > 1 else out
+        results = compare(
+            data,
+            models=chosen,
+            out=folder,
+            settings=own,
+            preset=options.preset,
+            seed=options.seed,
+            overwrite=overwrite,
+            **one.arguments(),
+            **asdict(comparison),
+            **asdict(hardware),
+            **data_options.arguments(),
+        )
+        _announce(folder)
+        failed += len(results.failures)
+    raise typer.Exit(int(failed > 0))
 
 
 @command
@@ -108,13 +117,13 @@ def demo(out: Out = Path("boldkit-demo"), overwrite: Overwrite = False) -> None:
     """Simulate a small study, compare tff, dmfa-svm and tangent on it, and report. Offline, on a CPU."""
     from boldkit.workflows.demo import demo
 
-    _announce(out, failed=len(demo(out, overwrite).failures))
+    failed = len(demo(out, overwrite).failures)
+    _announce(out)
+    raise typer.Exit(int(failed > 0))
 
 
-def _announce(out: Path, failed: int) -> None:
+def _announce(out: Path) -> None:
     from boldkit.comparison.summary import read_summary
     from boldkit.report.comparison_answer import Findings, answer
 
     print(*answer(Findings(read_summary(out))), f"The report is {out / 'report.html'}", sep="\n")
-    if failed:
-        raise typer.Exit(1)

@@ -7,8 +7,13 @@ from boldkit.cli.app import command
 
 
 @command
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle or a comparison.")]) -> None:
-    """Draw the report of a bundle or a comparison again."""
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle, a comparison or an evaluation.")],
+    figures: Annotated[
+        str, typer.Option(metavar="FORMAT", help="svg or pdf, for the figures of scores.")
+    ] = "svg",
+) -> None:
+    """Draw a finished folder's report again."""
     from boldkit.workflows.redraw import redraw_report
 
-    print(f"Wrote {redraw_report(folder)}")
+    print(f"Wrote {redraw_report(folder, figures)}")

@@ -1,0 +1,118 @@
+"""Permutation tests: the first repeat's cross-validation, done again with shuffled labels."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from boldkit.comparison.jobs import Fold, Job
+from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.results import scored_part
+from boldkit.comparison.shuffling import Shuffler
+from boldkit.core.estimator import OnDevice
+from boldkit.core.supervised import Supervised
+from boldkit.errors import BoldkitWarning, InputError, warn
+from boldkit.files import digest, read_json, write_json
+from boldkit.scoring.metrics import ERRORS
+
+MAX_PERMUTATIONS = 100_000
+_TIE = 1e-9
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Permutations(Job):
+    """Some of one model's permutations, over all folds. It keeps their scores, and no predictions."""
+
+    protocol: Protocol
+    shuffler: Shuffler
+    positive: int | None
+    numbers: range
+
+    def __str__(self) -> str:
+        return f"{self.model}, permutations {self.numbers[0] + 1} to {self.numbers[-1] + 1}"
+
+    def scores(self) -> pd.DataFrame:
+        return pd.DataFrame(read_json(self.folder / "outcome.json")["scores"], dtype=float)
+
+    def _work(self) -> None:
+        started, protocol = time.perf_counter(), self.protocol
+        orders = [self.shuffler.order([protocol.seed, 2, number]) for number in self.numbers]
+        outputs = np.zeros((len(orders), *protocol.output_shape))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", BoldkitWarning)  # the real labels' fits have given them
+            for split in protocol.splits:
+                refit = self.estimator._refitter(protocol.study[split.train], protocol.study[split.test])
+                for own, order in zip(outputs, orders, strict=True):
+                    own[split.test] = refit(protocol.samples.y[order][split.train])
+        scores = []
+        for own, order in zip(outputs, orders, strict=True):
+            shuffled = replace(protocol, targets=protocol.targets[order])
+            scored = scored_part(shuffled, {self.model: own[None]}, self.positive)
+            metrics = scored.metrics(self.model, np.ones((1, len(scored.observed))))
+            scores.append(
+                {name: None if np.isnan(value) else value.item() for name, value in metrics.items()}
+            )
+        write_json(self.folder / "outcome.json", {"seconds": time.perf_counter() - started, "scores": scores})
+
+
+def check_count(count: int) -> None:
+    if not isinstance(count, int | np.integer) or not 0 <= count <= MAX_PERMUTATIONS:
+        raise InputError(f"--permutations is {count!r}. Give a whole number from 0 to {MAX_PERMUTATIONS:,}.")
+
+
+def permutation_jobs(
+    work: Mapping[str, Sequence[Fold]], protocol: Protocol, positive: int | None, count: int
+) -> dict[str, list[Permutations]]:
+    """For each of these models. More permutations later keep the whole blocks that are done."""
+    if not count:
+        return {}
+    if count < 19:
+        warn(f"With {count} permutations no p can reach 0.05. Give 19 or more, and for a paper 1,000.")
+    first = replace(protocol, splits=[split for split in protocol.splits if split.repeat == 1])
+    shuffler, jobs = Shuffler.of(first), {}
+    if all((first.targets[shuffler.order([0, trial])] == first.targets).all() for trial in range(20)):
+        warn(f"Shuffling labels {shuffler.description} within each fold changes none, so every p will be 1.")
+    for model, folds in work.items():
+        like, size = folds[0], _block_size(folds[0].estimator, first)
+        common = [[job.folder.name for job in folds if job.repeat == 1], protocol.groups.tolist(), positive]
+        jobs[model] = [
+            Permutations(
+                model=model,
+                estimator=like.estimator,
+                threads=like.threads,
+                folder=like.folder.with_name(f"{model}-shuffled-{digest([common, numbers])}"),
+                protocol=first,
+                shuffler=shuffler,
+                positive=positive,
+                numbers=numbers,
+            )
+            for numbers in (range(start, min(start + size, count)) for start in range(0, count, size))
+        ]
+    return jobs
+
+
+def with_p_values(scores: pd.DataFrame, jobs: Mapping[str, Sequence[Permutations]]) -> pd.DataFrame:
+    """The share of permutations, the real labels among them, that score at least as well."""
+    nulls = {
+        model: pd.concat(job.scores() for job in own)
+        for model, own in jobs.items()
+        if all(job.is_done for job in own)
+    }
+
+    def p(model: str, metric: str, value: float) -> float:
+        if model not in nulls or np.isnan(value):
+            return np.nan
+        lead = (value - nulls[model][metric]) * (-1 if metric in ERRORS else 1)
+        return float((1 + np.sum(~(lead > _TIE * abs(value)))) / (1 + len(lead)))
+
+    return scores.assign(p=[p(*row) for row in scores[["model", "metric", "value"]].itertuples(index=False)])
+
+
+def _block_size(estimator: Supervised, protocol: Protocol) -> int:
+    """Large where a block learns its features only once, as long as its outputs stay small."""
+    if type(estimator)._refitter is Supervised._refitter:
+        return 1 if isinstance(estimator, OnDevice) else 10
+    return int(np.clip(20_000_000 // np.prod(protocol.output_shape), 1, 250))

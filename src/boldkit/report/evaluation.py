@@ -1,0 +1,61 @@
+"""The report of a finished model on another cohort, drawn from its `evaluation.json` alone."""
+
+from pathlib import Path
+
+from boldkit.files import PathLike, check_format, read_json
+from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
+from boldkit.report.comparison_answer import Findings
+from boldkit.report.comparison_methods import people
+from boldkit.report.page import Section, write_page
+from boldkit.report.wording import METRIC_NAMES, number
+from boldkit.scoring.intervals import RESAMPLES
+
+EVALUATION = "evaluation.json"
+FORMAT_VERSION = 1
+
+
+def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
+    summary = read_json(Path(folder, EVALUATION))
+    check_format(Path(folder, EVALUATION), summary.get("format_version"), FORMAT_VERSION)
+    findings, path = Findings(summary), Path(folder, "report.html")
+    sections = [scores_section(findings), predictions_section(findings)]
+    sections += [subgroups_section(findings)] if findings["subgroups"] else []
+    sections.append(Section("Methods", [_methods(findings)]))
+    write_page(path, f"Predicting {findings.target} in another cohort", verdict(findings), sections, figures)
+    return path
+
+
+def verdict(findings: Findings) -> list[str]:
+    (name,) = findings["models"]
+    sentences = []
+    if findings["seen_people"]:
+        sentences.append(
+            f"Caution: the model was trained on {findings['seen_people']} of these people (--allow-seen). "
+            "Its scores may be too high."
+        )
+    claim = "predicts" if findings.beats_chance(name) else "does not clearly predict"
+    sentences.append(
+        f"{name} {claim} {findings.target} in this cohort: {METRIC_NAMES[findings.metric]} "
+        f"{findings.stated(name).replace('(', '(95% interval ')} on {findings['n_scored']} "
+        f"{findings['scored']}, where chance is {number(findings.chance)}."
+    )
+    return [*sentences, *findings["cautions"]]
+
+
+def _methods(findings: Findings) -> str:
+    (name,) = findings["models"]
+    grouping = (
+        "person" if findings["grouped_by"] == "participant_id" else findings.heading(findings["grouped_by"])
+    )
+    positive = (
+        f" The positive class was {findings['positive']}." if len(findings["classes"] or ()) == 2 else ""
+    )
+    lost = (
+        f" Another {findings['left_out']} samples were left out (cohort.tsv)." if findings["left_out"] else ""
+    )
+    return (
+        f"A finished {name} model was applied, unchanged, to {people(findings['n_people'])} with boldkit "
+        f"{findings['version']}.{lost}{positive} The 95% intervals come from {RESAMPLES} bootstrap "
+        f"resamples of the {findings['n_groups']} groups by {grouping}. They describe this model on people "
+        "like these, and leave out the luck of its training set."
+    )

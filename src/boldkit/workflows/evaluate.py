@@ -1,0 +1,184 @@
+"""Scoring a finished model on another cohort."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boldkit.comparison.explaining import records
+from boldkit.comparison.protocol import combined, grouped
+from boldkit.comparison.results import positive_class
+from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
+from boldkit.core.estimator import Estimator
+from boldkit.core.supervised import Supervised
+from boldkit.errors import InputError, recorded_warnings
+from boldkit.files import PathLike, write_json, write_table
+from boldkit.models.controls import SITE
+from boldkit.outputs import output_folder
+from boldkit.readers.names import heading, some
+from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
+from boldkit.scoring.curves import binned, curves
+from boldkit.scoring.tables import Scored, score_tables
+from boldkit.study import Labelled, Study, labelled, load_study
+from boldkit.study.profile import warn_of_shifts
+from boldkit.workflows.apply import opened, prediction_table
+from boldkit.workflows.identity import model_identity, study_identity
+
+_TABLES = ("scores", "predictions", "subgroups", "cohort")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: pd.DataFrame
+    predictions: pd.DataFrame
+    subgroups: pd.DataFrame
+    cohort: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def evaluate(
+    bundle: Estimator | PathLike,
+    data: Study | PathLike,
+    out: PathLike | None = None,
+    *,
+    target: str | None = None,
+    groups: str | None = None,
+    subgroups: Sequence[str] | str | None = None,
+    allow_seen: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    precision: str | None = None,
+    overwrite: bool = False,
+    **study_options: Any,
+) -> Evaluation:
+    """Score a fitted model on new people. Returns `scores`, `predictions`, `subgroups` and `cohort`.
+
+    Args:
+        bundle: A fitted model, or its folder.
+        data: A study, or the path of one.
+        out: The folder for the tables and the report.
+        target: The column of the labels, if it is not named as the model's was.
+        groups: The column whose groups the intervals resample: by default family, or else person.
+        subgroups: Columns to score within, besides the site.
+        allow_seen: Whether to accept people whom the model was trained on, which the report then states.
+        seed: For the resamples.
+        device, precision: Where a network runs.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`. The scans are prepared as the training scans were.
+    """
+    model = opened(bundle, device, precision)
+    if not isinstance(model, Supervised):
+        raise InputError(
+            "This model was trained without a target, so it has no score. Fit one with --target."
+        )
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give 0 or more.")
+    samples = _samples(model, load_study(data, like=model.preparation_, **study_options), target)
+    columns = [name for name in samples.study.labels if SITE.fullmatch(name) and name != samples.target][:1]
+    columns = subgroup_columns(samples.study, subgroups, columns)
+    found = _evaluated(model, samples, groups, columns, _seen(model, samples.study, allow_seen), seed)
+    if out is not None:
+        written = ["report.html", *(f"{name}.tsv" for name in _TABLES)]
+        if not isinstance(data, Study) and Path(data).resolve() in [
+            Path(out, name).resolve() for name in written
+        ]:
+            raise InputError(f"An evaluation would write over {data}. Choose another --out.")
+        with output_folder(out, EVALUATION, overwrite) as output:
+            settings = [
+                model_identity(model),
+                study_identity(samples.study),
+                samples.target,
+                groups,
+                columns,
+                seed,
+            ]
+            if output.claim(settings, also=written):
+                with output.staged() as folder:
+                    write_json(folder / EVALUATION, found.summary)
+                    for name in _TABLES:
+                        write_table(folder / f"{name}.tsv", getattr(found, name))
+            write_evaluation_report(out)
+    return found
+
+
+def _samples(model: Supervised, study: Study, target: str | None) -> Labelled:
+    """With the labels spelled as the model's classes are."""
+    record = model.target_ or {}
+    if not (target := target or record.get("column")):
+        raise InputError("This model does not record its target's column. Name it with --target.")
+    samples = labelled(study, target, task=model.task, lag=record.get("lag", 0.0))
+    if model.task == "regression":
+        return samples
+    known = {heading(str(name)): str(name) for name in model.classes_}
+    if strange := sorted({label for label in samples.y.tolist() if heading(label) not in known}):
+        raise InputError(
+            f"{study.heading(samples.target)} holds {some(strange)}, and the model knows only "
+            f"{some(known.values())}. Spell the classes alike, or leave those people out with --select."
+        )
+    return replace(samples, y=np.array([known[heading(label)] for label in samples.y.tolist()]))
+
+
+def _seen(model: Supervised, study: Study, allowed: bool) -> int:
+    known = np.any([record.has_people(study) for record in model.trained_on_], axis=0)
+    seen = sorted(set(study.participant_ids[known]))
+    if seen and not allowed:
+        raise InputError(
+            f"The model was trained on {len(seen)} of these people ({some(seen, 3)}), so they are no test "
+            "of it. Leave them out, or give --allow-seen, which the report will state."
+        )
+    return len(seen)
+
+
+def _evaluated(
+    model: Supervised, samples: Labelled, groups: str | None, columns: list[str], seen: int, seed: int
+) -> Evaluation:
+    study, record, name = samples.study, model.target_ or {}, model.summary().name
+    with recorded_warnings() as cautions:
+        predictions = prediction_table(model, study, samples.y)
+        if "profile" in record:
+            warn_of_shifts(record["profile"], samples)
+    classes = list(map(str, model.classes_)) if model.task == "classification" else None
+    observed = np.array(list(map(classes.index, samples.y))) if classes else samples.y.astype(float)
+    outputs = predictions[[f"p_{one}" for one in classes] if classes else "predicted"].to_numpy(float)
+    positive = positive_class(classes, record.get("positive"))
+    grouped_by, together = grouped(samples, groups)
+    is_of_events = study[0].onset is not None
+    units = np.arange(len(study)) if is_of_events else combined(study.participant_ids, together, observed)
+
+    def scored_at(rows: np.ndarray) -> Scored:
+        part = Scored.of(observed[rows], together[rows], units[rows], {name: outputs[None, rows]}, positive)
+        return replace(part, overlapping=False)
+
+    scored = scored_at(everyone := np.arange(len(study)))
+    scores = score_tables(scored, seed)[0].drop(columns="sd")
+    subgroups = subgroup_table(study, columns, everyone, scored_at, seed).drop(columns="sd")
+    drawn = curves(scored, scored.outputs[name]) if classes else binned(scored.observed, scored.outputs[name])
+    n_people = len(set(study.participant_ids))
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "version": version("boldkit"),
+        "target": samples.target,
+        "headings": {column: study.heading(column) for column in study.labels},
+        "classes": classes,
+        "classes_present": len(set(observed)) if classes else None,
+        "positive": classes[positive or 0] if classes else None,
+        "scored": "events" if is_of_events else "people" if len(scored.observed) == n_people else "scans",
+        "n_scored": len(scored.observed),
+        "n_people": n_people,
+        "n_groups": len(set(together)),
+        "grouped_by": grouped_by,
+        "repeats": 1,
+        "seen_people": seen,
+        "left_out": len(study.excluded),
+        "cautions": cautions,
+        "models": {name: {"kind": name, "control": False, "seconds": [0.0], **drawn}},
+        "scores": records(scores),
+        "subgroups": records(subgroups),
+    }
+    lost = [(one.participant_id, one.scan, one.reason) for one in study.excluded]
+    cohort = pd.DataFrame(lost, columns=["participant_id", "scan", "reason"])
+    return Evaluation(scores, predictions, subgroups, cohort, summary)
