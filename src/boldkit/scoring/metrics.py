@@ -79,22 +79,25 @@ def regression_metrics(
     def mean(values: np.ndarray) -> np.ndarray:
         return _ratio(weights @ values, weights.sum(axis=1))
 
-    def covariance(first: np.ndarray, second: np.ndarray, within: np.ndarray) -> np.ndarray:
+    def products(first: np.ndarray, second: np.ndarray, within: np.ndarray) -> np.ndarray:
+        """(weightings, folds) sums, about each fold's means."""
         first, second = first - first.mean(), second - second.mean()
-        sizes, sums, other_sums = (_by_fold(weights * values, within) for values in (1, first, second))
-        between = np.nansum(_ratio(sums * other_sums, sizes), axis=1) / weights.sum(axis=1)
-        value = mean(first * second) - between
-        return np.where(np.abs(value) > 1e-12 * mean(np.abs(first * second)), value, 0)
+        sizes, one, other, both = (_by_fold(weights * v, within) for v in (1, first, second, first * second))
+        sums = both - np.nan_to_num(_ratio(one * other, sizes))
+        return np.where(np.abs(sums) > 1e-10 * np.abs(both), sums, 0)
 
-    mse = mean((predicted - observed) ** 2)
-    own, theirs = covariance(observed, observed, folds), covariance(predicted, predicted, folds)
+    mse, own = mean((predicted - observed) ** 2), products(observed, observed, folds)
+    variation = (own if left_out else products(observed, observed, everyone)).sum(axis=1)
+    spreads = np.sqrt(own * products(predicted, predicted, folds))
+    # Predictions that never vary go with nothing.
+    correlations = np.nan_to_num(_ratio(products(observed, predicted, folds), spreads))
+    sizes = _by_fold(weights, folds) * (own > 0)
     return {
         "mae": mean(np.abs(predicted - observed)),
         "mse": mse,
         "nmse": _ratio(mse, mean(observed**2)),
-        "r2": 1 - _ratio(mse, own if left_out else covariance(observed, observed, everyone)),
-        # Predictions that never vary go with nothing.
-        "r": _ratio(covariance(observed, predicted, folds), np.sqrt(own * np.where(theirs > 0, theirs, 1))),
+        "r2": 1 - _ratio(mse * weights.sum(axis=1), variation),
+        "r": _ratio(np.sum(sizes * correlations, axis=1), sizes.sum(axis=1)),
     }
 
 
