@@ -34,7 +34,8 @@ def test_the_scores_follow_from_the_predictions(compare, tmp_path):
     assert set(scores["n"]) == {24}
     for model, rows in predictions.groupby("model"):
         repeats = [part for _, part in rows.groupby("repeat")]
-        areas = [roc_auc_score(part["observed"] == "patient", part["p_patient"]) for part in repeats]
+        folds = [part for _, part in rows.groupby(["repeat", "fold"])]
+        areas = [roc_auc_score(part["observed"] == "patient", part["p_patient"]) for part in folds]
         balanced = [balanced_accuracy_score(part["observed"], part["predicted"]) for part in repeats]
         assert scores.loc[(model, "auc"), "value"] == pytest.approx(np.mean(areas))
         assert scores.loc[(model, "balanced_accuracy"), "value"] == pytest.approx(np.mean(balanced))
@@ -47,7 +48,7 @@ def test_the_scores_follow_from_the_predictions(compare, tmp_path):
 
 def test_a_regression_leaving_out_sites(compare, tmp_path):
     assert compare("--models", "roi-svm", "--leave-out", "Site", target="age").status == 0
-    assert set(table(tmp_path, "scores")["metric"]) == {"mae", "mse", "nmse", "r2"}
+    assert set(table(tmp_path, "scores")["metric"]) == {"mae", "mse", "nmse", "r2", "r"}
     assert table(tmp_path, "folds").groupby("fold")["left_out"].unique().map(list).tolist() == [
         ["A"],
         ["B"],
@@ -129,7 +130,7 @@ def test_a_users_own_tables_are_not_written_over(compare, write_series, people, 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--models tangent,tff", "tff needs images"),
+        ("--models tangent,ica-svm", "ica-svm needs images"),
         ("--models tangent,dmfa", "dmfa-svm"),
         ("--models tangnet", "no model 'tangnet'"),
         ("--models a.b=tangent", "cannot name a variant"),

@@ -94,7 +94,7 @@ def test_events_are_used_where_they_cover_frames_and_otherwise_listed(task_run):
     assert data.study.keys["onset"].tolist() == [-3, 2, 6, 10, 15, 17, 20]
     assert [exclusion.reason for exclusion in data.study.excluded] == [
         "has an event at -9 s that covers no frame",
-        "has an event at 12 s with no trial_type",
+        "has an event at 12 s with no Trial Type",
         "has an event at 24 s that covers no frame",
     ]
     assert "onsets -9, 24" in told(task_run, "warning")

@@ -43,7 +43,7 @@ def reliance_rows(
     metric, chance = ("auc", 0.5) if is_class else ("r2", 0.0)
     values = {name: (found if is_class else found + observed.mean())[None] for name, found in outputs.items()}
     scores, differences = score_tables(
-        Scored.of(observed, groups, units, values, 1 if is_class else None, folds), seed
+        Scored.of(observed, groups, units, values, 1 if is_class else None, folds), seed, prior=False
     )
     scores = scores[scores["metric"] == metric].set_index("model")
     drops = differences[(differences["metric"] == metric) & (differences["model"] == "intact")]

@@ -91,13 +91,18 @@ SCORE_COLUMNS = ["model", "metric", "value", "low", "high", "n", "sd"]
 DIFFERENCE_COLUMNS = ["model", "other", "metric", "difference", "low", "high", "verdict", "p", "p_adjusted"]
 
 
-def score_tables(scored: Scored, seed: int, paired: bool = True) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Scores averaged over repeats, and each ordered pair's differences. All meet the same resamples."""
+def score_tables(
+    scored: Scored, seed: int, paired: bool = True, prior: bool = True
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Scores averaged over repeats, and each ordered pair's differences. All meet the same resamples.
+
+    Without the `prior` of `doubts`, identical predictions differ by exactly nothing.
+    """
     values: dict[str, dict[str, np.ndarray]] = {}
     n, n_groups, scores = len(scored.observed), len(set(scored.groups)), []
     for model in scored.outputs:
         values[model] = {}
-        for metric, by_repeat in _resampled(scored, model, seed).items():
+        for metric, by_repeat in _resampled(scored, model, seed, prior).items():
             values[model][metric] = by_repeat.mean(axis=0)
             interval = score_interval(values[model][metric], metric, n_groups, scored.overlapping)
             spread = by_repeat[:, 0].std(ddof=1) if len(by_repeat) > 1 else np.nan
@@ -112,11 +117,11 @@ def score_tables(scored: Scored, seed: int, paired: bool = True) -> tuple[pd.Dat
     return pd.DataFrame(scores, columns=SCORE_COLUMNS), _adjusted(table)
 
 
-def _resampled(scored: Scored, model: str, seed: int) -> dict[str, np.ndarray]:
+def _resampled(scored: Scored, model: str, seed: int, prior: bool) -> dict[str, np.ndarray]:
     outputs, blocks, done = scored.outputs[model], [], 0
     # Each model has doubts of its own, or two that agree on a few patients would seem sure to agree on all.
     tells_classes = outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
-    doubt = doubts(outputs.shape[2], [seed, crc32(model.encode())]) if tells_classes else None
+    doubt = doubts(outputs.shape[2], [seed, crc32(model.encode())]) if prior and tells_classes else None
     for weights in weightings(scored.groups, seed):
         own = None if doubt is None else doubt[:, done : done + len(weights)]
         blocks.append(scored.metrics(model, weights, own))

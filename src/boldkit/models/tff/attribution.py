@@ -27,6 +27,7 @@ def importance(
     scans: Sequence[Scan],
     window: int,
     runtime: Runtime,
+    trained_anatomy: np.ndarray | None,
 ) -> np.ndarray:
     """(voxels,) how far each voxel's contribution rises and falls with the prediction, over the samples.
 
@@ -36,13 +37,13 @@ def importance(
     most = max(_FEWEST_SAMPLES, _MOST_MAPS // len(contrasts))
     if len(scans) > most:
         scans = [scans[place] for place in np.sort(np.random.default_rng(0).permutation(len(scans))[:most])]
-    stored = list({scan.folder: scan for scan in scans}.values())
-    # With one scan there is no usual anatomy to hold it against, but a usual amplitude is 1.
     n_voxels = int(box.mask.sum())
     usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
     usual["pattern"] = np.zeros(n_voxels, np.float32)
-    if len(stored) > 1:
-        usual["anatomy"] += sum(box.mean_image(scan) for scan in stored) / len(stored)
+    if len({scan.folder for scan in scans}) > 1:
+        usual["anatomy"] += usual_anatomy(box, scans)
+    elif trained_anatomy is not None:
+        usual["anatomy"] += trained_anatomy
     network.to(runtime.device)
     sums, products = np.zeros((2, len(contrasts), n_voxels))
     for scan in track(scans, "Explaining", len(scans)):
@@ -60,6 +61,11 @@ def importance(
     covariances = (products - sums * sums.sum(axis=1, keepdims=True) / len(scans)) / len(scans)
     spreads = np.sqrt(covariances.sum(axis=1, keepdims=True).clip(1e-30))
     return np.asarray(np.abs(covariances / spreads).mean(axis=0))
+
+
+def usual_anatomy(box: Inputs, scans: Sequence[Scan]) -> np.ndarray:
+    stored = {scan.folder: scan for scan in scans}.values()
+    return np.asarray(sum(box.mean_image(scan) for scan in stored) / len(stored), np.float32)
 
 
 def contributions(

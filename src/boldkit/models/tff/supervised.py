@@ -12,7 +12,7 @@ from boldkit.core.holdout import hold_out, independent_units
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
-from boldkit.models.tff.attribution import importance
+from boldkit.models.tff.attribution import importance, usual_anatomy
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.examples import Examples
 from boldkit.models.tff.head_start import FOCUSES, HeadStart
@@ -70,6 +70,8 @@ class TFFSupervised(TFFBase, Supervised):
             self.maps_ = [model.times(factor) for model in maps if factor]
         else:
             network = self._finetuned(network, examples)
+        if self._resolved.reads_anatomy or any(part.kind == "anatomy" for part in self.maps_):
+            self.usual_anatomy_ = usual_anatomy(self.box_, study)  # to explain a lone scan against
         self.weights_, self.box_ = weights_of(network), replace(self.box_)
 
     def _started(self, start: TFFBase | None) -> Predictor:
@@ -197,8 +199,8 @@ class TFFSupervised(TFFBase, Supervised):
         ]
 
     def _explain(self, study: Study) -> Attribution:
-        box = self._box_for(study)
-        values = importance(self._network(), self.maps_, box, study, self._resolved.window, self._runtime())
+        box, window, usual = self._box_for(study), self._resolved.window, vars(self).get("usual_anatomy_")
+        values = importance(self._network(), self.maps_, box, study, window, self._runtime(), usual)
         return box.to_brain(values, study)
 
 
