@@ -15,7 +15,7 @@ _OPTIONS = (
     "figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
-_VALUES = "all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|predictions\\.tsv"
+_VALUES = "all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|regression|predictions\\.tsv"
 _FLAG = r"(?<![^\s(`])--"
 _RULES = [
     (rf"{_FLAG}set MODEL\.key=value", 'settings={"MODEL": {"key": value}}'),

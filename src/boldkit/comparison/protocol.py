@@ -11,6 +11,7 @@ import pandas as pd
 from boldkit.comparison.splitters import users_splits
 from boldkit.errors import InputError, warn
 from boldkit.models.controls import SITE
+from boldkit.readers.tables import number
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
 from boldkit.scoring.tables import SMALLEST_FOLD
 from boldkit.study import Exclusion, Labelled, Study
@@ -151,8 +152,10 @@ def plan(
         ]
     splitter = None if cv is None else type(cv).__name__ if hasattr(cv, "split") else "the user"
     protocol = Protocol(samples, classes, targets, grouped_by, together, leave_out, splits, seed, splitter)
+    remedy = f"Each class must occur in two or more of {leave_out or grouped_by}. Choose with --classes."
+    if classes and len(classes) > 2 and all(number(name) is not None for name in classes):
+        remedy += " If these are measurements, give --task regression."
     for split in splits:
-        remedy = f"Each class must occur in two or more of {leave_out or grouped_by}. Choose with --classes."
         protocol.check_training(split.train, f"Fold {split.fold}", remedy if classes else "Add people.")
     if leave_out:
         _check_scorable(protocol, samples.study.heading(leave_out))

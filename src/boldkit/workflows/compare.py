@@ -131,6 +131,8 @@ def compare(
         )
         positive_place = positive_class(protocol.classes, positive)
         columns = subgroup_columns(protocol.study, subgroups)
+        if protocol.classes:  # within one class there is nothing to tell apart
+            columns = [column for column in columns if column != samples.target]
         contenders = make_contenders(
             kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
         )
