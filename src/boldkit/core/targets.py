@@ -21,11 +21,12 @@ def balancing_weights(targets: np.ndarray) -> np.ndarray:
     return weights / weights.mean()
 
 
-def loss(outputs: np.ndarray, targets: np.ndarray) -> float:
+def loss(outputs: np.ndarray, targets: np.ndarray, doubt: float | None = None) -> float:
     """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
     if not are_classes(targets):
         return float(np.mean((outputs[:, 0] - targets) ** 2))
     # As in Platt scaling, softened targets keep a few well-separated samples from claiming certainty.
     classes = outputs.shape[1]
-    soft = (np.eye(classes)[targets] * len(targets) + 1) / (len(targets) + classes)
+    doubt = classes / (len(targets) + classes) if doubt is None else doubt
+    soft = np.eye(classes)[targets] * (1 - doubt) + doubt / classes
     return float(-np.mean(balancing_weights(targets) * np.sum(soft * log_softmax(outputs, axis=1), axis=1)))

@@ -29,8 +29,10 @@ def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, f
 def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:
     """The factors for held-out outputs and for an earlier model's, and the bias, whose sum loses least."""
     count, outputs, offsets = offsets.shape[1], outputs.astype(float), offsets.astype(float)
+    # With softer targets, a weak model would earn its place by blurring a strong one.
+    doubt = 1 / (len(targets) + 2)
     values = minimize(
-        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets),
+        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets, doubt),
         np.append([0.5, 1], np.zeros(count)),
         bounds=[_SLOPE_BOUNDS, (0, 1), *[(None, None)] * count],
     ).x
