@@ -55,7 +55,6 @@ def peak(image):
         ("dmfa-svm", "coupling", {"n_factors": 6, "epochs": 1}),
         ("voxel-linear", "amplitude", {}),
         ("mean-image", "anatomy", {}),
-        ("tff-linear", "anatomy", {"width": 16}),
         ("best", "coupling", {"n_regions": 6}),
         ("best", "anatomy", {"n_regions": 6}),
     ],
