@@ -14,6 +14,7 @@ from boldkit.comparison.permutations import Permutations, with_p_values
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import (
     Tables,
+    cohort_table,
     fold_table,
     gather,
     prediction_table,
@@ -74,10 +75,7 @@ def conclude(
         differences=differences,
         predictions=prediction_table(protocol, outputs),
         folds=fold_table(protocol),
-        cohort=pd.DataFrame(
-            [(left.participant_id, left.scan, left.reason) for left in protocol.study.excluded],
-            columns=["participant_id", "scan", "reason"],
-        ),
+        cohort=cohort_table(protocol.study),
         sites=site_table(protocol, outputs, positive),
         subgroups=subgroup_table(protocol.study, subgroups, protocol.tested, scored_at, protocol.seed),
         failures=pd.DataFrame(

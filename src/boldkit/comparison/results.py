@@ -17,7 +17,7 @@ from boldkit.errors import InputError
 from boldkit.explaining.maps import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored
-from boldkit.study import Attribution
+from boldkit.study import Attribution, Study
 
 _TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
 _NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
@@ -84,6 +84,11 @@ def scored_part(
     chosen = {model: values[:, rows] for model, values in outputs.items()}
     units = protocol.targets[rows], protocol.groups[rows], protocol.units[rows]
     return Scored.of(*units, chosen, positive, protocol.folds[:, rows], protocol.holds_out_groups)
+
+
+def cohort_table(study: Study) -> pd.DataFrame:
+    rows = [(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded]
+    return pd.DataFrame(rows, columns=["participant_id", "scan", "reason"])
 
 
 def fold_table(protocol: Protocol) -> pd.DataFrame:

@@ -76,8 +76,9 @@ def scores_section(findings: Findings) -> Section:
         for name in findings.ranked(control=False)
         if (spread := findings.scores[name, findings.metric].get("sd")) is not None
     ]
-    notes = [f"The standard deviation of {METRIC_NAMES[findings.metric]} between repeats is "] * bool(spreads)
-    return Section("Scores", [f"{note}{listed(spreads)}." for note in notes], [draw.forest(findings)], tables)
+    opening = f"The standard deviation of {METRIC_NAMES[findings.metric]} between repeats is"
+    notes = [f"{opening} {listed(spreads)}."] if spreads else []
+    return Section("Scores", notes, [draw.forest(findings)], tables)
 
 
 def _cell(findings: Findings, name: str, metric: str) -> str:

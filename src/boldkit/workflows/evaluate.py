@@ -11,7 +11,7 @@ import pandas as pd
 
 from boldkit.comparison.explaining import records
 from boldkit.comparison.protocol import combined, grouped
-from boldkit.comparison.results import positive_class
+from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
 from boldkit.core.estimator import Estimator
 from boldkit.core.supervised import Supervised
@@ -179,6 +179,4 @@ def _evaluated(
         "scores": records(scores),
         "subgroups": records(subgroups),
     }
-    lost = [(one.participant_id, one.scan, one.reason) for one in study.excluded]
-    cohort = pd.DataFrame(lost, columns=["participant_id", "scan", "reason"])
-    return Evaluation(scores, predictions, subgroups, cohort, summary)
+    return Evaluation(scores, predictions, subgroups, cohort_table(study), summary)

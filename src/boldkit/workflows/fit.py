@@ -6,9 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from boldkit.comparison.results import positive_class
+from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.core.estimator import Estimator
 from boldkit.core.making import make_model
@@ -88,7 +86,7 @@ def fit(
         estimator.target_ = described and described | shown
         if writes:
             with output.staged() as folder:
-                write_table(folder / "cohort.tsv", _left_out(study))
+                write_table(folder / "cohort.tsv", cohort_table(study))
                 estimator.save(folder)
                 write_bundle_report(estimator, folder)
     return estimator
@@ -133,8 +131,3 @@ def _announcement(model: str, study: Study, target: dict[str, Any] | None) -> st
     if target and target["positive"]:
         text += f" The positive class is {target['positive']}."
     return text + (f" cohort.tsv lists the {len(study.excluded):,} left out." if study.excluded else "")
-
-
-def _left_out(study: Study) -> pd.DataFrame:
-    rows = [(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded]
-    return pd.DataFrame(rows, columns=["participant_id", "scan", "reason"])
