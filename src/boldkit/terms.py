@@ -12,7 +12,7 @@ _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
     "participant-label|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
-    "figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
+    "adjust|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
 _VALUES = "all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|regression|predictions\\.tsv"

@@ -157,3 +157,41 @@ def test_left_is_drawn_left_however_the_scan_is_stored():
     leftmost = space.coordinates[:, 0] == space.coordinates[:, 0].min()
     from_above = np.array(projections(space.image(leftmost * 1.0), space)[2]["rows"])
     assert from_above.max(axis=0).tolist() == [1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["tangent", "tff-linear", "voxel-linear"])
+def test_signed_maps_say_which_way_each_class_differs(name, amplitude, planted, tmp_path):
+    study = boldkit.load_study(amplitude)
+    model = boldkit.make_model(name, "classification").fit(study[:16], study.labels["group"][:16])
+    found = boldkit.explain(model, study[16:], tmp_path)
+    image = nib.load(tmp_path / "patterns.nii.gz")
+    control, patient = image.get_fdata()[
+        tuple(np.round(np.linalg.solve(image.affine, [*planted, 1])[:3]).astype(int))
+    ]
+    assert control < 0 < patient
+    assert list(read(tmp_path / "patterns.tsv")) == ["region", "control", "patient"] == list(found.patterns)
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("regions.tsv", "{}\t{}"),
+        ("atlas.txt", "{} {} 120 18 131 0"),
+        ("atlas.xml", '<label index="{}">{}</label>'),
+    ],
+)
+def test_regions_and_edges_take_their_names_from_the_atlas_table(file, line, manifest, tmp_path):
+    volume = np.arange(1, 7, dtype=np.int16).reshape(1, 2, 3) * 10
+    nib.Nifti1Image(volume, np.diag([20.0, 20, 20, 1])).to_filename(tmp_path / "atlas.nii.gz")
+    lines = "\n".join(line.format(10 * number, f"Area_{letter}") for number, letter in enumerate("abcdef", 1))
+    frame = {".tsv": "index\tname\n{}", ".txt": "{}", ".xml": "<atlas><data>{}</data></atlas>"}[file[-4:]]
+    (tmp_path / file).write_text(frame.format(lines))
+    options = {"atlas": tmp_path / "atlas.nii.gz", "explain": True, "folds": 2, "jobs": 1}
+    boldkit.compare(manifest, "group", ["tangent"], tmp_path / "out", **options)
+    found = boldkit.load_comparison(tmp_path / "out").maps["tangent"]
+    assert (
+        set(found.regions["region"][:2])
+        == set(found.edges.loc[0, ["region", "other"]])
+        == {"Area_a", "Area_b"}
+    )
+    assert found.edge_patterns.loc[0, "patient"] > 0 > found.edge_patterns.loc[0, "control"]

@@ -13,7 +13,7 @@ from boldkit.study import Study
 from tests.quick_settings import QUICK
 
 PREDICTIVE = [spec.name for spec in specs() if "classification" in spec.tasks]
-PEOPLE, COPIES = 24, 3
+PEOPLE, COPIES = 64, 3
 
 
 def compared(scans, models=PREDICTIVE, **options):
@@ -26,7 +26,11 @@ def compared(scans, models=PREDICTIVE, **options):
 
 
 def at_site_a(scans):
-    predictions = compared(scans, leave_out="site").predictions
+    """Site A's people are tested, with covariates and scanners removed as learned from the others."""
+    scans = list(scans)
+    sites = np.array([scan.labels["site"] for scan in scans])
+    cv = [(np.flatnonzero(sites != "A"), np.flatnonzero(sites == "A"))]
+    predictions = compared(scans, cv=cv, adjust="age", harmonize="scanner").predictions
     return predictions[predictions["fold"] == 1].set_index(["model", "participant_id"])["p_patient"]
 
 
@@ -40,15 +44,17 @@ def copies(tmp_path_factory):
             values = (own + rng.normal(0, 0.05, own.shape)).astype(np.float32)
             nib.Nifti1Image(values, np.diag([8.0, 8, 8, 1])).to_filename(folder / f"{person}-{copy}.nii")
             group, site = ("control", "patient")[person % 2], "AB"[person // 2 % 2]
-            rows.append((f"sub-{person:02}", f"{person}-{copy}.nii", 2, group, site))
-    table = pd.DataFrame(rows, columns=["participant_id", "path", "tr", "group", "site"])
+            rows.append(
+                (f"sub-{person:02}", f"{person}-{copy}.nii", 2, group, site, 20 + person, person // 4 % 2)
+            )
+    table = pd.DataFrame(rows, columns=["participant_id", "path", "tr", "group", "site", "age", "scanner"])
     table.to_csv(folder / "manifest.tsv", sep="\t", index=False)
     return boldkit.load_study(folder / "manifest.tsv")
 
 
 @pytest.fixture(scope="module")
 def singles(copies):
-    return list(copies[: 12 * COPIES : COPIES])
+    return list(copies[: 16 * COPIES : COPIES])
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +81,7 @@ def rescanned(singles, copies):
 
 @pytest.fixture(scope="module")
 def chance_scores(copies):
-    scores = compared(copies, folds=2).scores
+    scores = compared(copies[np.arange(len(copies)) % COPIES < 2], folds=2).scores
     return scores[scores["metric"] == "balanced_accuracy"].set_index("model")
 
 
@@ -93,8 +99,19 @@ def test_one_test_persons_scan_changes_nobody_elses_prediction(model, before, re
 @pytest.mark.parametrize("model", PREDICTIVE)
 def test_random_labels_on_near_identical_scans_score_at_chance(model, chance_scores):
     assert chance_scores.loc[model, "n"] == PEOPLE
-    assert chance_scores.loc[model, "value"] < 0.8
-    assert chance_scores["value"].mean() < 0.6
+    assert chance_scores.loc[model, "low"] <= 0.5
+    assert chance_scores.loc[model, "value"] < 0.7
+    assert chance_scores["value"].mean() < 0.56
+
+
+@pytest.mark.parametrize("model", ["tangent", "roi-svm", "voxel-linear", "covariates"])
+def test_a_permutation_is_a_whole_fit_to_the_shuffled_training_labels(model, singles):
+    removed = {} if model == "covariates" else {"adjust": "age", "harmonize": "scanner"}
+    estimator = boldkit.make_model(model, "classification", **QUICK[model], **removed)
+    train, test = Study(singles[:12]), Study(singles[12:])
+    shuffled = np.random.default_rng(0).permutation(train.labels["group"])
+    found = estimator._refitter(train, test)(shuffled)
+    assert found == pytest.approx(estimator.fit(train, shuffled).predict_proba(test), abs=1e-4)
 
 
 def test_those_scans_would_be_recognised_if_people_were_split(copies):

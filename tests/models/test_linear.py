@@ -107,3 +107,13 @@ def test_inner_folds_choose_the_kernel_that_the_data_need():
     svm = fit_svm(features, ring, np.arange(120), 0)
     assert svm.settings["kernel"] == "rbf"
     assert np.mean(svm.head.predict(features).argmax(axis=1) == ring) > 0.9
+
+
+@given(st.integers(0, 10_000), st.sampled_from([3, 60]))
+def test_a_tuner_without_weights_is_plain_ridge_with_its_threshold_between_the_classes(seed, width):
+    features, new = np.random.default_rng(seed).normal(5, 1, (2, 24, width))
+    targets, tuner = np.arange(24) // 19, sharp_ridge.Tuner(features, np.arange(24) // 2, 0.3)
+    tuned, plain = tuner.fit(targets), Ridge(0.3 * features.var(axis=0).sum()).fit(features, targets)
+    midway = plain.predict([features[targets == code].mean(axis=0) for code in (0, 1)]).mean()
+    assert tuned.head.outputs(new)[:, 1] == pytest.approx(plain.predict(new) - midway + 0.5)
+    assert tuner.outputs(targets, tuner.path.in_basis(new))[0] == pytest.approx(tuned.head.outputs(new))

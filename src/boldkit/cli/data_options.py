@@ -121,5 +121,14 @@ class TargetOptions:
         return named
 
 
+@dataclass(frozen=True)
+class ConfoundOptions:
+    adjust: Annotated[list[str] | None, _target("Remove these covariates, such as age.", "A,B")] = None
+    harmonize: Annotated[str | None, _target("Remove this site's effect, by ComBat.", "COL")] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return {"adjust": ",".join(self.adjust or []) or None, "harmonize": self.harmonize}
+
+
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]

@@ -1,12 +1,13 @@
 """From the jobs that have ended to a comparison's tables, maps and summary."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from boldkit.comparison.confounds import added_value, confound_tests
 from boldkit.comparison.contenders import Contender
 from boldkit.comparison.explaining import FoldExplanation, outline, reliance_over_folds
 from boldkit.comparison.jobs import Fold, Job
@@ -70,7 +71,13 @@ def conclude(
         if contender.name in complete
         and (found := _explained(protocol, contender, work[contender.name], atlas))
     }
+    finished = [contender for contender in contenders if contender.name in outputs]
+    models = [contender for contender in finished if not contender.spec.control]
+    suspects = [column for one in finished if one.name == "covariates" for column in one.estimator._columns()]
+    adjusted = [one.name for one in models if one.estimator._confounds(protocol.study)]
     tables = Tables(
+        confounds=confound_tests(protocol, {one.name: outputs[one.name] for one in models}, suspects),
+        added_value=added_value(protocol, outputs, adjusted, positive),
         scores=scores,
         differences=differences,
         predictions=prediction_table(protocol, outputs),
@@ -101,11 +108,19 @@ def _explained(
     first = [job for job in jobs if job.repeat == 1]
     if not all(job.is_explained for job in first):
         return None
-    folds = [FoldExplanation.read(job.folder) for job in first]
+    folds: list[FoldExplanation] = []
+
+    def attributions() -> Iterator[Attribution]:
+        """One at a time, since each holds a map for every class."""
+        for job in first:
+            fold = FoldExplanation.read(job.folder)
+            folds.append(replace(fold, attribution=Attribution(None)))
+            yield fold.attribution
+
     own = contender.estimator._atlas()
     space = space_of(protocol.study, own or atlas)
     shared_regions = own is not None or protocol.study[0].grid is None
-    mean, agreement = over_folds((fold.attribution for fold in folds), space, shared_regions)
-    mean = located(mean, space, own or atlas)
+    mean, agreement = over_folds(attributions(), space, shared_regions)
+    mean = located(mean, space, own or atlas, own)
     rows = [] if contender.spec.control else reliance_over_folds(protocol, folds)
     return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

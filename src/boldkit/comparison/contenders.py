@@ -9,8 +9,11 @@ from typing import Any
 
 from sklearn.base import clone
 
+from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.naming import Settings, is_registered, predictive, simpler_than
 from boldkit.comparison.protocol import Protocol
+from boldkit.core.adjustment import Confounds
+from boldkit.core.design import named_columns
 from boldkit.core.estimator import OnDevice
 from boldkit.core.making import configured, make_model
 from boldkit.core.registry import ModelSpec, spec_for, spec_of
@@ -18,7 +21,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import digest
-from boldkit.models.controls import acquisition_columns
+from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
 from boldkit.study import Parcels, Study, Volume
@@ -43,6 +46,7 @@ def make_contenders(
     shared: Mapping[str, Any],
     protocol: Protocol,
     *,
+    confounds: Confounds,
     covariates: Sequence[str] | None = None,
     init: Any = None,
     allow_seen: bool = False,
@@ -50,6 +54,8 @@ def make_contenders(
     """The models as named, then the controls. `shared` holds parameters for all of them."""
     study, target = protocol.study, protocol.samples.target
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
+    columns = list(dict.fromkeys([*columns, *confounds.columns]))
+    removed = {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
     applies = {"mean-image": all(scan.grid for scan in study), "covariates": bool(columns), "constant": True}
     everyone, settings = _with_simpler_models(sources, settings)
     everyone |= {name: name for name in CONTROLS if applies[name]}
@@ -71,6 +77,12 @@ def make_contenders(
             spec, estimator = spec_of(kind), make_model(kind, protocol.samples.task, **{**shared, **own})
         else:
             spec, estimator = _outsider(name, everyone[name], own, shared, protocol)
+        if not isinstance(estimator, ScanBlind):
+            estimator.set_params(
+                **{key: value for key, value in removed.items() if getattr(estimator, key) is None}
+            )
+            if estimator._confounds(study) not in (None, confounds):
+                checked_confounds(protocol.samples, estimator.adjust, estimator.harmonize)
         _check_kind_of_data(name, spec, study)
         seen = _seen_people(name, estimator, study, allow_seen)
         family = digest([kind or name, own])
@@ -135,8 +147,7 @@ def _covariates(study: Study, named: Sequence[str] | str | None, target: str) ->
     if not named:
         labels = study.labels
         return [name for name in acquisition_columns(labels) if name != target and labels[name].nunique() > 1]
-    items = named.split(",") if isinstance(named, str) else named
-    columns = list(dict.fromkeys(study.column(str(name)) for name in items))
+    columns = list(dict.fromkeys(map(study.column, named_columns(named))))
     if target in columns:
         raise InputError(f"--covariates includes the target, {study.heading(target)}. Leave it out.")
     return columns

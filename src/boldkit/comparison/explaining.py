@@ -2,20 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 
 from boldkit.comparison.protocol import Protocol
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
 from boldkit.explaining.altered import altered_outputs
-from boldkit.explaining.maps import IMAGE, projections
+from boldkit.explaining.maps import projections
 from boldkit.explaining.reliance import MIN_SAMPLES, centred, reliance_rows
-from boldkit.files import read_json, write_image, write_json
+from boldkit.explaining.stored import read_images, write_images
+from boldkit.files import read_json, write_array, write_json
 from boldkit.study import Attribution, Study, Volume
 
 RECORD = "explanation.json"
@@ -55,24 +55,31 @@ class FoldExplanation:
     """From `rescored`."""
 
     def write(self, folder: Path) -> None:
-        if self.attribution.image is not None:
-            write_image(folder / IMAGE, self.attribution.image)
-        tables = {name: getattr(self.attribution, name) for name in _TABLES}
-        record = {
-            name: table.filter(["region", "other", "importance"]).to_dict("list")
-            for name, table in tables.items()
-            if table is not None
-        }
+        found = self.attribution
+        write_images(folder, found)
+        record: dict[str, Any] = {"classes": list(found.signed)}
+        for name in _TABLES:
+            if (table := getattr(found, name)) is not None:
+                record[name] = table.filter(["region", "other", "importance"]).to_dict("list")
+                signed = [getattr(one, name) for one in found.signed.values()]
+                write_array(
+                    folder / f"{name}.npy", np.array([t["importance"] for t in signed if t is not None])
+                )
         outputs = {name: values.tolist() for name, values in self.outputs.items()}
         write_json(folder / RECORD, record | {"outputs": outputs})
 
     @classmethod
     def read(cls, folder: Path) -> "FoldExplanation":
         record = read_json(folder / RECORD)
-        image: Any = nib.load(folder / IMAGE) if (folder / IMAGE).exists() else None
-        tables = {name: pd.DataFrame(record[name]) for name in _TABLES if name in record}
+        found = read_images(folder, record["classes"])
+        signed = dict(found.signed)
+        for name in (name for name in _TABLES if name in record):
+            table = pd.DataFrame(record[name])
+            found = replace(found, **{name: table})
+            for label, values in zip(signed, np.load(folder / f"{name}.npy"), strict=False):
+                signed[label] = replace(signed[label], **{name: table.assign(importance=values)})
         outputs = {name: np.array(values) for name, values in record["outputs"].items()}
-        return cls(Attribution(image, **tables), outputs)
+        return cls(replace(found, signed=signed), outputs)
 
 
 def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) -> list[dict[str, Any]]:
@@ -91,7 +98,7 @@ def outline(attribution: Attribution, space: Volume | None) -> dict[str, Any]:
     """As much of a `located` map as a report shows."""
     shown: dict[str, Any] = {"views": [], "peak": None}
     if space is not None and attribution.image is not None:
-        peak = np.asarray(attribution.image.dataobj).ravel()[space.voxels].argmax()
+        peak = space.sampled(attribution.image).argmax()
         shown = {"views": projections(attribution.image, space), "peak": space.coordinates[peak].tolist()}
     tables = {name: getattr(attribution, name) for name in _TABLES}
     return shown | {

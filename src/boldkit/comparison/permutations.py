@@ -38,24 +38,29 @@ class Permutations(Job):
         return pd.DataFrame(read_json(self.folder / "outcome.json")["scores"], dtype=float)
 
     def _work(self) -> None:
-        started, protocol = time.perf_counter(), self.protocol
-        orders = [self.shuffler.order([protocol.seed, 2, number]) for number in self.numbers]
-        outputs = np.zeros((len(orders), *protocol.output_shape))
+        started = time.perf_counter()
+        orders = [self.shuffler.order([self.protocol.seed, 2, number]) for number in self.numbers]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BoldkitWarning)  # the real labels' fits have given them
-            for split in protocol.splits:
-                refit = self.estimator._refitter(protocol.study[split.train], protocol.study[split.test])
-                for own, order in zip(outputs, orders, strict=True):
-                    own[split.test] = refit(protocol.samples.y[order][split.train])
-        scores = []
-        for own, order in zip(outputs, orders, strict=True):
-            shuffled = replace(protocol, targets=protocol.targets[order])
-            scored = scored_part(shuffled, {self.model: own[None]}, self.positive)
-            metrics = scored.metrics(self.model, np.ones((1, len(scored.observed))))
-            scores.append(
-                {name: None if np.isnan(value) else value.item() for name, value in metrics.items()}
-            )
+            scores = null_scores(self.estimator, self.protocol, orders, self.positive)
         write_json(self.folder / "outcome.json", {"seconds": time.perf_counter() - started, "scores": scores})
+
+
+def null_scores(
+    estimator: Supervised, protocol: Protocol, orders: Sequence[np.ndarray], positive: int | None
+) -> list[dict[str, float | None]]:
+    """The metrics of a cross-validation for each order of the labels."""
+    outputs = np.zeros((len(orders), *protocol.output_shape))
+    for split in protocol.splits:
+        refit = estimator._refitter(protocol.study[split.train], protocol.study[split.test])
+        for own, order in zip(outputs, orders, strict=True):
+            own[split.test] = refit(protocol.samples.y[order][split.train])
+    scores = []
+    for own, order in zip(outputs, orders, strict=True):
+        scored = scored_part(protocol.shuffled(order), {"": own[None]}, positive)
+        metrics = scored.metrics("", np.ones((1, len(scored.observed))))
+        scores.append({name: None if np.isnan(value) else value.item() for name, value in metrics.items()})
+    return scores
 
 
 def check_count(count: int) -> None:
@@ -115,4 +120,4 @@ def _block_size(estimator: Supervised, protocol: Protocol) -> int:
     """Large where a block learns its features only once, as long as its outputs stay small."""
     if type(estimator)._refitter is Supervised._refitter:
         return 1 if isinstance(estimator, OnDevice) else 10
-    return int(np.clip(20_000_000 // np.prod(protocol.output_shape), 1, 250))
+    return int(np.clip(20_000_000 // np.prod(protocol.output_shape), 1, 500))

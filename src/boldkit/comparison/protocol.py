@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.splitters import users_splits
+from boldkit.core.design import SITE
 from boldkit.errors import InputError, warn
-from boldkit.models.controls import SITE
 from boldkit.readers.tables import number
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
 from boldkit.scoring.tables import SMALLEST_FOLD
@@ -46,12 +47,12 @@ class Protocol:
     splitter: str | None = None
     """What made the folds, if the user's `cv` did."""
 
-    @property
+    @cached_property
     def tested(self) -> np.ndarray:
         """The samples that each repeat tests: all, unless the user's `cv` passes some over."""
         return np.sort(np.concatenate([split.test for split in self.splits if split.repeat == 1]))
 
-    @property
+    @cached_property
     def folds(self) -> np.ndarray:
         """(repeats, samples) numbers of the folds that test them."""
         folds = np.zeros((self.repeats, len(self.study)), dtype=int)
@@ -63,7 +64,7 @@ class Protocol:
     def output_shape(self) -> tuple[int, ...]:
         return len(self.study), *([len(self.classes)] if self.classes else [])
 
-    @property
+    @cached_property
     def holds_out_groups(self) -> bool:
         """Whether no fold shares a site with another, be it by `leave_out` or by the user's splitter."""
         if self.leave_out or not (self.splitter and self.site_column):
@@ -83,17 +84,23 @@ class Protocol:
     def scores_events(self) -> bool:
         return self.study[0].onset is not None
 
-    @property
+    @cached_property
     def units(self) -> np.ndarray:
         """(samples,) numbers for what is scored: each event, or a person's scans that share a label."""
         if self.scores_events:
             return np.arange(len(self.study))
         return combined(self.study.participant_ids, self.groups, self.targets)
 
-    @property
+    @cached_property
     def site_column(self) -> str | None:
         columns = [name for name in self.study.labels if SITE.fullmatch(name) and name != self.samples.target]
         return self.leave_out or next(iter(columns), None)
+
+    def shuffled(self, order: np.ndarray) -> "Protocol":
+        """With the targets in that order. What does not depend on them is not worked out again."""
+        twin = replace(self, targets=self.targets[order])
+        vars(twin).update({name: getattr(self, name) for name in ("tested", "folds", "holds_out_groups")})
+        return twin
 
     def training_part(self, split: Split, share: float) -> np.ndarray:
         """A stratified `share` of the training groups. A smaller share lies within any larger one."""
@@ -132,7 +139,7 @@ def plan(
     _check_counts(folds, leave_out, repeats, seed)
     if leave_out:
         leave_out = samples.study.column(leave_out)
-        samples = _with_known(samples, leave_out)
+        samples = with_known(samples, leave_out)
     classes, targets = None, samples.y.astype(float) if samples.task == "regression" else samples.y
     if samples.task == "classification":
         names, targets = np.unique(samples.y, return_inverse=True)
@@ -191,11 +198,14 @@ def _check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: 
         warn(f"--leave-out makes one fold for each {leave_out}, so --folds has no effect.")
 
 
-def _with_known(samples: Labelled, column: str) -> Labelled:
+def with_known(samples: Labelled, column: str) -> Labelled:
     study, known = samples.study, samples.study.labels[column].notna().to_numpy()
-    lost = [Exclusion(scan.participant_id, scan.name, f"no value for {column}") for scan in study[~known]]
+    lost = [
+        Exclusion(scan.participant_id, scan.name, f"no value for {study.heading(column)}")
+        for scan in study[~known]
+    ]
     if not known.any():
-        raise InputError(f"--leave-out names '{column}', which is empty. Choose another column.")
+        raise InputError(f"The column {study.heading(column)} is empty. Choose another.")
     return replace(samples, study=Study(study[known], [*study.excluded, *lost]), y=samples.y[known])
 
 

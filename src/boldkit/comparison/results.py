@@ -14,12 +14,13 @@ from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.subgroups import MAX_SUBGROUPS, within
 from boldkit.errors import InputError
-from boldkit.explaining.maps import read_attribution, write_attribution
+from boldkit.explaining.stored import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored
 from boldkit.study import Attribution, Study
 
 _TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
+_SINCE_FORMAT_2 = ("subgroups", "confounds", "added_value")
 _NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
 
 
@@ -32,6 +33,8 @@ class Tables:
     cohort: pd.DataFrame
     sites: pd.DataFrame
     subgroups: pd.DataFrame
+    confounds: pd.DataFrame
+    added_value: pd.DataFrame
     failures: pd.DataFrame
     reliance: pd.DataFrame
     maps: dict[str, Attribution]
@@ -129,8 +132,8 @@ def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: 
 def read_tables(folder: Path, classes: Sequence[str] | None) -> dict[str, Any]:
     """The fields of `Tables`, from what its `write` left."""
     text = [*_TEXT, *(["observed", "predicted"] if classes else [])]
-    stored = [name for name in TABLES if name != "subgroups" or (folder / "subgroups.tsv").exists()]
-    tables: dict[str, Any] = {"subgroups": pd.DataFrame()}  # which format 1 did not have
+    tables: dict[str, Any] = {name: pd.DataFrame() for name in _SINCE_FORMAT_2}
+    stored = [name for name in TABLES if name not in tables or (folder / f"{name}.tsv").exists()]
     tables |= {name: read_output(folder / f"{name}.tsv", text) for name in stored}
     maps = [path.parent for path in sorted(folder.glob("maps/*/regions.tsv"))]
     return tables | {"maps": {path.name: read_attribution(path) for path in maps}}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from boldkit.core.design import SITE, named_columns
 from boldkit.errors import InputError
-from boldkit.models.controls import SITE
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
 from boldkit.study import Study
 
@@ -16,7 +16,7 @@ _MOST_NUMBERS_AS_NAMES, _BANDS = 6, 3
 
 def subgroup_columns(study: Study, named: Sequence[str] | str | None, usual: Sequence[str] = ()) -> list[str]:
     """Those that the user named, after the `usual` ones that suit."""
-    columns = [study.column(name) for name in (named.split(",") if isinstance(named, str) else named or [])]
+    columns = list(map(study.column, named_columns(named)))
     for column in columns:
         if not 2 <= (count := _levels(study, column).nunique()) <= MAX_SUBGROUPS:
             raise InputError(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,16 @@ from boldkit.scoring.tables import Scored
 
 SUMMARY = "comparison.json"
 FORMAT_VERSION = 2
-_REPORTED = ("scores", "differences", "sites", "subgroups", "failures", "reliance")
+_REPORTED = (
+    "scores",
+    "differences",
+    "sites",
+    "subgroups",
+    "confounds",
+    "added_value",
+    "failures",
+    "reliance",
+)
 
 
 def read_summary(folder: PathLike) -> dict[str, Any]:
@@ -48,11 +58,13 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
                 f"beside a linear model of the mean image or amplitude in {count} of {folds} folds"
             )
         model |= {"description": ", ".join(details), "citations": dict(spec.citations), "made_by": spec.name}
-        model["beside"] = None
+        model |= {"beside": None, "removed": None}
     added: dict[str, Any] = {
         "splitter": None,
         "permutations": None,
         "subgroups": [],
+        "confounds": [],
+        "added_value": [],
         "headings": {},
         "within_folds": False,
         "within_sites": False,
@@ -136,6 +148,8 @@ def _model(
         "seen_people": contender.seen_people,
         "columns": estimator._columns() if contender.spec.control else None,
         "regions": None,
+        "removed": asdict(confounds) if (confounds := estimator._confounds(protocol.study)) else None,
+        "adjusts_scans": estimator._adjusts_scans,
         "seconds": [outcome.seconds for outcome in outcomes],
         "settings": {key: sorted({outcome.settings.get(key, "n/a") for outcome in outcomes}) for key in keys},
         "warnings": sorted({message for outcome in outcomes for message in outcome.warnings}),

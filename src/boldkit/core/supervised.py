@@ -1,7 +1,8 @@
 """One class serves as a model's classifier and its regressor, as its `task` says."""
 
-from collections.abc import Callable
-from typing import Any, Literal, Self
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,12 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
+from boldkit.core.adjustment import Confounds
+from boldkit.core.design import named_columns
 from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice
 from boldkit.core.holdout import Split, hold_out, inner_splits, tuning_units
 from boldkit.core.registry import name_of
+from boldkit.core.scan_adjustment import ScanAdjustment
 from boldkit.core.targets import loss
 from boldkit.errors import InputError
 from boldkit.study import Attribution, Study, as_study
@@ -24,6 +28,10 @@ class Supervised(Estimator):
     """A model with a target. A subclass gives `_learn` and `_apply`, and for a map `_explain`."""
 
     task: Literal["classification", "regression"] = "classification"
+    adjust: list[str] | str | None = None
+    harmonize: str | None = None
+    _adjusts_scans: ClassVar[bool] = True
+    """False for a model that removes confounds from its features, or never looks at a scan."""
 
     def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
         """Learn to predict the labels `y`, one for each of the samples `X`.
@@ -58,7 +66,8 @@ class Supervised(Estimator):
     def explain(self, X: Any) -> Attribution:
         """Where the predictions for these samples come from. Importance is never negative."""
         study = self._new_scans(X)
-        return self._settled()._explain(study)
+        found = self._settled()._explain(study)
+        return replace(found, signed=self._named(list(found.signed.values())))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -84,6 +93,11 @@ class Supervised(Estimator):
         study = self._new_scans(X)
         return self._settled()._apply(study)
 
+    def _named(self, signed: Sequence[Attribution]) -> dict[str, Attribution]:
+        """One map for each output, by its class."""
+        names = list(map(str, self.classes_)) if self.task == "classification" else ["prediction"]
+        return dict(zip(names, signed, strict=True)) if signed else {}
+
     def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
         """From any labels of `train` to the outputs for `test` of a model that is fitted to them."""
         return lambda y: clone(self).fit(train, y)._outputs(test)
@@ -100,7 +114,23 @@ class Supervised(Estimator):
         targets = self._targets(y)
         if self.task == "classification":
             self.classes_ = np.unique(y)
+        confounds = self._confounds(study)
+        self.scan_adjustment_ = None
+        if confounds and self._adjusts_scans:
+            self.scan_adjustment_, study = ScanAdjustment.learn(
+                confounds, study, self._atlas(), self.random_state
+            )
         self._learn(study, targets)
+        self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
+
+    def _confounds(self, study: Study) -> Confounds | None:
+        covariates = tuple(map(study.column, named_columns(self.adjust)))
+        site = study.column(self.harmonize) if self.harmonize else None
+        return Confounds(covariates, site) if covariates or site else None
+
+    def _new_scans(self, X: Any) -> Study:
+        study, adjustment = super()._new_scans(X), vars(self).get("scan_adjustment_")
+        return adjustment.apply(study) if adjustment else study
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         if self.task == "regression":

@@ -1,7 +1,6 @@
 """Targets as the models see them: integers for classes, and floats for a regression."""
 
 import numpy as np
-from scipy.special import log_softmax
 
 
 def are_classes(targets: np.ndarray) -> bool:
@@ -25,8 +24,13 @@ def loss(outputs: np.ndarray, targets: np.ndarray, doubt: float | None = None) -
     """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
     if not are_classes(targets):
         return float(np.mean((outputs[:, 0] - targets) ** 2))
-    # As in Platt scaling, softened targets keep a few well-separated samples from claiming certainty.
-    classes = outputs.shape[1]
+    logs = outputs - outputs.max(axis=1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+    soft = softened(targets, outputs.shape[1], doubt)
+    return float(-np.mean(balancing_weights(targets) * np.sum(soft * logs, axis=1)))
+
+
+def softened(targets: np.ndarray, classes: int, doubt: float | None = None) -> np.ndarray:
+    """(samples, classes). As in Platt scaling, a few well-separated samples must not claim certainty."""
     doubt = classes / (len(targets) + classes) if doubt is None else doubt
-    soft = np.eye(classes)[targets] * (1 - doubt) + doubt / classes
-    return float(-np.mean(balancing_weights(targets) * np.sum(soft * log_softmax(outputs, axis=1), axis=1)))
+    return np.asarray(np.eye(classes)[targets] * (1 - doubt) + doubt / classes)

@@ -1,20 +1,20 @@
-"""Importance maps: on the scans' grid, by region, averaged over folds, and as files."""
+"""Importance maps: on the scans' grid, by region, and averaged over folds."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from nibabel.affines import apply_affine
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from boldkit.errors import InputError
-from boldkit.files import read_output, write_image, write_table
 from boldkit.study import Atlas, Attribution, Parcels, Study, Volume
+from boldkit.study.parcels import atlas_space
 
-IMAGE = "attribution.nii.gz"
+_KEYS = {"regions": ["region"], "edges": ["region", "other"]}
 _PEAKS, _MM_BETWEEN_PEAKS = 20, 20.0
 _PLACE = ["x", "y", "z"]
 
@@ -23,21 +23,36 @@ def space_of(study: Study, atlas: Atlas | None) -> Volume | None:
     """The voxels to draw on: the scans' own, or for region series the atlas's."""
     if images := [scan for scan in study if scan.grid]:
         return Volume.learn(images)
-    return Volume(atlas.grid, np.flatnonzero(atlas.volume)) if atlas else None
+    return atlas_space(atlas) if atlas else None
 
 
-def sampled(image: nib.Nifti1Image, space: Volume) -> np.ndarray:
-    """(voxels,) values of an image on any grid."""
-    position = np.round(apply_affine(np.linalg.inv(image.affine), space.coordinates), 3)
-    volume = np.asarray(image.dataobj, dtype=np.float32)
-    return np.asarray(ndimage.map_coordinates(volume, position.T, order=1, mode="grid-constant"))
+def located(found: Attribution, space: Volume | None, atlas: Atlas | None, own: Atlas | None) -> Attribution:
+    """With the image on `space`, and a ranked table of the atlas's regions, its own, or else its peaks.
+
+    `own` is the atlas of the model's regions. Edges get the names that the table of regions has.
+    """
+    is_own = bool(atlas and own and atlas.grid == own.grid and np.array_equal(atlas.volume, own.volume))
+    atlas = own if is_own and atlas and not atlas.names else atlas
+    names = None
+    if atlas and found.edges is not None and found.regions is not None:
+        names = _in_atlas(found.regions, atlas, is_own or found.image is None)
+    whole = _located(found, space, atlas, names, None)
+    signed = {name: _located(one, space, atlas, names, whole.regions) for name, one in found.signed.items()}
+    return replace(whole, signed=signed)
 
 
-def located(found: Attribution, space: Volume | None, atlas: Atlas | None) -> Attribution:
-    """With the image on `space`, and a ranked table of the atlas's regions, its own, or else its peaks."""
-    edges = None if found.edges is None else _ranked(found.edges)
+def _located(
+    found: Attribution,
+    space: Volume | None,
+    atlas: Atlas | None,
+    names: dict[str, str] | None,
+    peaks: pd.DataFrame | None,
+) -> Attribution:
+    edges = found.edges
+    if edges is not None:
+        edges = _ranked(edges if names is None else _renamed(edges, names))
     if space is not None and found.image is not None:
-        values = sampled(found.image, space)
+        values = space.sampled(found.image)
     elif space is not None and atlas is not None:
         values = _painted(found.regions, space, atlas)
     else:
@@ -45,9 +60,31 @@ def located(found: Attribution, space: Volume | None, atlas: Atlas | None) -> At
     regions = found.regions
     if atlas is not None:
         regions = _by_atlas(values, space, atlas)
+    elif regions is None and peaks is not None:
+        nearest = KDTree(space.coordinates).query(np.nan_to_num(peaks[_PLACE]))[1]
+        regions = peaks.assign(importance=values[nearest])
     elif regions is None:
         regions = _peaks(values, space)
     return Attribution(space.image(values), _ranked(regions), edges)
+
+
+def _in_atlas(regions: pd.DataFrame, atlas: Atlas, are_its_own: bool) -> dict[str, str]:
+    """The atlas's name for each of the model's regions. Other regions go by what lies at their centre."""
+    given = tuple(regions["region"].astype(str))
+    if are_its_own:
+        return dict(zip(given, Parcels(given, atlas).names(), strict=True))
+    space = atlas_space(atlas)
+    nearest = KDTree(space.coordinates).query(np.nan_to_num(regions[_PLACE]))[1]
+    return dict(zip(given, map(atlas.name, atlas.at(space.coordinates[nearest])), strict=True))
+
+
+def _renamed(edges: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
+    """Of several edges between the same two names, the strongest."""
+    ends = edges[["region", "other"]].apply(lambda end: end.astype(str).map(names))
+    if len(set(names.values())) == len(names):
+        return edges.assign(**ends)
+    edges = edges.assign(region=ends.min(axis=1), other=ends.max(axis=1)).query("region != other")
+    return edges.sort_values("importance", key=abs, ascending=False).drop_duplicates(["region", "other"])
 
 
 def check_atlas(study: Study, atlas: Atlas) -> None:
@@ -66,40 +103,46 @@ def over_folds(
 
     Tables are averaged only with `shared_regions`: where regions are learned, each fold has others.
     """
-    maps, regions, edges = [], [], []
+    means = _Means(space, shared_regions)
+    signed: dict[str, _Means] = {}
+    compared = []
     for fold in folds:
-        if space is not None and fold.image is not None:
-            maps.append(_as_shares(sampled(fold.image, space)))
-        if shared_regions and fold.regions is not None:
-            regions.append(_as_shares(fold.regions.set_index("region")["importance"]))
-        if shared_regions and fold.edges is not None:
-            edges.append(_as_shares(fold.edges.set_index(["region", "other"])["importance"]))
-    image = space.image(np.mean(maps, axis=0)) if space is not None and maps else None
-    compared = np.array(maps) if maps else pd.concat(regions, axis=1).fillna(0).to_numpy().T
-    return Attribution(image, _mean_table(regions), _mean_table(edges)), _agreement(compared)
+        compared.append(means.add(fold))
+        for name, one in fold.signed.items():
+            signed.setdefault(name, _Means(space, shared_regions)).add(one)
+    mean = replace(means.result(), signed={name: one.result() for name, one in signed.items()})
+    return mean, _agreement(pd.concat(compared, axis=1).fillna(0).to_numpy().T)
 
 
-def write_attribution(folder: Path, attribution: Attribution) -> None:
-    """Write the parts that it has, and remove those that an earlier one left."""
-    parts = {IMAGE: attribution.image, "regions.tsv": attribution.regions, "edges.tsv": attribution.edges}
-    for name, part in parts.items():
-        if part is None:
-            (folder / name).unlink(missing_ok=True)
-        else:
-            (write_image if name == IMAGE else write_table)(folder / name, part)
+class _Means:
+    def __init__(self, space: Volume | None, shared_regions: bool) -> None:
+        self.space, self.tables = space, _KEYS if shared_regions else {}
+        self.sums: dict[str, pd.Series] = {}
+        self.count = 0
 
+    def add(self, fold: Attribution) -> pd.Series:
+        """Returns the fold's map, or else its regions."""
+        parts = {}
+        if self.space is not None and fold.image is not None:
+            parts["image"] = pd.Series(self.space.sampled(fold.image))
+        for name, keys in self.tables.items():
+            if (table := getattr(fold, name)) is not None:
+                parts[name] = table.set_index(keys)["importance"]
+        for name, values in parts.items():
+            shares, total = values / (values.abs().sum() or 1), self.sums.get(name)
+            self.sums[name] = shares if total is None else pd.concat([total, shares], axis=1).sum(axis=1)
+        self.count += 1
+        return next(iter(parts.values()), pd.Series(dtype=float))
 
-def read_attribution(folder: Path) -> Attribution:
-    image: Any = nib.load(folder / IMAGE, mmap=False) if (folder / IMAGE).exists() else None
-    paths = (folder / "regions.tsv", folder / "edges.tsv")
-    return Attribution(
-        image, *(read_output(path, ["region", "other"]) if path.exists() else None for path in paths)
-    )
+    def result(self) -> Attribution:
+        means = {name: (total / self.count).rename("importance") for name, total in self.sums.items()}
+        image = self.space.image(means.pop("image").to_numpy()) if self.space and "image" in means else None
+        return Attribution(image, **{name: values.reset_index() for name, values in means.items()})
 
 
 def projections(image: nib.Nifti1Image, space: Volume) -> list[dict[str, Any]]:
     """The map's largest value along each axis, as a share of its peak, with −1 outside the brain."""
-    values = sampled(image, space)
+    values = space.sampled(image)
     upright = nib.as_closest_canonical(space.image(1 + values / (values.max() or 1)))
     volume, sizes = np.asarray(upright.dataobj, dtype=float) - 1, upright.header.get_zooms()
     volume = volume[ndimage.find_objects((volume >= 0).astype(int))[0]]
@@ -133,6 +176,8 @@ def _by_atlas(values: np.ndarray, space: Volume, atlas: Atlas) -> pd.DataFrame:
             f"No region of --atlas ({atlas.grid}) lies within the scans ({space.grid}). "
             "Use an atlas in the scans' template space."
         )
+    if atlas.names:
+        table = table.assign(region=table["region"].map(atlas.name), label=table["region"])
     return table.round(dict.fromkeys(_PLACE, 1))
 
 
@@ -148,16 +193,6 @@ def _peaks(values: np.ndarray, space: Volume) -> pd.DataFrame:
 
 def _ranked(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
-
-
-def _as_shares(values: Any) -> Any:
-    return values / (values.sum() or 1)
-
-
-def _mean_table(folds: list[pd.Series]) -> pd.DataFrame | None:
-    if not folds:
-        return None
-    return pd.concat(folds, axis=1).fillna(0).mean(axis=1).rename("importance").reset_index()
 
 
 def _agreement(maps: np.ndarray) -> float | None:

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from boldkit.core.estimator import Parameterised
 from boldkit.errors import InputError
+from boldkit.features.maps import with_signs
 from boldkit.parameters import check_parameters
 from boldkit.storable import storable
 from boldkit.study import Attribution, Study, as_study
@@ -53,6 +54,10 @@ class Features(TransformerMixin, Parameterised, auto_wrap_output_keys=None):
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         raise NotImplementedError
+
+    def _signed(self, weights: np.ndarray, study: Study) -> Attribution | None:
+        """None where a weight's sign means nothing for a place in the brain."""
+        return with_signs(lambda sizes: self._to_brain(sizes, study), weights)
 
     def _write_tables(self, folder: Path) -> None:
         """Add to a bundle the files that people read."""

@@ -78,7 +78,7 @@ class TangentFeatures(EdgeFeatures):
             elif learn:
                 self.whitening_ = connectomes.inverse_root(np.mean(matrices, axis=0))
             edges = connectomes.tangent_features(matrices, self.whitening_)
-        return np.hstack([edges, np.array(amplitudes)]) if self.amplitudes else edges
+        return np.hstack([edges, np.array(amplitudes)], dtype=np.float32) if self.amplitudes else edges
 
 
 class ComponentFeatures(Features):

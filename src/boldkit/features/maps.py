@@ -1,14 +1,14 @@
 """From the importance of edges, regions or components to tables and a map of the brain."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from nilearn.image import new_img_like, resample_to_img
 
 from boldkit.study import Attribution, Parcels, Study, Volume
+from boldkit.study.frames import space_of_image
 
 # A region's few strongest edges should outweigh the noise in all its others.
 _EDGE_POWER = 4
@@ -25,7 +25,7 @@ def on_edges(regions: Parcels, study: Study, weights: np.ndarray) -> Attribution
     """From the weights of the edges, which may be followed by one for each region."""
     edges, own = np.split(weights, [math.comb(len(regions.labels), 2)])
     importance = np.maximum(of_edges(edges), np.abs(own)) if len(own) else of_edges(edges)
-    return replace(regions.to_brain(importance, study), edges=_edge_table(regions.labels, edges))
+    return replace(regions.to_brain(importance, study), edges=_edge_table(regions.names(), edges))
 
 
 def on_components(space: Volume, maps: np.ndarray, names: Sequence[str], edges: np.ndarray) -> Attribution:
@@ -37,25 +37,36 @@ def on_components(space: Volume, maps: np.ndarray, names: Sequence[str], edges: 
     return Attribution(space.image(heights.max(axis=0)), table, _edge_table(names, edges))
 
 
+def with_signs(draw: Callable[[np.ndarray], Attribution], weights: np.ndarray) -> Attribution:
+    """What `draw`, which takes sizes, makes of the positive weights, less what it makes of the negative."""
+    return _summed([draw(np.maximum(weights, 0)), draw(np.maximum(-weights, 0))], lambda i, _: (1, -1)[i])
+
+
 def blended(parts: Sequence[Attribution], weights: Sequence[float]) -> Attribution:
     """A weighted sum of attributions, each scaled to a peak of 1. They must share their regions."""
+    signed = {}
+    for name in dict.fromkeys(name for part in parts for name in part.signed):
+        signed[name] = blended([part.signed.get(name, Attribution(None)) for part in parts], weights)
+    return replace(
+        _summed(parts, lambda i, values: weights[i] / (np.abs(values).max() or 1.0)), signed=signed
+    )
 
-    def blend(arrays: dict[int, np.ndarray]) -> np.ndarray:
-        return np.sum([weights[i] * array / (array.max() or 1.0) for i, array in arrays.items()], axis=0)
+
+def _summed(parts: Sequence[Attribution], factor: Callable[[int, np.ndarray], float]) -> Attribution:
+    def total(arrays: dict[int, np.ndarray]) -> np.ndarray:
+        return np.sum([factor(i, array) * array for i, array in arrays.items()], axis=0)
 
     def table(name: str) -> pd.DataFrame | None:
         tables = {i: found for i, part in enumerate(parts) if (found := getattr(part, name)) is not None}
         columns = {i: found["importance"].to_numpy() for i, found in tables.items()}
-        return tables[min(tables)].assign(importance=blend(columns)) if tables else None
+        return tables[min(tables)].assign(importance=total(columns)) if tables else None
 
     images = {i: part.image for i, part in enumerate(parts) if part.image is not None}
-    if not images:
-        return Attribution(None, table("regions"), table("edges"))
-    first = images[min(images)]
-    volumes = {i: resample_to_img(image, first, "nearest").get_fdata() for i, image in images.items()}
-    return Attribution(
-        new_img_like(first, blend(volumes).astype(np.float32)), table("regions"), table("edges")
-    )
+    image = None
+    if images:
+        space = space_of_image(images[min(images)])
+        image = space.image(total({i: space.sampled(own) for i, own in images.items()}))
+    return Attribution(image, table("regions"), table("edges"))
 
 
 def _edge_table(names: Sequence[str], edges: np.ndarray) -> pd.DataFrame:

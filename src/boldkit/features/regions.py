@@ -55,8 +55,10 @@ class OnRegions(Parameterised):
             return
         labels = self.regions_.labels
         empty = [self.empty_regions_.get(label, 0) for label in labels]
-        write_table(folder / "regions.tsv", pd.DataFrame({"label": labels, "empty_in_scans": empty}))
-        if atlas := self.regions_.atlas:
+        table, atlas = pd.DataFrame({"label": labels, "empty_in_scans": empty}), self.regions_.atlas
+        table = table.assign(name=self.regions_.names()) if atlas and atlas.names else table
+        write_table(folder / "regions.tsv", table)
+        if atlas:
             write_image(folder / "atlas.nii.gz", nib.Nifti1Image(atlas.volume, atlas.grid.affine))
 
 

@@ -34,6 +34,9 @@ class LaggedFeatures(EdgeFeatures):
         ahead = scores[:-lag].T @ scores[lag:] / len(scores)
         return edges(ahead - ahead.T)
 
+    def _signed(self, weights: np.ndarray, study: Study) -> None:
+        return None
+
 
 class WindowFeatures(Features):
     """All frames of an event, as principal components that are half whitened in space, and whitened in time.
@@ -78,6 +81,13 @@ class WindowFeatures(Features):
             firsts = np.arange(self.steps_) * len(series) // self.steps_
             sizes = np.maximum(np.diff(firsts, append=len(series)), 1)
             yield (np.add.reduceat(series, firsts) / sizes[:, None]).astype(np.float32)
+
+    def _signed(self, weights: np.ndarray, study: Study) -> Attribution:
+        """The mean over the event."""
+        components = np.linalg.solve(self.in_time_, weights.reshape(self.steps_, -1)).mean(axis=0)
+        return self.geometry_.to_brain(
+            self.projection_ / np.square(self.projection_).sum(axis=0) @ components, study
+        )
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         # Sizes have no sign, so a location takes the root sum of squares over its components.

@@ -85,6 +85,8 @@ def _ridges(
     weights = []
     for power in _FOCUS:
         scale = (relevance / relevance.max()) ** power
-        path, unit = RidgePath(standard * scale, wanted, np.ones(len(wanted))), np.square(scale).sum()
-        weights += [path.head(penalty * unit).weights * (scale / spread)[:, None] for penalty in _PENALTIES]
+        path, unit = RidgePath(standard * scale, np.ones(len(wanted))), np.square(scale).sum()
+        weights += [
+            path.head(wanted, penalty * unit).weights * (scale / spread)[:, None] for penalty in _PENALTIES
+        ]
     return np.array(weights), -centre @ np.array(weights)

@@ -29,6 +29,12 @@ class Pattern:
         loadings = weighted_rows(features, features.mean(axis=0), unmixing.T)
         return cls(centre, outputs.std(axis=0), loadings.astype(np.float32))
 
+    def directions(self, outputs: np.ndarray) -> np.ndarray:
+        """(outputs, features): how far each feature moves as an output rises by its standard deviation."""
+        deviations = outputs - self.centre
+        moments = deviations.T @ deviations / len(outputs)
+        return np.asarray((self.loadings @ moments / np.maximum(np.sqrt(np.diag(moments)), 1e-30)).T)
+
     def strength(self, outputs: np.ndarray) -> np.ndarray:
         """(features,) the root mean square, over samples, of the part of each that these outputs imply."""
         deviations = outputs - self.centre

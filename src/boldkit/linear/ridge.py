@@ -6,18 +6,20 @@ p of 1. With hat matrix H and residuals r, a group g left out of training would 
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import as_columns, balancing_weights
-from boldkit.linear.heads import Head, Tuned, centred_gram, weighted_rows
+from boldkit.core.targets import are_classes, as_columns, balancing_weights
+from boldkit.linear.heads import Head, Tuned, centred_gram, column_blocks, weighted_rows
 from boldkit.linear.tuning import calibrate, choose
 
 # Both are in units of a sample's mean squared length, so that the features' scale does not matter.
 PENALTIES = tuple(np.logspace(-3, 2.5, 12).tolist())
 CUT_OFFS = tuple(2 ** np.arange(4, -7, -0.5))  # the largest comes first, and so wins ties
 STEEPNESS = 3
+_LARGEST_KEPT_UNIT = 64
 
 
 class Solver:
@@ -39,68 +41,131 @@ class Solver:
 
 
 class RidgePath:
-    """Ridge regression of (samples, outputs) `wanted` on `features`, solved on whichever side is smaller.
+    """Ridge regression on `features` for any (samples, outputs) `wanted`, solved on the smaller side.
 
     `weights` have a mean of 1. `gram` may give the samples' products about any centre, if they are at hand.
     """
 
-    def __init__(
-        self, features: np.ndarray, wanted: np.ndarray, weights: np.ndarray, gram: np.ndarray | None = None
-    ) -> None:
-        shares, self.root = weights / len(weights), np.sqrt(weights)[:, None]
-        self.features, self.centre = features, np.einsum("i,ij->j", shares, features)
-        self.intercept = shares @ wanted
-        self.wanted = self.root * (wanted - self.intercept)
+    def __init__(self, features: np.ndarray, weights: np.ndarray, gram: np.ndarray | None = None) -> None:
+        self.shares, self.root = weights / len(weights), np.sqrt(weights)[:, None]
+        self.features, self.centre = features, np.einsum("i,ij->j", self.shares, features)
         # Features that never vary leave only rounding error after centring.
         floor = 1e-20 * len(features) * self.centre @ self.centre
         self.rows = None
         if gram is None and features.shape[1] < len(features):
             self.rows = self.root * (features - self.centre)
-            self.solver, self.right = Solver(self.rows.T @ self.rows, floor), self.rows.T @ self.wanted
+            self.solver = Solver(self.rows.T @ self.rows, floor)
         else:
             gram = centred_gram(features, self.centre) if gram is None else gram
-            self.with_centre = gram @ shares
-            centred = gram - self.with_centre - self.with_centre[:, None] + shares @ self.with_centre
-            self.solver, self.right = Solver(self.root * centred * self.root.T, floor), self.wanted
+            self.with_centre = gram @ self.shares
+            centred = gram - self.with_centre - self.with_centre[:, None] + self.shares @ self.with_centre
+            self.solver = Solver(self.root * centred * self.root.T, floor)
         self.unit = float(self.solver.variances.sum()) / len(features) or 1.0
 
-    def head(self, penalty: float, steepness: int = 1) -> Head:
-        weights = self.solver.solve(self.right, penalty, steepness)
+    def head(self, wanted: np.ndarray, penalty: float, steepness: int = 1) -> Head:
+        right = self.centred(wanted) if self.rows is None else self.rows.T @ self.centred(wanted)
+        weights = self.solver.solve(right, penalty, steepness)
         if self.rows is None:
             weights = weighted_rows(self.features, self.centre, self.root * weights)
-        return Head(centre=self.centre, weights=weights, intercept=self.intercept)
+        return Head(centre=self.centre, weights=weights, intercept=self.shares @ wanted)
 
-    def outputs_by_gram(self, products: np.ndarray, penalty: float, steepness: int) -> np.ndarray:
+    def outputs_by_gram(
+        self, products: np.ndarray, wanted: np.ndarray, penalty: float, steepness: int
+    ) -> np.ndarray:
         """For other samples, from their products with these about the centre of `gram`."""
-        dual = self.root * self.solver.solve(self.right, penalty, steepness)
-        return np.asarray((products - self.with_centre) @ dual + self.intercept)
+        dual = self.root * self.solver.solve(self.centred(wanted), penalty, steepness)
+        return np.asarray((products - self.with_centre) @ dual + self.shares @ wanted)
 
-    def left_out_errors(self, units: np.ndarray, penalties: list[float]) -> list[np.ndarray]:
-        """For each penalty, the (samples, outputs) errors of the fit that left each sample's unit out."""
-        variances, basis = self.solver.variances, self.solver.basis
-        basis = basis if self.rows is None else self.rows @ (basis / np.sqrt(variances))
-        projected = basis.T @ self.wanted
-        shares = [variances * self.solver.gains(penalty) for penalty in penalties]
-        errors = [self.wanted - basis @ (kept[:, None] * projected) for kept in shares]
-        for rows in _equal_sized(units):
-            # The intercept is one more direction, and is never shrunk.
-            part = np.concatenate([basis[rows], self.root[rows] / np.linalg.norm(self.root)], axis=2)
-            for kept, residuals in zip(shares, errors, strict=True):
-                hat = (part * np.append(kept, 1)) @ part.transpose(0, 2, 1)
-                residuals[rows] = np.linalg.solve(np.eye(rows.shape[1]) - hat, residuals[rows])
-        return [residuals / self.root for residuals in errors]
+    def centred(self, wanted: np.ndarray) -> np.ndarray:
+        return np.asarray(self.root * (wanted - self.shares @ wanted))
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """(samples, components), orthonormal."""
+        own = self.solver.basis
+        return own if self.rows is None else self.rows @ (own / np.sqrt(self.solver.variances))
+
+    def in_basis(self, new: np.ndarray) -> np.ndarray:
+        """(samples, components): where other samples' features lie, on the scale of `basis`."""
+        if self.rows is not None:
+            return (new - self.centre) @ (self.solver.basis / np.sqrt(self.solver.variances))
+        products = np.zeros((len(new), len(self.features)))
+        for part in column_blocks(new):
+            products += (new[:, part] - self.centre[part]) @ (self.features[:, part] - self.centre[part]).T
+        return products @ (self.root * self.basis / self.solver.variances)
+
+
+class Tuner:
+    """Ridge regression whose penalty is tuned by leaving out one unit at a time, for any targets.
+
+    Without `weights` nothing here depends on the targets. Two classes then get the direction of linear
+    discriminant analysis, and are balanced by a threshold halfway between their means.
+    """
+
+    def __init__(
+        self,
+        features: np.ndarray,
+        units: np.ndarray,
+        penalty: float | None = None,
+        weights: np.ndarray | None = None,
+        gram: np.ndarray | None = None,
+    ) -> None:
+        self.path = RidgePath(features, np.ones(len(features)) if weights is None else weights, gram)
+        self.tried, self.groups = [penalty] if penalty else PENALTIES, _equal_sized(units)
+        solver = self.path.solver
+        self.kept = np.array([solver.variances * solver.gains(one * self.path.unit) for one in self.tried])
+        self._inverses: dict[int, np.ndarray] = {}
+
+    def fit(self, targets: np.ndarray) -> Tuned:
+        best, shift, held_out = self._tuned(targets)
+        head = self.path.head(as_columns(targets), self.tried[best] * self.path.unit)
+        head = replace(head, intercept=head.intercept + shift, sharpness=calibrate(held_out, targets)[0])
+        return Tuned(head, {"penalty": self.tried[best]}, held_out)
+
+    def outputs(self, targets: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What `fit`'s head would give for samples that are `in_basis`, and its held-out outputs."""
+        (best, shift, held_out), path, wanted = self._tuned(targets), self.path, as_columns(targets)
+        fitted = self.kept[best][:, None] * (path.basis.T @ path.centred(wanted))
+        return new @ fitted + path.shares @ wanted + shift, held_out
+
+    def _tuned(self, targets: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+        """The best penalty's place, what balances the classes' outputs, and the held-out outputs."""
+        path, wanted = self.path, as_columns(targets)
+        centred = path.centred(wanted)
+        shrunk = self.kept.T[:, :, None] * (path.basis.T @ centred)[:, None]
+        fitted = np.tensordot(path.basis, shrunk, 1).swapaxes(0, 1)  # (penalties, samples, outputs)
+        errors = centred - fitted
+        for rows in self.groups:
+            errors[:, rows] = self._left_out(rows, errors[:, rows])
+        best = int(np.square(errors).sum(axis=(1, 2)).argmin())
+        balanced = balancing_weights(targets) / len(targets)
+        shift = balanced @ ((centred - fitted[best]) / path.root)
+        return best, shift, wanted - errors[best] / path.root + shift
+
+    def _left_out(self, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """From (penalties, units, size, outputs) residuals to the errors of fits without each unit."""
+        size, path = rows.shape[1], self.path
+        if size in self._inverses:
+            return self._inverses[size] @ residuals
+        # The intercept is one more direction, and is never shrunk.
+        part = np.concatenate([path.basis[rows], path.root[rows] / np.linalg.norm(path.root)], axis=2)
+        rests = (np.eye(size) - (part * np.append(kept, 1)) @ part.transpose(0, 2, 1) for kept in self.kept)
+        if size > _LARGEST_KEPT_UNIT:
+            return np.array([np.linalg.solve(*pair) for pair in zip(rests, residuals, strict=True)])
+        self._inverses[size] = np.linalg.inv(list(rests))
+        return self._inverses[size] @ residuals
 
 
 def fit_ridge(
     features: np.ndarray, targets: np.ndarray, units: np.ndarray, penalty: float | None = None
 ) -> Tuned:
-    """With classes balanced, and the penalty tuned by leaving out one unit at a time."""
-    wanted, tried = as_columns(targets), [penalty] if penalty else PENALTIES
-    path = RidgePath(features, wanted, balancing_weights(targets))
-    outputs = [wanted - errors for errors in path.left_out_errors(units, [one * path.unit for one in tried])]
-    best = int(np.argmin([squared_error(held_out, targets) for held_out in outputs]))
-    head = replace(path.head(tried[best] * path.unit), sharpness=calibrate(outputs[best], targets)[0])
-    return Tuned(head, {"penalty": tried[best]}, outputs[best])
+    """With each class weighing the same."""
+    return Tuner(features, units, penalty, balancing_weights(targets)).fit(targets)
+
+
+def needs_weights(targets: np.ndarray) -> bool:
+    """Whether a `Tuner` could not balance these classes by its threshold alone."""
+    return are_classes(targets) and targets.max() > 1 and bool(np.ptp(np.bincount(targets)))
 
 
 def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, units: np.ndarray, seed: int) -> Tuned:
@@ -108,20 +173,17 @@ def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, units: np.ndarray
     gram = centred_gram(features, features.mean(axis=0, dtype=np.float64))
 
     def path_of(rows: np.ndarray) -> RidgePath:
-        known = targets[rows]
-        return RidgePath(
-            features[rows], as_columns(known), balancing_weights(known), gram[np.ix_(rows, rows)]
-        )
+        return RidgePath(features[rows], balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
 
-    splits = inner_splits(targets, units, seed)
+    splits, wanted = inner_splits(targets, units, seed), as_columns(targets)
     outputs: dict[float, list[np.ndarray]] = {cut_off: [] for cut_off in CUT_OFFS}
     for train, held in splits:
         path, products = path_of(train), gram[np.ix_(held, train)]
         for cut_off, parts in outputs.items():
-            parts.append(path.outputs_by_gram(products, cut_off * path.unit, STEEPNESS))
+            parts.append(path.outputs_by_gram(products, wanted[train], cut_off * path.unit, STEEPNESS))
     cut_off, sharpness, held_out = choose(outputs, splits, targets)
     path = path_of(np.arange(len(targets)))
-    head = replace(path.head(cut_off * path.unit, STEEPNESS), sharpness=sharpness)
+    head = replace(path.head(wanted, cut_off * path.unit, STEEPNESS), sharpness=sharpness)
     return Tuned(head, {"penalty": float(cut_off)}, held_out)
 
 

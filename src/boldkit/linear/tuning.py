@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import brentq, minimize
 
 from boldkit.core.holdout import Split
-from boldkit.core.targets import are_classes, loss
+from boldkit.core.targets import are_classes, balancing_weights, loss, softened
 
 _SHARPNESS_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
@@ -20,10 +20,20 @@ def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, f
     """The factor that turns held-out outputs into log odds, or None for values, and the loss that is left."""
     if not are_classes(targets):
         return None, loss(outputs, targets)
-    best = minimize_scalar(
-        lambda power: loss(np.exp(power) * outputs, targets), bounds=np.log(_SHARPNESS_BOUNDS)
+    weights, below = (
+        balancing_weights(targets),
+        np.ascontiguousarray((outputs - outputs.max(axis=1)[:, None]).T),
     )
-    return float(np.exp(best.x)), float(best.fun)
+    wanted = np.sum(softened(targets, outputs.shape[1]).T * below, axis=0)
+
+    def slope(power: float) -> float:
+        """Of the loss, which is convex in the factor."""
+        odds = np.exp(np.exp(power) * below)
+        return float(weights @ ((odds * below).sum(axis=0) / odds.sum(axis=0) - wanted))
+
+    low, high = np.log(_SHARPNESS_BOUNDS)
+    power = low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-6)
+    return float(np.exp(power)), loss(np.exp(power) * outputs, targets)
 
 
 def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:

@@ -25,6 +25,7 @@ class Best(OnRegions, Supervised):
     """`members` narrows the choice. `stack_` tells how each did on the inner folds, and its weight."""
 
     members: list[str] | str | None = None
+    _adjusts_scans = False
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         self.sample_kind_ = sample_kind(study)
@@ -32,7 +33,8 @@ class Best(OnRegions, Supervised):
         if any(map(reads_regions, names)) or not all(scan.grid for scan in study):
             self._learn_regions(study)
             regions = self.regions_
-        fitted = {name: fit_member(name, study, targets, regions, self.random_state) for name in names}
+        shared = regions, self.random_state, self._confounds(study)
+        fitted = {name: fit_member(name, study, targets, *shared) for name in names}
         held_out = [outputs for _, outputs in fitted.values()]
         weights, self.sharpness_ = stack(held_out, targets)
         losses = [loss(outputs, targets) for outputs in held_out]

@@ -31,28 +31,17 @@ class Tangent(LinearModel):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
-        used, columns, ridge = self._better_ridge(values, targets, tuning_units(study))
+        units = tuning_units(study)
+        fits = [(own, self._fit_head(own, targets, units)) for own in self._choices_of_columns(values)]
+        columns, ridge = min(fits, key=lambda fit: squared_error(fit[1].held_out, targets))
+        used = columns.shape == values.shape
         self._keep(features.set_params(amplitudes=used), columns, ridge)
+        self.adjustment_ = self.adjustment_ and self.adjustment_.of_first(columns.shape[1])
         self.settings_ = {"n_regions": self.regions_.n_locations, **self.settings_, "amplitudes": used}
 
-    def _refitted(
-        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray, new: np.ndarray
-    ) -> np.ndarray:
-        _, columns, ridge = self._better_ridge(values, targets, units)
-        return ridge.head.predict(new[:, : columns.shape[1]].astype(columns.dtype))
-
-    def _better_ridge(
-        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray
-    ) -> tuple[bool, np.ndarray, Tuned]:
-        """Whether the amplitudes are used, the features that are, and their head."""
-        choices = [False, True] if self.amplitudes is None else [bool(self.amplitudes)]
-        columns = {
-            False: values[:, : math.comb(self.regions_.n_locations, 2)].astype(np.float32),
-            True: values,
-        }
-        ridges = {used: self._fit_head(columns[used], targets, units) for used in choices}
-        used = min(choices, key=lambda used: squared_error(ridges[used].held_out, targets))
-        return used, columns[used], ridges[used]
+    def _choices_of_columns(self, values: np.ndarray) -> list[np.ndarray]:
+        without = values[:, : math.comb(self.regions_.n_locations, 2)]
+        return {None: [without, values], False: [without], True: [values]}[self.amplitudes]
 
 
 class CorrelationSvm(FeatureModel):

@@ -1,11 +1,13 @@
 """The controls that never look at a scan: `constant` and `covariates`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
+from boldkit.core.design import SITE, Design
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
 from boldkit.core.targets import are_classes
@@ -13,7 +15,6 @@ from boldkit.errors import InputError
 from boldkit.linear.ridge import fit_ridge
 from boldkit.study import Attribution, Study
 
-SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
 MOTION = re.compile(
     r"(func_)?(mean|max|perc|num)?_?(fd|framewise_displacement|dvars|(head_)?motion)(_?(mean|max))?",
     re.IGNORECASE,
@@ -26,6 +27,8 @@ def acquisition_columns(columns: Iterable[str]) -> list[str]:
 
 
 class ScanBlind(Supervised):
+    _adjusts_scans = False
+
     def _explain(self, study: Study) -> Attribution:
         return Attribution(None)
 
@@ -55,34 +58,27 @@ class Covariates(ScanBlind):
     def _columns(self) -> list[str]:
         return [self.columns] if isinstance(self.columns, str) else list(self.columns or [])
 
-    def _learn(self, study: Study, targets: np.ndarray) -> None:
+    def _learn_design(self, study: Study) -> None:
         self.columns_ = list(self._columns() or acquisition_columns(study.labels.columns))
         if not self.columns_:
             raise InputError("No label is named like a site or head motion. Name the covariates' columns.")
-        self.levels_: dict[str, dict[str, float]] = {}
-        self.scales_: dict[str, list[float]] = {}
-        for column, text in self._table(study).items():
-            numbers = pd.to_numeric(text.dropna(), errors="coerce")
-            # Sites are often numbered, and their numbers are only names.
-            if len(numbers) and np.isfinite(numbers).all() and not SITE.fullmatch(column):
-                self.scales_[column] = [float(numbers.mean()), float(numbers.std(ddof=0)) or 1.0]
-            else:
-                self.levels_[column] = text.value_counts(normalize=True).sort_index().to_dict()
+        design = Design.learn(self._table(study))
+        self.scales_, self.levels_ = design.scales, design.levels
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        self._learn_design(study)
         ridge = fit_ridge(self._features(study), targets, tuning_units(study))
         self.head_ = ridge.head
         self.settings_ = {"columns": self.columns_, **ridge.settings}
 
+    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        model, units = clone(self), tuning_units(train)
+        model._learn_design(train)
+        values, new = model._features(train), model._features(test)
+        return lambda y: fit_ridge(values, model._targets(y), units).head.predict(new)
+
     def _features(self, study: Study) -> np.ndarray:
-        """A missing value, like a level that training never met, counts as average."""
-        table = self._table(study)
-        features = [np.zeros(len(study))]
-        for column, (mean, spread) in self.scales_.items():
-            numbers = pd.to_numeric(table[column], errors="coerce").to_numpy(float)
-            features.append(np.nan_to_num((numbers - mean) / spread, posinf=0, neginf=0))
-        for column, shares in self.levels_.items():
-            known = table[column].isin(list(shares))
-            features += [known * ((table[column] == level) - share) for level, share in shares.items()]
-        return np.column_stack(features)
+        return Design(self.scales_, self.levels_).matrix(self._table(study))
 
     def _apply(self, study: Study) -> np.ndarray:
         return self.head_.predict(self._features(study))

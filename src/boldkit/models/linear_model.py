@@ -1,41 +1,66 @@
 """A linear model is features and a head. Its map follows from the two."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from boldkit.core.adjustment import Adjustment, Confounds
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
-from boldkit.linear.heads import Tuned
+from boldkit.linear.heads import Tuned, finished
 from boldkit.linear.patterns import Pattern
-from boldkit.linear.ridge import fit_ridge
+from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights, squared_error
+from boldkit.linear.tuning import calibrate
 from boldkit.parameters import Positive
 from boldkit.study import Attribution, Study
+
+Refit = Callable[[np.ndarray], np.ndarray]
+"""From the training samples' targets to the outputs for others."""
 
 
 class Readout:
     """Fitted `features_`, the `head_` that reads them, and the `pattern_` that it reads."""
 
+    def _adjusted(
+        self, values: np.ndarray, study: Study, confounds: Confounds | None, seed: int
+    ) -> np.ndarray:
+        """Learn to remove the confounds from the training samples' features."""
+        self.adjustment_: Adjustment | None = None
+        if confounds:
+            self.adjustment_, values = Adjustment.learn(confounds, study, values, seed)
+        return values
+
     def _keep(self, features: Features, values: np.ndarray, tuned: Tuned) -> None:
         self.features_, self.head_, self.settings_ = features, tuned.head, dict(tuned.settings)
         self.pattern_ = Pattern.learn(values, tuned.head.outputs(values))
 
+    def _values(self, study: Study) -> np.ndarray:
+        values, adjustment = self.features_._apply(study), vars(self).get("adjustment_")
+        return adjustment.apply(study, values) if adjustment else values
+
     def _head_outputs(self, study: Study) -> np.ndarray:
-        return self.head_.outputs(self.features_._apply(study))
+        return self.head_.outputs(self._values(study))
 
     def _apply(self, study: Study) -> np.ndarray:
-        return self.head_.predict(self.features_._apply(study))
+        return self.head_.predict(self._values(study))
 
     def _explain(self, study: Study) -> Attribution:
-        return self.features_._to_brain(self.pattern_.strength(self._head_outputs(study)), study)
+        outputs = self._head_outputs(study)
+        signed = [self.features_._signed(weights, study) for weights in self.pattern_.directions(outputs)]
+        found = self.features_._to_brain(self.pattern_.strength(outputs), study)
+        return replace(found, signed={str(place): one for place, one in enumerate(signed) if one})
 
 
 class FeatureModel(Readout, Supervised):
+    _adjusts_scans = False
+
     def make_features(self) -> Features:
         """An unfitted transformer, such as one of `boldkit.features`."""
         raise NotImplementedError(f"{type(self).__name__} must define make_features.")
@@ -51,22 +76,21 @@ class FeatureModel(Readout, Supervised):
         """Features never see a label, so they are learned once."""
         if self.choices():
             return super()._refitter(train, test)
-        model, units = clone(self), tuning_units(train)
-        features, values = model._learn_features(train)
-        new = features._apply(test)
-        return lambda y: model._refitted(values, model._targets(y), units, new)
+        model = clone(self)
+        model.features_, values = model._learn_features(train)
+        refit = model._head_refitter(values, tuning_units(train), model._values(test))
+        return lambda y: refit(model._targets(y))
 
-    def _refitted(
-        self, values: np.ndarray, targets: np.ndarray, units: np.ndarray, new: np.ndarray
-    ) -> np.ndarray:
-        return self._fit_head(values, targets, units).head.predict(new)
+    def _head_refitter(self, values: np.ndarray, units: np.ndarray, new: np.ndarray) -> Refit:
+        return lambda targets: self._fit_head(values, targets, units).head.predict(new)
 
     def _learn_features(self, study: Study) -> tuple[Features, np.ndarray]:
         features = self.make_features()
         if isinstance(self, OnRegions) and isinstance(features, OnRegions):
             self._learn_regions(study)
             features.atlas = self.regions_
-        return features, features.fit_transform(study)
+        values = features.fit_transform(study)
+        return features, self._adjusted(values, study, self._confounds(study), self.random_state)
 
     def _write_tables(self, folder: Path) -> None:
         self.features_._write_tables(folder)
@@ -85,6 +109,7 @@ class LinearModel(OnRegions, FeatureModel):
         penalty: In units of a sample's mean squared length. By default it is tuned on left-out people.
         atlas: For features of regions: a label image or its path.
         n_regions: How many regions to learn from images that have no atlas.
+        adjust, harmonize: Label columns to remove from the features: covariates, and a site.
         task: "classification" or "regression".
         preset, random_state: As for every model.
     """
@@ -92,7 +117,33 @@ class LinearModel(OnRegions, FeatureModel):
     penalty: Positive | None = None
 
     def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        return fit_ridge(values, targets, units, self.penalty)
+        if needs_weights(targets):
+            return fit_ridge(values, targets, units, self.penalty)
+        return Tuner(values, units, self.penalty).fit(targets)
+
+    def _choices_of_columns(self, values: np.ndarray) -> list[np.ndarray]:
+        """The features, or several sets of them of which the head takes the best."""
+        return [values]
+
+    def _head_refitter(self, values: np.ndarray, units: np.ndarray, new: np.ndarray) -> Refit:
+        """One decomposition serves every shuffle of the labels."""
+        choices = list(zip(self._choices_of_columns(values), self._choices_of_columns(new), strict=True))
+
+        @cache
+        def tuners() -> list[tuple[Tuner, np.ndarray]]:
+            made = [(Tuner(own, units, self.penalty), theirs) for own, theirs in choices]
+            return [(tuner, tuner.path.in_basis(theirs)) for tuner, theirs in made]
+
+        def refit(targets: np.ndarray) -> np.ndarray:
+            if needs_weights(targets):
+                heads = [(self._fit_head(own, targets, units), theirs) for own, theirs in choices]
+                fits = [(tuned.head.outputs(theirs), tuned.held_out) for tuned, theirs in heads]
+            else:
+                fits = [tuner.outputs(targets, theirs) for tuner, theirs in tuners()]
+            outputs, held_out = min(fits, key=lambda fit: squared_error(fit[1], targets))
+            return finished(outputs, calibrate(held_out, targets)[0])
+
+        return refit
 
     def _write_tables(self, folder: Path) -> None:
         OnRegions._write_tables(self, folder)

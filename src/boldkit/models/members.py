@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from boldkit import features
+from boldkit.core.adjustment import Confounds
 from boldkit.core.holdout import tuning_units
 from boldkit.core.making import make_model
 from boldkit.core.targets import are_classes
@@ -97,24 +98,34 @@ def reads_regions(name: str) -> bool:
 
 
 def fit_member(
-    name: str, study: Study, targets: np.ndarray, regions: Parcels | None, seed: int
+    name: str,
+    study: Study,
+    targets: np.ndarray,
+    regions: Parcels | None,
+    seed: int,
+    confounds: Confounds | None,
 ) -> tuple[Member | ModelMember, np.ndarray]:
     """The member, and its evidence for each training sample from a fit that left the sample out."""
     if name not in _FEATURES:
         task, whole = "classification" if are_classes(targets) else "regression", ModelMember()
         atlas = _drawn_on(study, regions)
         model = make_model(name, task, random_state=seed, atlas=atlas, device="cpu", precision="fp32")
+        if confounds:
+            model.set_params(adjust=list(confounds.covariates), harmonize=confounds.site)
         return whole, whole._keep(model.fit(study, targets))
     own, units, member = _FEATURES[name](), tuning_units(study), Member()
     if isinstance(own, OnRegions):
         own.atlas = regions
     elif isinstance(own, features.WindowFeatures):
         own.atlas = _drawn_on(study, regions)
-    values = own.fit_transform(study)
+    measured = own.fit_transform(study)
+    values = member._adjusted(measured, study, confounds, seed)
     if name == "frames":
 
         def frames(place: int, columns: np.ndarray) -> np.ndarray:
-            return own.space_.view(study[place]).normalised()[:, columns]
+            return own.space_.view(study[place]).normalised()[:, columns] + (
+                values[place, columns] - measured[place, columns]
+            )
 
         tuned = fit_frame_ridge(values, frames, targets, units, seed)
     elif name == "window":

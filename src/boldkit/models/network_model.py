@@ -1,7 +1,8 @@
 """A network on windows of region series: any backbone, one of our heads, and the one training loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.core.targets import are_classes
 from boldkit.errors import InputError, warn
 from boldkit.features.connectomes import edges
-from boldkit.features.maps import on_edges
+from boldkit.features.maps import on_edges, with_signs
 from boldkit.features.regions import OnRegions
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.series import SeriesSupervision, all_windows, coupling_gradients, mean_prediction
@@ -138,8 +139,10 @@ class RegionNetwork(OnDevice, OnRegions, Supervised):
             gradients += coupling_gradients(network, stack).numpy() / len(study)
         if self.target_scale_ is None:
             gradients -= gradients.mean(axis=0)  # what moves every class alike changes no probability
-        strength = edges(np.linalg.norm(gradients + gradients.transpose(0, 2, 1), axis=0))
-        return on_edges(self.regions_, study, strength)
+        by_output = np.array([edges(own + own.T) for own in gradients])
+        draw = partial(on_edges, self.regions_, study)
+        signed = {str(place): with_signs(draw, own) for place, own in enumerate(by_output)}
+        return replace(draw(np.linalg.norm(by_output, axis=0)), signed=signed)
 
 
 class NetworkModel(RegionNetwork):
@@ -153,6 +156,7 @@ class NetworkModel(RegionNetwork):
         patience: Stop after this many epochs without a better loss on people who are set apart.
         atlas: A label image or its path.
         n_regions: How many regions to learn from images that have no atlas.
+        adjust, harmonize: Label columns to remove from the scans: covariates, and a site.
         task: "classification" or "regression".
         preset, random_state, device, devices, precision: As for every network.
     """

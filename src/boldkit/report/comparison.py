@@ -6,10 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from boldkit.comparison.summary import read_summary
+from boldkit.explaining.stored import read_attribution
 from boldkit.files import PathLike
 from boldkit.report import comparison_figures as draw
+from boldkit.report.brain import brain_pictures
 from boldkit.report.comparison_answer import Findings, answer
 from boldkit.report.comparison_methods import limits, methods, people
+from boldkit.report.confounds import confound_sections
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
 from boldkit.report.page import Section, fragment, write_page
 from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
@@ -23,7 +26,8 @@ def write_comparison_report(folder: PathLike, figures: str = "svg") -> Path:
     sections = [_failures(findings)] if findings["failures"] else []
     if findings["scores"]:
         sections.append(scores_section(findings))
-        sections += [_maps(findings)] if findings["maps"] else []
+        sections += confound_sections(findings)
+        sections += [_maps(findings, Path(folder))] if findings["maps"] else []
         sections += (
             [reliance_section(findings["reliance"], with_scores=False)] if findings["reliance"] else []
         )
@@ -148,16 +152,18 @@ def _learning(findings: Findings) -> list[Section]:
     return sections
 
 
-def _maps(findings: Findings) -> Section:
+def _maps(findings: Findings, folder: Path) -> Section:
     rows, pictures, tables = [], [], []
     for name in (name for name in _everyone(findings) if name in findings["maps"]):
         outline = findings["maps"][name]
         rows.append({"model": name, "peak": strongest(outline), "agreement": number(outline["agreement"])})
         if not findings.beats_chance(name):
             rows[-1]["peak"] = "not shown, as the model is not clearly above chance"
-        elif outline["views"]:
-            pictures += map_pictures(name, outline, f"The folds agree at r = {rows[-1]['agreement']}.")
-        else:
+            continue
+        pictures += map_pictures(name, outline, f"The folds agree at r = {rows[-1]['agreement']}.")
+        if not findings["models"][name]["control"]:
+            pictures += brain_pictures(name, read_attribution(folder / "maps" / name), findings["positive"])
+        if not outline["views"] or any("label" in row for row in outline["regions"]):
             tables += [table.assign(model=name) for table in map_tables(outline)]
     note = (
         f"Each fold's model is explained on its held-out {findings['scored']}, and the folder maps holds the "

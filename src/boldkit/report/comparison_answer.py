@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from boldkit.report.confounds import added_sentences, dependence_sentences
 from boldkit.report.explanation import reliance_sentences
 from boldkit.report.wording import METRIC_NAMES, listed, number, stated_p, with_interval
 
@@ -83,6 +84,9 @@ def answer(findings: Findings) -> list[str]:
         sentences.append(_control(findings, control, models))
         if models and _undermines(findings, control, models[0]):
             undermining.append(sentences.pop())
+    if models:
+        sentences += added_sentences(findings, models[0])
+        undermining += dependence_sentences(findings, models[0]) if findings.beats_chance(models[0]) else []
     if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
         sentences.append(" ".join(relying))
     if truth := findings.summary.get("simulated"):
@@ -146,6 +150,10 @@ def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> st
 
 
 def _undermines(findings: Findings, control: str, model: str) -> bool:
+    if findings["models"][control]["kind"] == "covariates" and findings["models"][model]["removed"]:
+        return (
+            False  # an adjusted model has no share in the covariates, and is judged by what it adds to them
+        )
     has_a_result = findings.beats_chance(control) or findings.beats_chance(model)
     return has_a_result and not findings.beats(model, control)
 

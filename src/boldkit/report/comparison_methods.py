@@ -4,12 +4,35 @@ from typing import Any
 
 from boldkit.models.specs import DEPARTURES
 from boldkit.report.comparison_answer import Findings
+from boldkit.report.confounds import confound_methods
 from boldkit.report.wording import METRIC_NAMES, listed
 from boldkit.scoring.intervals import RESAMPLES
 
 _REGIONS = {
     "atlas": "Region series were the mean signals of an atlas's regions.",
     "learned": "Regions were learned from each training set by Ward's clustering of voxels.",
+}
+_STEPS = {
+    "drop_frames": "the first {} frames were dropped",
+    "smoothing": "images were smoothed by {:g} mm FWHM",
+    "voxel_size": "images were resampled to {:g} mm",
+    "detrend": "linear trends were removed",
+    "confounds": "the confounds of the strategy “{}” were regressed out",
+    "high_pass": "frequencies below {:g} Hz were removed",
+    "low_pass": "frequencies above {:g} Hz were removed",
+    "resample_tr": "frames were resampled to {:g} s apart",
+}
+_WORKS = {
+    "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes J-D, Blankertz B, Bießmann F "
+    "(2014). "
+    "On the interpretation of weight vectors of linear models in multivariate neuroimaging. "
+    "NeuroImage 87:96–110.",
+    "Holm, 1979": "Holm S (1979). A simple sequentially rejective multiple test procedure. "
+    "Scandinavian Journal of Statistics 6:65–70.",
+    "Johnson et al., 2007": "Johnson WE, Li C, Rabinovic A (2007). Adjusting batch effects in microarray "
+    "expression data using empirical Bayes methods. Biostatistics 8:118–127.",
+    "Spisak, 2022": "Spisak T (2022). Statistical quantification of confounding bias in machine learning "
+    "models. GigaScience 11:giac082.",
 }
 
 
@@ -26,18 +49,20 @@ def methods(findings: Findings) -> list[str]:
     sentences = [
         f"We predicted {findings.target} from {findings['n_scans']} scans of "
         f"{people(findings['n_people'])} with boldkit {findings['versions']['boldkit']} ({libraries}).",
-        _preparation(findings["preparation"]),
+        _preparation(findings),
         f"The models were {'; '.join(described[False])}." if described[False] else "",
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
         f"The controls were {'; '.join(described[True])}.",
         _folds(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
+        *confound_methods(findings),
         _scoring(findings),
         _permuting(findings),
         _explaining(findings),
     ]
     paragraph = " ".join(filter(None, sentences))
-    return [paragraph, *sorted({work for model in models.values() for work in model["citations"].values()})]
+    works = {work for model in models.values() for work in model["citations"].values()}
+    return [paragraph, *sorted(works | {work for cited, work in _WORKS.items() if cited in paragraph})]
 
 
 def limits(findings: Findings) -> list[str]:
@@ -82,14 +107,23 @@ def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:
     return f"{name}, {', '.join(details)}"
 
 
-def _preparation(preparation: dict[str, Any]) -> str:
-    steps = [f"{key.replace('_', ' ')} {value}" for key, value in preparation.items() if _is_step(value)]
-    steps = [step.removesuffix(" True") for step in steps]
-    return f"Each scan was prepared on its own ({', '.join(steps)})." if steps else ""
-
-
-def _is_step(value: Any) -> bool:
-    return bool(value) and isinstance(value, str | int | float) and value != "none"
+def _preparation(findings: Findings) -> str:
+    given = findings["preparation"]
+    steps = [
+        wording.format(given[key])
+        for key, wording in _STEPS.items()
+        if given.get(key) not in (None, False, "none")
+    ]
+    if given.get("fd_threshold") and given.get("confounds") == "scrubbing":
+        steps.append(
+            f"frames with a framewise displacement over {given['fd_threshold']:g} mm or a standardised "
+            f"DVARS over "
+            f"{given['dvars_threshold']:g} were dropped"
+        )
+    cleaned = f"In each scan on its own, {listed([*steps, 'every location was z-scored'])}."
+    if findings["scored"] != "events" or "lag" not in findings.summary:
+        return cleaned
+    return f"{cleaned} A sample was the frames of one event, shifted by {findings['lag']:g} s."
 
 
 def _folds(findings: Findings) -> str:
@@ -114,7 +148,10 @@ def _permuting(findings: Findings) -> str:
 
 
 def _explaining(findings: Findings) -> str:
-    maps = "Importance maps were made on each test fold, scaled to sum to one, and averaged."
+    maps = (
+        "Importance maps, which for linear models are activation patterns (Haufe et al., 2014), were made on "
+        "each test fold, scaled to sum to one, and averaged."
+    )
     rescoring = "To find what they relied on, the models were scored again on altered test scans."
     return " ".join([maps] * bool(findings["maps"]) + [rescoring] * bool(findings["reliance"]))
 
@@ -135,7 +172,7 @@ def _scoring(findings: Findings) -> str:
     elif findings["within_folds"]:
         where += f" ({'AUC' if findings['classes'] else 'r'} within each fold)"
     adjusted = (
-        " Its p-value was adjusted for the number of pairs by Holm's method."
+        " Its p-value was adjusted for the number of pairs by Holm's method (Holm, 1979)."
         if any("p" in row for row in findings["differences"])
         else ""
     )

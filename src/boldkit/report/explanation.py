@@ -9,8 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from boldkit.explaining.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
+from boldkit.report.brain import brain_pictures
 from boldkit.report.page import Picture, Section, figure_style, write_page
 from boldkit.report.wording import METRIC_NAMES, listed, number, place, unbroken, with_interval
+from boldkit.study import Attribution
 
 Row = Mapping[str, Any]
 
@@ -23,13 +25,20 @@ _SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
 MAP_CAVEAT = "A map shows what a model uses. It is no test of where the brain differs, and has no threshold."
 
 
-def write_explanation_report(path: Path, name: str, lead: str, outline: Row, reliance: Sequence[Row]) -> None:
+def write_explanation_report(
+    path: Path, name: str, lead: str, found: Attribution, outline: Row, reliance: Sequence[Row]
+) -> None:
     sections = [
-        Section("Where it looks", [MAP_CAVEAT], map_pictures(name, outline), map_tables(outline)),
+        Section(
+            "Where it looks",
+            [MAP_CAVEAT],
+            [*map_pictures(name, outline), *brain_pictures(name, found)],
+            map_tables(outline),
+        ),
         *([reliance_section(reliance)] if reliance else []),
     ]
     sentences = [lead, f"{name} looks most at {strongest(outline)}.", *reliance_sentences(reliance)]
-    write_page(path, f"What drives {name}", sentences, sections)
+    write_page(path, f"What drives {name}", sentences, sections, "svg")
 
 
 def strongest(outline: Row) -> str:

@@ -24,6 +24,7 @@ class Comparison(Tables):
     Args:
         scores, sites, subgroups: Each model's metrics with their intervals: in all, by site, and by subgroup.
         differences: The same for each pair of models.
+        confounds, added_value: The partial confounder tests, and what adjusted models add to the covariates.
         predictions: For every model, repeat and sample.
         folds, cohort: Who was tested in which fold, and who was left out.
         failures: The jobs that failed. A model that lacks a fold's predictions is in no other table.

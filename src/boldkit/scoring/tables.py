@@ -1,6 +1,7 @@
 """From a table of predictions to tables of scores and paired differences."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import permutations
 from zlib import crc32
 
@@ -77,14 +78,17 @@ class Scored:
 
     def folds_of(self, repeat: int) -> np.ndarray | None:
         """(units,) folds to compare within, or None where they are too small or too uniform for that."""
-        if self.folds is None:
-            return None
-        return self.folds[repeat] if can_score_within(self.folds[repeat], self.observed) else None
+        return self._usable_folds[repeat] if self._usable_folds else None
+
+    @cached_property
+    def _usable_folds(self) -> list[np.ndarray | None]:
+        rows = [] if self.folds is None else self.folds
+        return [folds if can_score_within(folds, self.observed) else None for folds in rows]
 
 
 def can_score_within(folds: np.ndarray, observed: np.ndarray) -> bool:
-    by_fold = pd.Series(observed).groupby(folds)
-    return bool(by_fold.size().median() >= SMALLEST_FOLD and by_fold.nunique().max() > 1)
+    _, first, fold_of, sizes = np.unique(folds, return_index=True, return_inverse=True, return_counts=True)
+    return bool(np.median(sizes) >= SMALLEST_FOLD and (observed != observed[first][fold_of]).any())
 
 
 SCORE_COLUMNS = ["model", "metric", "value", "low", "high", "n", "sd"]

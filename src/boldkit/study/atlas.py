@@ -1,7 +1,8 @@
 """An image of labelled regions."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from nibabel.affines import apply_affine
 
 from boldkit.errors import InputError
 from boldkit.readers.images import Volumes
+from boldkit.readers.region_names import region_names
 from boldkit.readers.sources import open_source
 from boldkit.storable import storable
 from boldkit.study.grid import Grid
@@ -24,6 +26,8 @@ class Atlas:
     grid: Grid
     volume: np.ndarray
     """Each voxel's label, and 0 outside every region."""
+    names: dict[int, str] = field(default_factory=dict)
+    """By label, from the atlas's label table."""
 
     @classmethod
     def read(cls, source: Any) -> "Atlas":
@@ -43,9 +47,14 @@ class Atlas:
             )
         atlas = cls(Grid.of(values.shape, affine), np.round(values).astype(np.int32))
         check_count(len(atlas.labels), name)
+        if isinstance(source, str | os.PathLike):
+            return replace(atlas, names=region_names(Path(source), atlas.labels.tolist()))
         return atlas
 
-    @property
+    def name(self, label: int) -> str:
+        return self.names.get(int(label), str(label))
+
+    @cached_property
     def labels(self) -> np.ndarray:
         return np.unique(self.volume[self.volume > 0])
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from boldkit.study.atlas import Atlas
 from boldkit.study.geometry import Geometry
+from boldkit.study.grid import Grid
 from boldkit.study.parcels import Parcels
 from boldkit.study.scan import Scan
 from boldkit.study.volume import Volume
@@ -22,6 +23,11 @@ _LARGEST = 6e4  # that float16 holds
 def learn_geometry(scans: Sequence[Scan], atlas: Atlas | None = None) -> Geometry:
     """The voxels of images, or else regions: the atlas's, or the columns of series."""
     return Volume.learn(scans) if atlas is None and all(s.grid for s in scans) else Parcels.of(scans, atlas)
+
+
+def space_of_image(image: Any) -> Volume:
+    """Every location of a map."""
+    return Volume(Grid.of(image.shape, image.affine), np.arange(np.prod(image.shape[:3])))
 
 
 class Frames:

@@ -1,8 +1,8 @@
 """Where a scan's columns lie. A model sees frames × locations, and asks its geometry for the rest."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 import nibabel as nib
 import numpy as np
@@ -23,6 +23,26 @@ class Attribution:
     image: nib.Nifti1Image | None
     regions: pd.DataFrame | None = None
     edges: pd.DataFrame | None = None
+    signed: Mapping[str, "Attribution"] = field(default_factory=dict, kw_only=True)
+    """For each class, or for a regression's "prediction": what is higher, or lower, as it rises."""
+
+    @property
+    def patterns(self) -> pd.DataFrame | None:
+        """`region`, and the signed map's value there for each class."""
+        return self._side_by_side("regions", ["region"])
+
+    @property
+    def edge_patterns(self) -> pd.DataFrame | None:
+        return self._side_by_side("edges", ["region", "other"])
+
+    def _side_by_side(self, part: str, keys: list[str]) -> pd.DataFrame | None:
+        tables = {name: getattr(one, part) for name, one in self.signed.items()}
+        if not tables or any(table is None for table in (getattr(self, part), *tables.values())):
+            return None
+        columns = {
+            name + "_" * (name in keys): table.set_index(keys)["importance"] for name, table in tables.items()
+        }
+        return getattr(self, part)[keys].join(pd.DataFrame(columns), on=keys)
 
 
 class Geometry(Protocol):
@@ -48,6 +68,9 @@ class Geometry(Protocol):
 
     def patches(self, most: int) -> np.ndarray:
         """(locations,) numbers from 0, which join neighbours until about `most` groups are left."""
+
+    def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The fields and stored arrays of a scan whose columns are these locations."""
 
     def to_brain(self, values: np.ndarray, scans: Sequence["Scan"]) -> Attribution:
         """(locations,) values as a map and a table, in the form that suits these scans."""

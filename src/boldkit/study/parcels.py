@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,9 +56,18 @@ class Parcels:
         known = self.atlas.labels
         if _are_unnamed(self.labels):
             return known if len(known) == len(self.labels) else None
-        label_of = {str(label): label for label in known}
+        label_of = {text: label for label in known for text in (self.atlas.name(label), str(label))}
         found = np.array([label_of.get(label, -1) for label in self.labels])
         return found if 2 * np.sum(found > 0) > len(found) else None
+
+    def names(self) -> list[str]:
+        """What tables call the columns: by the atlas's names, or else by its labels, or else as they are."""
+        if self.atlas is None or (labels := self.atlas_labels()) is None:
+            return list(self.labels)
+        return [
+            self.atlas.name(label) if label > 0 else own
+            for own, label in zip(self.labels, labels, strict=True)
+        ]
 
     @property
     def n_locations(self) -> int:
@@ -71,9 +82,12 @@ class Parcels:
     def mean(self, scan: Scan) -> np.ndarray:
         return np.asarray(self._averaging(scan) @ scan.mean)
 
+    def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"grid": None, "regions": self.labels}, {}
+
     def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
         """The map is on the scans' grid, or on the atlas's where they are series."""
-        table = pd.DataFrame({"region": self.labels, "importance": values})
+        table = pd.DataFrame({"region": self.names(), "importance": values})
         atlas, labels = self.atlas, self.atlas_labels()
         if atlas is not None and labels is None:
             warn(
@@ -82,18 +96,13 @@ class Parcels:
             )
         if atlas is None or labels is None:
             return Attribution(None, table)
-        images = [scan for scan in scans if scan.grid]
-        space = Volume.learn(images) if images else Volume(atlas.grid, np.flatnonzero(atlas.volume))
-        found = atlas.at(space.coordinates)
-        painted, centres = np.zeros(len(found)), np.full((len(labels), 3), np.nan)
-        for row, label in enumerate(labels):
-            if len(inside := np.flatnonzero(found == label)):
-                centres[row] = space.coordinates[inside].mean(axis=0)
-                distances = np.linalg.norm(space.coordinates[inside] - centres[row], axis=1)
-                distances -= distances.min()
-                painted[inside] = values[row] * (1 - _FADE * distances / (distances.max() or 1.0))
-        table[["x", "y", "z"]] = centres
-        return Attribution(space.image(painted), table)
+        images = tuple({scan.folder: scan for scan in scans if scan.grid}.values())
+        if not images or any(scan.copies for scan in images):  # a cache would keep the copies
+            space = Volume.learn(images) if images else atlas_space(atlas)
+        else:
+            space = _space_of(images)
+        rows, fading, table[["x", "y", "z"]] = _painting(space, atlas, tuple(labels))
+        return Attribution(space.image(values[rows] * fading), table)
 
     def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
         folder, whole = None, np.empty(0)
@@ -169,6 +178,29 @@ class Parcels:
                 "registered to one template."
             )
         return rows[place]
+
+
+_space_of = lru_cache(maxsize=1)(Volume.learn)
+
+
+@lru_cache(maxsize=2)
+def atlas_space(atlas: Atlas) -> Volume:
+    return Volume(atlas.grid, np.flatnonzero(atlas.volume))
+
+
+@lru_cache(maxsize=2)
+def _painting(space: Volume, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Each voxel's region and the share of its value that it shows, and the regions' (regions, 3) centres."""
+    found = atlas.at(space.coordinates)
+    rows, fading, centres = np.zeros(len(found), int), np.zeros(len(found)), np.full((len(labels), 3), np.nan)
+    voxels_of = pd.Series(found).groupby(found).indices
+    for row, label in enumerate(labels):
+        if (inside := voxels_of.get(label)) is not None:
+            centres[row] = space.coordinates[inside].mean(axis=0)
+            distances = np.linalg.norm(space.coordinates[inside] - centres[row], axis=1)
+            distances -= distances.min()
+            rows[inside], fading[inside] = row, 1 - _FADE * distances / (distances.max() or 1.0)
+    return rows, fading, centres
 
 
 def _are_unnamed(labels: Sequence[str]) -> bool:

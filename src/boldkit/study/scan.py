@@ -61,6 +61,8 @@ class Scan:
     preparation: Mapping[str, Any] = field(default_factory=dict)
     geometry: Geometry | None = None
     """The locations of `np.asarray(scan)`, if not the scan's own."""
+    copies: Any = None
+    """Keeps the folder of an altered copy from being removed."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """(frames, locations) cleaned signal in the scan's own units. An event's is less the scan's mean."""
@@ -136,6 +138,11 @@ class Scan:
             )
         series = _mapped(self.folder, "removed_series")[self.start : self.stop][start:stop]
         return self.signal(start, stop) + series @ _mapped(self.folder, "removed_weights")
+
+
+def close_maps() -> None:
+    """Let go of the scans' files, which open again on use."""
+    _mapped.cache_clear()
 
 
 @lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256

@@ -1,6 +1,7 @@
 """A sequence of prepared scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
@@ -24,6 +25,9 @@ class Study(Sequence[Scan]):
     def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
         self._scans = tuple(scans)
         self.excluded = tuple(excluded)
+
+    def __reduce__(self) -> Any:
+        return Study, (self._scans, self.excluded)
 
     def __len__(self) -> int:
         return len(self._scans)
@@ -52,6 +56,10 @@ class Study(Sequence[Scan]):
 
     @property
     def participant_ids(self) -> np.ndarray:
+        return self._people.copy()
+
+    @cached_property
+    def _people(self) -> np.ndarray:
         return np.array([scan.participant_id for scan in self])
 
     @property
@@ -76,4 +84,8 @@ class Study(Sequence[Scan]):
     @property
     def labels(self) -> pd.DataFrame:
         """One row of labels for each scan, as text."""
+        return self._labels.copy()
+
+    @cached_property
+    def _labels(self) -> pd.DataFrame:
         return pd.DataFrame([{**scan.labels, "participant_id": scan.participant_id} for scan in self])

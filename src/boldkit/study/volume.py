@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby, product
+from typing import Any
 
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from boldkit.errors import InputError, warn
 from boldkit.storable import storable
@@ -85,6 +86,14 @@ class Volume:
         image.header.set_xyzt_units("mm")
         return image
 
+    def sampled(self, image: nib.Nifti1Image) -> np.ndarray:
+        """(voxels,) values of a 3D image on any grid."""
+        volume = np.asarray(image.dataobj, dtype=np.float32)
+        if Grid.of(image.shape, image.affine) == self.grid:
+            return volume.ravel()[self.voxels]
+        position = np.round(apply_affine(np.linalg.inv(image.affine), self.coordinates), 3)
+        return np.asarray(ndimage.map_coordinates(volume, position.T, order=1, mode="grid-constant"))
+
     @property
     def n_locations(self) -> int:
         return len(self.voxels)
@@ -109,11 +118,14 @@ class Volume:
         cubes = np.ravel_multi_index((self.indices // side).T, self.grid.shape)
         return np.unique(cubes, return_inverse=True)[1]
 
+    def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"grid": self.grid}, {"voxels": self.voxels}
+
     def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
         return Attribution(self.image(values))
 
     def view(self, scan: Scan) -> "View":
-        return _view(self, scan)
+        return _view(self, scan) if scan.copies is None else View(self, scan)  # a cache would keep the copies
 
 
 class View:

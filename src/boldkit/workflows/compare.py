@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 import boldkit
 from boldkit.comparison.conclusion import conclude
+from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.contenders import Contender, make_contenders
 from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.naming import Models, Settings, named_models
@@ -53,6 +54,8 @@ def compare(
     cv: Any = None,
     repeats: int = 1,
     covariates: Sequence[str] | str | None = None,
+    adjust: Sequence[str] | str | None = None,
+    harmonize: str | None = None,
     permutations: int = 0,
     subgroups: Sequence[str] | str | None = None,
     settings: Settings | None = None,
@@ -89,6 +92,7 @@ def compare(
         leave_out: A column, such as site, each of whose values is one fold.
         cv: A scikit-learn splitter to make the folds, or pairs of positions among the `samples`.
         covariates: The columns of that control: by default site and motion.
+        adjust, harmonize: Covariates, and a site column, to remove inside each training fold.
         permutations: How often to do the cross-validation again with shuffled labels, for a `p` in `scores`.
         subgroups: Columns, such as sex, to also score within.
         settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
@@ -126,6 +130,7 @@ def compare(
         like = None if init is None else init.preparation_
         study = load_study(data, out=output.scratch / "study", like=like, jobs=jobs or 1, **study_options)
         samples = labelled(study, target, task=task, lag=lag, classes=classes)
+        samples, confounds = checked_confounds(samples, adjust, harmonize)
         protocol = plan(
             samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed, cv=cv
         )
@@ -134,7 +139,14 @@ def compare(
         if protocol.classes:  # within one class there is nothing to tell apart
             columns = [column for column in columns if column != samples.target]
         contenders = make_contenders(
-            kinds, settings, shared, protocol, covariates=covariates, init=init, allow_seen=allow_seen
+            kinds,
+            settings,
+            shared,
+            protocol,
+            confounds=confounds,
+            covariates=covariates,
+            init=init,
+            allow_seen=allow_seen,
         )
         for drawn_on in {atlas, *(one.estimator._atlas() for one in contenders)}:
             if explain and drawn_on:
@@ -155,6 +167,7 @@ def compare(
         tables, summary = conclude(
             protocol, contenders, work, shuffled, failures, positive_place, atlas, columns
         )
+        summary["lag"] = lag
         if out is not None:
             # The record of what is finished comes first, since only it can vouch for the other files.
             write_json(folder / SUMMARY, summary | {"scoring": scoring})
@@ -172,7 +185,8 @@ def _jobs(
     board: PathLike | None,
 ) -> list[Fold]:
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
-    columns = estimator._columns()
+    confounds = estimator._confounds(study)
+    columns = [*estimator._columns(), *(confounds.columns if confounds else [])]
     # A scan's folder is named after its source and preparation.
     samples = [
         [

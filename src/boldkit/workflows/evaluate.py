@@ -13,11 +13,11 @@ from boldkit.comparison.explaining import records
 from boldkit.comparison.protocol import combined, grouped
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
+from boldkit.core.design import SITE
 from boldkit.core.estimator import Estimator
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table
-from boldkit.models.controls import SITE
 from boldkit.outputs import output_folder
 from boldkit.readers.names import heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report

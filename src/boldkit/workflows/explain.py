@@ -16,8 +16,9 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.registry import spec_for
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
-from boldkit.explaining.maps import IMAGE, located, space_of, write_attribution
+from boldkit.explaining.maps import located, space_of
 from boldkit.explaining.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
+from boldkit.explaining.stored import FILES, write_attribution
 from boldkit.files import PathLike, digest, write_table
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
@@ -27,7 +28,7 @@ from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
 _REPORT = "report.html"
-_WRITTEN = (_REPORT, IMAGE, "regions.tsv", "edges.tsv", "reliance.tsv")
+_WRITTEN = (_REPORT, *FILES, "reliance.tsv")
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,10 @@ def explain(
         output = stack.enter_context(output_folder(folder, marker, overwrite))
         scans = load_study(data, out=output.scratch / "study", like=model.preparation_, **study_options)
         study, observed = new_samples(model, scans)
-        drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes()])
+        drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes(), atlas.names])
         is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
         space = space_of(study, atlas or model._atlas())
-        found = located(model.explain(study), space, atlas)
+        found = located(model.explain(study), space, atlas, model._atlas())
         reliance = _reliance(model, study, observed, output.scratch)
         if out is not None and is_new:
             write_attribution(output.folder, found)
@@ -81,9 +82,9 @@ def explain(
                 write_table(Path(out, "reliance.tsv"), reliance)
             rows = [] if reliance is None else records(reliance)
             write_explanation_report(
-                Path(out, _REPORT), name, _lead(model, study), outline(found, space), rows
+                Path(out, _REPORT), name, _lead(model, study), found, outline(found, space), rows
             )
-    return Explanation(found.image, found.regions, found.edges, reliance)
+    return Explanation(found.image, found.regions, found.edges, reliance, signed=found.signed)
 
 
 def _check_has_map(model: Any, name: str) -> None:

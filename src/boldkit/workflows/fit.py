@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.core.estimator import Estimator
@@ -36,6 +37,8 @@ def fit(
     lag: float = 0.0,
     classes: Sequence[str] | None = None,
     positive: str | None = None,
+    adjust: Sequence[str] | str | None = None,
+    harmonize: str | None = None,
     parameters: dict[str, Any] | None = None,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
@@ -49,6 +52,7 @@ def fit(
         out: The bundle's folder.
         target, task, lag, classes: As for `samples`. Without a target, the model learns without labels.
         positive: The class to detect.
+        adjust, harmonize: Covariates, and a site column, that the model learns to remove.
         parameters: The model's own, for `make_model`.
         tensorboard: A folder to log the losses to.
         overwrite: Whether to replace a bundle that was made with other data or settings.
@@ -60,7 +64,17 @@ def fit(
     if parameters.get("init") is not None:
         parameters["init"] = fitted_model(parameters["init"], "init")
         like = parameters["init"].preparation_
-    _check_early(model, target, parameters, task=task, lag=lag, classes=classes, positive=positive)
+    _check_early(
+        model,
+        target,
+        parameters,
+        task=task,
+        lag=lag,
+        classes=classes,
+        positive=positive,
+        adjust=adjust,
+        harmonize=harmonize,
+    )
     if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
     # Under torchrun or srun every rank runs this, and the first alone writes.
@@ -71,6 +85,9 @@ def fit(
         y, described = None, None
         if target is not None:
             samples = labelled(study, target, task=task, lag=lag, classes=classes)
+            named = adjust or parameters.get("adjust"), harmonize or parameters.get("harmonize")
+            samples, confounds = checked_confounds(samples, *named)
+            parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
             study, y, task = samples.study, samples.y, samples.task
             described = _target_record(samples, lag, positive)
             shown = {"heading": study.heading(samples.target), "profile": profile_of(samples)}

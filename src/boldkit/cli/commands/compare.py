@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import Data, DataOptions, TargetOptions
+from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 from boldkit.errors import InputError
 
@@ -61,6 +61,7 @@ def compare(
     data: Data,
     out: Out,
     target: TargetOptions,
+    confounds: ConfoundOptions,
     comparison: ComparisonOptions,
     data_options: DataOptions,
     options: ModelOptions,
@@ -103,6 +104,7 @@ def compare(
             seed=options.seed,
             overwrite=overwrite,
             **one.arguments(),
+            **confounds.arguments(),
             **asdict(comparison),
             **asdict(hardware),
             **data_options.arguments(),

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import Data, DataOptions, TargetOptions
+from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder for the model and its report.")]
@@ -18,6 +18,7 @@ def fit(
     data: Data,
     out: Out,
     target: TargetOptions,
+    confounds: ConfoundOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -43,6 +44,7 @@ def fit(
         tensorboard=tensorboard,
         overwrite=overwrite,
         **target.arguments(),
+        **confounds.arguments(),
         **data_options.arguments(),
     )
 

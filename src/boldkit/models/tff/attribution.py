@@ -13,6 +13,7 @@ from boldkit.nn.tff.inputs import Windows
 from boldkit.nn.tff.network import Inputs
 from boldkit.progress import track
 from boldkit.study import Scan
+from boldkit.study.geometry import standardised
 from boldkit.training import Runtime
 
 STEPS = 8
@@ -61,6 +62,39 @@ def importance(
     covariances = (products - sums * sums.sum(axis=1, keepdims=True) / len(scans)) / len(scans)
     spreads = np.sqrt(covariances.sum(axis=1, keepdims=True).clip(1e-30))
     return np.asarray(np.abs(covariances / spreads).mean(axis=0))
+
+
+def directed(importance: np.ndarray, box: Inputs, scans: Sequence[Scan], outputs: np.ndarray) -> np.ndarray:
+    """(outputs, voxels) importance, times the correlation of each output with the voxel over the samples.
+
+    Of an event, that is the voxel's response. Of a whole scan, it is its mean, its amplitude or its coupling
+    with the other important voxels, whichever correlates most where the importance lies.
+    """
+    if len(scans) < 3:
+        return np.empty((0, len(importance)))
+    contrasts = standardised(outputs - outputs.mean(axis=1, keepdims=True) * (outputs.shape[1] > 1))
+    seeds = (importance / (importance.max() or 1.0)) ** 4
+    sums, squares, products = 0.0, 0.0, 0.0
+    for scan, own in zip(scans, contrasts, strict=True):
+        measures = _measures(box, scan, seeds).astype(float)
+        sums, squares, products = (
+            sums + measures,
+            squares + measures**2,
+            products + own[:, None, None] * measures,
+        )
+    spreads = np.sqrt(np.maximum(len(scans) * squares - np.square(sums), 0))
+    found = np.divide(products, spreads, out=np.zeros_like(products), where=spreads > 1e-6)
+    return importance * found[:, np.argmax(np.square(found).sum(axis=0) @ seeds)]
+
+
+def _measures(box: Inputs, scan: Scan, seeds: np.ndarray) -> np.ndarray:
+    if scan.whole().n_frames == 1:
+        return box.mean_image(scan)[None]
+    scores = box.scores(scan)
+    if scan.onset is not None:
+        return scores.mean(axis=0, keepdims=True)
+    coupling = (scores @ seeds @ scores - seeds * np.square(scores).sum(axis=0)) / len(scores)
+    return np.array([box.mean_image(scan), box.amplitude_image(scan), coupling])
 
 
 def usual_anatomy(box: Inputs, scans: Sequence[Scan]) -> np.ndarray:

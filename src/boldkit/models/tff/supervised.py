@@ -12,7 +12,7 @@ from boldkit.core.holdout import hold_out, independent_units
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
-from boldkit.models.tff.attribution import importance, usual_anatomy
+from boldkit.models.tff.attribution import directed, importance, usual_anatomy
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.examples import Examples
 from boldkit.models.tff.head_start import FOCUSES, HeadStart
@@ -161,6 +161,7 @@ class TFFSupervised(TFFBase, Supervised):
 
     def _evidence(self, study: Study) -> np.ndarray:
         """(samples, outputs) log odds, or values."""
+        study = self.scan_adjustment_.apply(study) if vars(self).get("scan_adjustment_") else study  # type: ignore[union-attr]
         return self._in_units(np.array([outputs.mean(axis=0) for outputs in self._window_outputs(study)]))
 
     def _held_out_evidence(self) -> np.ndarray:
@@ -201,7 +202,9 @@ class TFFSupervised(TFFBase, Supervised):
     def _explain(self, study: Study) -> Attribution:
         box, window, usual = self._box_for(study), self._resolved.window, vars(self).get("usual_anatomy_")
         values = importance(self._network(), self.maps_, box, study, window, self._runtime(), usual)
-        return box.to_brain(values, study)
+        signed = directed(values, box, study, self._evidence(study))
+        maps = {str(place): box.to_brain(own, study) for place, own in enumerate(signed)}
+        return replace(box.to_brain(values, study), signed=maps)
 
 
 _ARGUMENTS = """
@@ -214,6 +217,7 @@ _ARGUMENTS = """
             CLS alone ("summary"). By default it follows from the samples and from cross-validation.
         focus: How sharply the encoder starts out favouring the locations that respond to the target.
         frame_head: "linear" or "quadratic" asks for `tff-linear`, with that head.
+        adjust, harmonize: Label columns to remove from the scans: covariates, and a site.
         task: Fixed by the class.{}
         {}: As for `TFF`.
     """

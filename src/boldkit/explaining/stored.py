@@ -1,0 +1,62 @@
+"""An attribution as files."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from boldkit.files import read_output, write_image, write_table
+from boldkit.study import Attribution
+from boldkit.study.frames import space_of_image
+
+_TABLES = ("regions", "edges", "patterns", "edge_patterns")
+FILES = ("attribution.nii.gz", "patterns.nii.gz", *(f"{name}.tsv" for name in _TABLES))
+
+
+def write_attribution(folder: Path, attribution: Attribution) -> None:
+    """Write the parts that it has, and remove those that an earlier one left."""
+    for name in FILES:
+        (folder / name).unlink(missing_ok=True)
+    write_images(folder, attribution)
+    for name in _TABLES:
+        if (table := getattr(attribution, name)) is not None:
+            write_table(folder / f"{name}.tsv", table)
+
+
+def write_images(folder: Path, attribution: Attribution) -> None:
+    if attribution.image is None:
+        return
+    write_image(folder / "attribution.nii.gz", attribution.image)
+    if attribution.signed:
+        space = space_of_image(attribution.image)
+        stack = np.array([space.sampled(one.image) for one in attribution.signed.values() if one.image])
+        write_image(folder / "patterns.nii.gz", space.image(stack))
+
+
+def read_images(folder: Path, classes: list[str]) -> Attribution:
+    if not (folder / "attribution.nii.gz").exists():
+        return Attribution(None, signed=dict.fromkeys(classes, Attribution(None)))
+    images: list[Any] = [nib.load(folder / "attribution.nii.gz", mmap=False)]
+    images += nib.four_to_three(nib.load(folder / "patterns.nii.gz", mmap=False)) if classes else []
+    return Attribution(images[0], signed=dict(zip(classes, map(Attribution, images[1:]), strict=True)))
+
+
+def read_attribution(folder: Path) -> Attribution:
+    paths = {name: folder / f"{name}.tsv" for name in _TABLES}
+    tables = {name: read_output(path, ["region", "other"]) for name, path in paths.items() if path.exists()}
+    found = read_images(folder, list(tables["patterns"])[1:] if "patterns" in tables else [])
+
+    def column(name: str, keys: list[str], heading: str) -> Any:
+        return tables[name][keys].assign(importance=tables[name][heading]) if name in tables else None
+
+    signed = {
+        name: replace(
+            one,
+            regions=column("patterns", ["region"], name),
+            edges=column("edge_patterns", ["region", "other"], name),
+        )
+        for name, one in found.signed.items()
+    }
+    return Attribution(found.image, tables.get("regions"), tables.get("edges"), signed=signed)

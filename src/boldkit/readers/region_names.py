@@ -1,0 +1,66 @@
+"""The names of an atlas's regions, from the label table that lies beside it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+from boldkit.errors import InputError
+from boldkit.readers.names import split_name, words
+from boldkit.readers.tables import number, read_table, read_text
+
+_ENDINGS = (".tsv", ".csv", ".txt", ".lut", ".xml")
+_USUAL_STEMS = ("regions", "labels")
+_LABELS = ("index", "label", "id", "roi_label", "number", "value")
+_NAMES = ("name", "roi_name", "region_name", "label_name", "region", "label")
+
+
+def region_names(atlas: Path, labels: Sequence[int]) -> dict[int, str]:
+    """From the first table that names every label. Names that occur twice get their label added."""
+    for path in _candidates(atlas):
+        with suppress(InputError, ElementTree.ParseError):
+            found = _read(path)
+            if all(label in found for label in labels):
+                return distinct({label: found[label] for label in labels})
+    return {}
+
+
+def distinct(names: dict[int, str]) -> dict[int, str]:
+    counts = Counter(names.values())
+    return {label: name if counts[name] == 1 else f"{name} ({label})" for label, name in names.items()}
+
+
+def _candidates(atlas: Path) -> list[Path]:
+    """Those whose name is the atlas's or a part of it, the longest first, and then those of a usual name."""
+    own, ranked = words(split_name(atlas.name)[0]), []
+    for path in atlas.parent.iterdir():
+        stem, ending = split_name(path.name)
+        parts = [
+            word for word in words(stem.removesuffix(".nii")) if word.lower() not in (*_USUAL_STEMS, "lut")
+        ]
+        if ending in _ENDINGS and set(parts) <= set(own):
+            ranked.append((-len(parts), path))
+    return [path for _, path in sorted(ranked)]
+
+
+def _read(path: Path) -> dict[int, str]:
+    if path.suffix == ".xml":  # FSL's, which count from 0 where the atlas is probabilistic
+        root = ElementTree.fromstring(read_text(path))
+        shift = (root.findtext("header/type") or "").lower().startswith("probab")
+        pairs = [(item.get("index"), item.text) for item in root.iter("label")]
+        return {label + shift: name for label, name in _numbered(pairs).items()}
+    with suppress(InputError):
+        table = read_table(path, _LABELS)
+        label = next(name for name in _LABELS if name in table.headings)
+        if name := next((name for name in _NAMES if name in table.headings and name != label), None):
+            return _numbered([(row[label], row[name]) for row in table.rows])
+    lines = (
+        re.match(r"\s*(\d+)[\s,]+(?:[\d.]+\s+)*([^\s,]+)", line) for line in read_text(path).splitlines()
+    )
+    return _numbered([(line[1], line[2]) for line in lines if line and number(line[2]) is None])
+
+
+def _numbered(pairs: Sequence[tuple[str | None, str | None]]) -> dict[int, str]:
+    return {int(label): name.strip() for text, name in pairs if name and (label := number(text)) is not None}

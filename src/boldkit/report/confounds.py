@@ -1,0 +1,115 @@
+"""What a comparison's report says of confounds."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from boldkit.report.page import Section
+from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
+
+if TYPE_CHECKING:
+    from boldkit.report.comparison_answer import Findings
+
+_LEVEL = 0.05
+
+
+def dependence_sentences(findings: "Findings", model: str) -> list[str]:
+    """Allowing for the number of columns that were tested."""
+    rows = [row for row in findings["confounds"] if row["model"] == model]
+    found = [
+        f"{findings.heading(row['column'])} ({stated_p(row['p'])})"
+        for row in rows
+        if row["p"] * len(rows) <= _LEVEL
+    ]
+    if not found:
+        return []
+    return [
+        f"The predictions of {model} depend on {listed(found)} more than {findings.target} itself explains."
+    ]
+
+
+def added_sentences(findings: "Findings", model: str) -> list[str]:
+    verdicts = {"better": "beat", "worse": "do worse than"}
+    return [
+        f"{model} and the covariates together {verdicts.get(row['verdict'], 'do not clearly beat')} the "
+        f"covariates alone: {METRIC_NAMES[findings.metric]} {number(row['together'])} against "
+        f"{number(row['covariates'])}, a difference of {_difference(row)}."
+        for row in findings["added_value"]
+        if (row["model"], row["metric"]) == (model, findings.metric)
+    ]
+
+
+def confound_sections(findings: "Findings") -> list[Section]:
+    notes, tables = [], []
+    if added := [row for row in findings["added_value"] if row["metric"] == findings.metric]:
+        notes.append(
+            f"Each adjusted model's evidence was added to that of the covariates control, and scored by "
+            f"{METRIC_NAMES[findings.metric]}."
+        )
+        rows = [
+            {
+                "model": row["model"],
+                "covariates alone": number(row["covariates"]),
+                "together": number(row["together"]),
+                "difference": unbroken(_difference(row)),
+                "p": p_value(row["p"]),
+            }
+            for row in added
+        ]
+        tables.append(pd.DataFrame(rows))
+    if findings["confounds"]:
+        notes.append(
+            "The partial confounder test compares the share of the predictions' variance that a column "
+            f"explains with the share that its relation to {findings.target} alone would give. The p-values "
+            f"are "
+            "not adjusted for their number."
+            + " Removing a column that goes with the target can leave a dependence the other way."
+            * bool(added)
+        )
+        rows = [
+            {
+                "model": row["model"],
+                "column": findings.heading(row["column"]),
+                "explained": f"{row['explained']:.1%}",
+                "expected": f"{row['expected']:.1%}",
+                "p": p_value(row["p"]),
+            }
+            for row in findings["confounds"]
+        ]
+        tables.append(pd.DataFrame(rows))
+    return [Section("Confounds", notes, tables=tables)] if tables else []
+
+
+def confound_methods(findings: "Findings") -> list[str]:
+    alike: dict[tuple[str, str], list[str]] = {}
+    for name, model in findings["models"].items():
+        if removed := model["removed"]:
+            steps = []
+            if removed["covariates"]:
+                steps.append(
+                    f"{listed(list(map(findings.heading, removed['covariates'])))} by linear regression"
+                )
+            if removed["site"]:
+                steps.append(
+                    f"{findings.heading(removed['site'])} by ComBat (Johnson et al., 2007) with unshrunk "
+                    f"means"
+                )
+            source = (
+                "the scans' means, amplitudes and covariances" if model["adjusts_scans"] else "the features"
+            )
+            alike.setdefault((listed(steps), source), []).append(name)
+    sentences = [
+        f"For {listed(names)}, we removed {steps} from {source}, fitted to each training set without the "
+        f"target."
+        for (steps, source), names in alike.items()
+    ]
+    if columns := list(dict.fromkeys(findings.heading(row["column"]) for row in findings["confounds"])):
+        sentences.append(
+            f"Dependence on {listed(columns)} was tested by the partial confounder test (Spisak, 2022), "
+            "with 1,000 conditional permutations."
+        )
+    return sentences
+
+
+def _difference(row: dict[str, Any]) -> str:
+    return with_interval(row["difference"], row["low"], row["high"])
