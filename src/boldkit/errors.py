@@ -14,6 +14,10 @@ class InputError(ValueError):
         return in_callers_terms(super().__str__())
 
 
+class MissingField(InputError, AttributeError):
+    """A fitted model lacks something that it should have learned."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on, as when the loss is no longer finite."""
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -104,9 +104,34 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def read_json(path: PathLike) -> Any:
+class _Fields(dict[str, Any]):
+    """An object of a stored file, which names the file when it lacks a field."""
+
+    path: PathLike
+
+    def __missing__(self, key: str) -> Any:
+        raise InputError(f"{self.path} lacks the field '{key}'. Restore it, or run its command again.")
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return super().pop(key, *default) if default or key in self else self.__missing__(key)
+
+
+def read_stored(path: PathLike, newest: int) -> dict[str, Any]:
+    """A result that has a `format_version`."""
+
+    def fields(values: dict[str, Any]) -> _Fields:
+        found = _Fields(values)
+        found.path = path
+        return found
+
+    stored = read_json(path, fields)
+    check_format(path, stored.get("format_version") if isinstance(stored, dict) else None, newest)
+    return stored
+
+
+def read_json(path: PathLike, objects: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes(), object_hook=objects)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}). Mend or restore the file.") from error
 

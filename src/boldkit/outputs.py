@@ -1,7 +1,7 @@
 """An output folder that one run owns at a time, resumes into, and replaces only when told to."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,9 @@ from boldkit.errors import InputError
 from boldkit.files import PathLike, digest, read_json, write_json
 
 STATE = ".boldkit"
+BEFORE_REMOVING: list[Callable[[], None]] = []
+"""Each lets go of mapped files, which Windows does not remove."""
+_FIGURES = "figures/figure-[0-9][0-9]-*.*"
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Output:
     marker: str
     overwrite: bool
     _settings: str | None = None
+    _inputs: Collection[Path] = ()
 
     @property
     def scratch(self) -> Path:
@@ -58,21 +62,37 @@ class Output:
         self.work.mkdir(parents=True, exist_ok=True)
         return True
 
+    def spare(self, inputs: Collection[Path], names: Iterable[str] = ()) -> None:
+        """Refuse to write over these files: now as `names`, and later as whatever is staged."""
+        self._inputs = inputs
+        check_spares(inputs, (self.folder / name for name in names))
+
     @contextmanager
-    def staged(self) -> Iterator[Path]:
-        """Yield an empty folder. Once all its files are written, they replace those of the earlier run."""
+    def staged(self, outdated: Sequence[str] = ()) -> Iterator[Path]:
+        """Yield an empty folder. Once all its files are written, they replace those of the earlier run.
+
+        `outdated` holds patterns for files that the earlier run may have left without a record.
+        """
         stage = self.work / "staged"
         shutil.rmtree(stage, ignore_errors=True)
-        stage.mkdir()
+        stage.mkdir(parents=True)
         yield stage
-        names = sorted((file.name for file in stage.iterdir()), key=lambda name: name == self.marker)
-        earlier = self._read_record().get("files", [])
-        (self.folder / self.marker).unlink(missing_ok=True)
-        for file in list(self.folder.iterdir()):
-            if file.name in earlier:
-                file.unlink()
+        files = (file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file())
+        names = sorted(files, key=lambda name: name == self.marker)
+        self.spare(self._inputs, names)
+        recorded = (self.folder / name for name in self._read_record().get("files", []))
+        earlier = [file for file in recorded if file.resolve().is_relative_to(self.folder.resolve())]
+        patterns = [*outdated, *[_FIGURES] * (stage / "figures").exists()]
+        earlier += [file for pattern in patterns for file in self.folder.glob(pattern)]
+        for file in [*(self.folder / name for name in reversed(names)), *earlier]:
+            if not file.is_dir() and file not in self._inputs:
+                file.unlink(missing_ok=True)
+        for folder in {file.parent for file in earlier} - {self.folder}:
+            with suppress(OSError):
+                folder.rmdir()
         write_json(self._record, {"files": names})
         for name in names:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (stage / name).replace(self.folder / name)
 
     @property
@@ -80,14 +100,28 @@ class Output:
         return self.folder / STATE / f"finished-{Path(self.marker).stem}.json"
 
     def _read_record(self) -> dict[str, Any]:
-        return dict(read_json(self._record)) if self._record.exists() else {}
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return dict(read_json(self._record))
+        return {}
 
     def _finish(self) -> None:
         if self._settings is not None:
             write_json(self._record, self._read_record() | {"settings": self._settings})
+        for release in BEFORE_REMOVING:
+            release()
         shutil.rmtree(self.scratch, ignore_errors=True)
         for leftover in [*self.folder.glob(".partial-*"), *self.folder.glob(f"{STATE}/.partial-*")]:
             leftover.unlink()
+
+
+def check_spares(inputs: Collection[Path], written: Iterable[PathLike]) -> None:
+    existing = [Path(path) for path in written if Path(path).is_file()]
+    for path in existing:
+        if any(
+            one.name.lower() == path.resolve().name.lower() and one.exists() and one.samefile(path)
+            for one in inputs
+        ):
+            raise InputError(f"{path} is an input, which is never written over. Choose another --out.")
 
 
 @contextmanager

@@ -92,3 +92,15 @@ def test_failures_are_clear(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("nilearn.datasets.func.fetch_files", offline)
     finished = cli("fetch", "haxby", "--out", tmp_path / "haxby")
     assert (finished.status, "could not be downloaded" in finished.err) == (2, True)
+
+
+def test_a_few_people_of_abide_are_of_both_classes_and_several_sites(cli, tmp_path, monkeypatch):
+    rows = [
+        f"{n},{50100 + n},{'AB'[n // 12]},X_00{50100 + n},{1 + n // 6 % 2},1,99,OK,OK,OK,OK,OK"
+        for n in range(24)
+    ]
+    monkeypatch.setitem(
+        TEXTS, "Phenotypic_V1_0b_preprocessed1.csv", "\n".join([ABIDE.splitlines()[0], *rows])
+    )
+    labels = fetched(cli, tmp_path, "abide", "--n-people", 8).labels
+    assert labels.value_counts(["site", "diagnosis"]).tolist() == [2] * 4

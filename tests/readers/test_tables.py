@@ -77,7 +77,7 @@ def test_workbooks_and_packed_tables(scans, tmp_path):
         (CLEAN.replace("23.5", "23,5"), "line 2, has more cells"),
         (CLEAN.replace("patient", '"patient'), "line 2, opens a quote"),
         ("id;age;icv\n1;23,5;1.200\n", "1.200 in the column icv could mean thousands"),
-        (CLEAN.replace("age", "Group"), "more than one column named group"),
+        (CLEAN.replace("age", "Participant_ID"), "more than one column named participant_id"),
         (CLEAN.replace("participant_id", "code"), "no column named participant_id"),
         (CLEAN.replace("sub-", "rat-"), "No row of .* matches"),
         (CLEAN + "sub-01,control,23.5\n", "conflicting rows for sub-01: on lines 2, 4, group is"),
@@ -155,9 +155,12 @@ def test_a_scan_with_no_row_and_a_row_with_no_scan_are_listed(scans):
     assert {exclusion.participant_id for exclusion in data.study.excluded} == {"sub-03", "sub-04"}
 
 
-def test_a_given_table_replaces_labels_and_leaves_none_where_it_has_no_row(scans, tmp_path):
+def test_a_given_table_replaces_labels_and_keeps_those_for_which_it_has_no_row(scans, tmp_path):
     write(scans / "participants.csv", CLEAN)
-    assert labels_of(scans, "id,group\n1,other\n") == [{"group": "other", "age": "23.5"}, {"age": "31"}]
+    assert labels_of(scans, "id,group\n1,other\n") == [
+        {"group": "other", "age": "23.5"},
+        {"group": "control", "age": "31"},
+    ]
 
 
 def test_labels_and_ids_stay_text(tmp_path):

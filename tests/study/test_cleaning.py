@@ -131,7 +131,9 @@ def test_filtering_is_nilearns_and_cannot_be_undone(tmp_path, table):
     path, frames = run_with(tmp_path, table)
     band = {"high_pass": 0.01, "low_pass": 0.1}
     (scan,) = load_study(path, confounds="motion", **band)
-    expected = clean(frames, confounds=table[MOTION], t_r=2, standardize=None, **band)
+    expected = clean(
+        frames[1:], confounds=table[MOTION][1:], t_r=2, standardize=None, **band
+    )  # steady frames
     np.testing.assert_allclose(scan.signal() - scan.mean, expected - expected.mean(axis=0), atol=0.1)
     with pytest.raises(InputError, match="cannot be undone"):
         scan.uncleaned()

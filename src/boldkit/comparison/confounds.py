@@ -1,6 +1,7 @@
 """Confounds in a comparison: which to remove, what is left of them, and what the brain adds to them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from boldkit.errors import InputError, warn
 from boldkit.scoring.confounding import conditional_orders, dependence
 from boldkit.scoring.tables import score_tables
 from boldkit.study import Labelled
+from boldkit.study.spellings import suspect_message
 
 TEST_COLUMNS = ["model", "column", "n", "explained", "expected", "p"]
 ADDED_COLUMNS = ["model", "metric", "covariates", "together", "difference", "low", "high", "verdict", "p"]
@@ -37,7 +39,11 @@ def checked_confounds(
             raise InputError(
                 f"{flag} names {samples.study.heading(column)}, which is the target. Leave it out."
             )
+        if flag == "--harmonize" or not is_measure(samples.study.labels[column]):
+            samples = replace(samples, study=samples.study.in_one_spelling(column))
         check_confound(samples.study, column, targets, flag, flag == "--harmonize")
+        if doubt := suspect_message(samples.study.heading(column), samples.study.labels[column].dropna()):
+            warn(doubt)
         before, samples = len(samples.y), with_known(samples, column)
         if lost := before - len(samples.y):
             warn(

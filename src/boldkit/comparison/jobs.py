@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from nibabel.filebasedimages import ImageFileError
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
@@ -64,6 +65,17 @@ class Job:
     def seconds(self) -> float:
         return float(read_json(self.folder / "outcome.json")["seconds"])
 
+    def forget_if_damaged(self) -> None:
+        """A crash can leave an empty file where a file system does not keep its writes in order."""
+        try:
+            self._read()
+        except (ValueError, KeyError, TypeError, OSError, EOFError, ImageFileError):
+            for file in list(self.folder.glob("*.json")):
+                file.unlink()
+
+    def _read(self) -> object:
+        return self.seconds
+
     def __call__(self) -> str | None:
         """Do the job, unless it is done. Returns why it failed, if it did."""
         with _ONE_AT_A_TIME, speaking_of_flags(self.on_command_line):
@@ -107,6 +119,9 @@ class Fold(Job):
 
     def outcome(self) -> Outcome:
         return Outcome(**read_json(self.folder / "outcome.json"))
+
+    def _read(self) -> object:
+        return self.outcome(), self.is_explained and FoldExplanation.read(self.folder)
 
     def _work(self) -> None:
         started, scratch = time.perf_counter(), self.folder / "checkpoints"

@@ -1,6 +1,5 @@
 """Who is tested in which fold, decided once for every model."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -10,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.splitters import users_splits
-from boldkit.core.design import SITE
 from boldkit.errors import InputError, warn
+from boldkit.readers.names import FAMILY, SITE, identity
 from boldkit.readers.tables import number
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
 from boldkit.scoring.tables import SMALLEST_FOLD
@@ -20,7 +19,6 @@ from boldkit.study import Exclusion, Labelled, Study
 PERSON = "participant_id"
 DEFAULT_FOLDS = 5
 MAX_REPEATS = 1000
-_FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -139,7 +137,7 @@ def plan(
     _check_counts(folds, leave_out, repeats, seed)
     if leave_out:
         leave_out = samples.study.column(leave_out)
-        samples = with_known(samples, leave_out)
+        samples = with_known(replace(samples, study=samples.study.in_one_spelling(leave_out)), leave_out)
     classes, targets = None, samples.y.astype(float) if samples.task == "regression" else samples.y
     if samples.task == "classification":
         names, targets = np.unique(samples.y, return_inverse=True)
@@ -219,12 +217,12 @@ def _grouping_column(study: Study, targets: np.ndarray, groups: str | None, leav
         and labels.groupby(PERSON)[leave_out].nunique().median() > 1
     ):
         return leave_out  # such as a run, which every person has several of
-    return next((name for name in labels if _FAMILY.fullmatch(name) and labels[name].notna().any()), PERSON)
+    return next((name for name in labels if FAMILY.fullmatch(name) and labels[name].notna().any()), PERSON)
 
 
 def is_trait(study: Study, targets: np.ndarray) -> bool:
     """Whether the target belongs to people more than to their scans, so that knowing who it is tells it."""
-    frame = pd.DataFrame({PERSON: study.participant_ids, "target": targets}).groupby(PERSON)["target"]
+    frame = pd.DataFrame({PERSON: study.people, "target": targets}).groupby(PERSON)["target"]
     repeated = frame.size() > 1
     if targets.dtype.kind == "f" and repeated.any():
         return bool(frame.var()[repeated].mean() < targets.var() / 2)
@@ -232,11 +230,13 @@ def is_trait(study: Study, targets: np.ndarray) -> bool:
 
 
 def _groups(study: Study, targets: np.ndarray, column: str) -> np.ndarray:
-    people, named = study.participant_ids, study.labels[column]
+    people, named = study.people, study.labels[column]
     if missing := int(named.isna().sum()):
         warn(f"{missing} samples have no {column}, and are grouped by person.")
     copies = np.array([f"{scan.fingerprint} {scan.start}" for scan in study])
-    groupings = [np.where(named.isna(), np.char.add("\t", people), named.to_numpy(str)), copies]
+    spelled = np.where(named.isna(), np.char.add("\t", people), named.to_numpy(str))
+    same = named.map({name: identity(name) for name in named.dropna().unique()})
+    groupings = [spelled, np.where(named.isna(), spelled, same.to_numpy(str)), copies]
     if is_trait(study, targets):
         groupings.append(people)
     return merge_groups(*groupings)

@@ -1,7 +1,6 @@
 """The tables of a comparison, from its jobs' outcomes."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -40,12 +39,6 @@ class Tables:
     maps: dict[str, Attribution]
 
     def write(self, folder: Path) -> None:
-        for earlier in list(folder.glob("maps/*/regions.tsv")):
-            # A folder with a report is one that `explain` wrote.
-            if earlier.parent.name not in self.maps and not earlier.with_name("report.html").exists():
-                write_attribution(earlier.parent, Attribution(None))
-                with suppress(OSError):
-                    earlier.parent.rmdir()
         for name, attribution in self.maps.items():
             write_attribution(folder / "maps" / name, attribution)
         for name in reversed(TABLES):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from boldkit.core.design import SITE, named_columns
+from boldkit.core.design import named_columns
 from boldkit.errors import InputError
+from boldkit.readers.names import SITE
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
 from boldkit.study import Study
 

@@ -17,7 +17,7 @@ from boldkit.comparison.results import Tables
 from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
-from boldkit.files import PathLike, check_format, read_json
+from boldkit.files import PathLike, read_stored
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
@@ -39,9 +39,8 @@ def read_summary(folder: PathLike) -> dict[str, Any]:
     path = Path(folder, SUMMARY)
     if not path.is_file():
         raise InputError(f"{folder} has no {SUMMARY}. Give a folder that `boldkit compare` wrote.")
-    summary = read_json(path)
-    check_format(path, summary.get("format_version") if isinstance(summary, dict) else None, FORMAT_VERSION)
-    return _from_format_1(summary) if summary["format_version"] == 1 else dict(summary)
+    summary = read_stored(path, FORMAT_VERSION)
+    return _from_format_1(summary) if summary["format_version"] == 1 else summary
 
 
 def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +68,8 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
         "within_folds": False,
         "within_sites": False,
     }
-    return summary | added | {"format_version": FORMAT_VERSION}
+    summary.update(added, format_version=FORMAT_VERSION)
+    return summary
 
 
 def summarise(

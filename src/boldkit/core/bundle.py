@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from boldkit.core.migrations import from_format_1
 from boldkit.core.registry import model_names, spec_for, spec_of
 from boldkit.errors import InputError
-from boldkit.files import PathLike, check_format, read_json, write_bytes, write_json
+from boldkit.files import PathLike, check_format, digest, read_json, write_bytes, write_json
 from boldkit.storable import decode, encode
 
 FORMAT_VERSION = 2
@@ -40,6 +40,7 @@ def write_bundle(model: Any, folder: PathLike) -> None:
             "format_version": FORMAT_VERSION,
             "versions": {library: version(library) for library in _LIBRARIES},
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "model_sha256": digest(description),
             "model": description,
         },
     )
@@ -73,12 +74,20 @@ def load(folder: PathLike) -> Any:
         raise InputError(f"{weights_path} is damaged, or belongs to another model. Copy or fit it again.")
     try:
         model = from_format_1(description["model"]) if found == 1 else description["model"]
-        return decode(model, safetensors.numpy.load(weights), partial(_model_class, folder))
+        fitted = decode(model, safetensors.numpy.load(weights), partial(_model_class, folder))
+        if found != 1 and digest(model) != description["model_sha256"]:
+            raise InputError(
+                f"{description_path} was altered since it was written. Restore it, or fit it again."
+            )
+        if absent := {"preparation_", "repetition_times_", "trained_on_"} - set(vars(fitted)):
+            raise KeyError(min(absent))
+        return fitted
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
-            f"{description_path} names something that this boldkit does not know ({error}). "
+            f"{description_path} lacks a field, or names something that this boldkit does not know "
+            f"({error}). "
             "Upgrade boldkit, or restore the file."
         ) from error
 

@@ -1,6 +1,5 @@
 """Label columns, such as age and site, as the columns of a regression."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +8,10 @@ import pandas as pd
 
 from boldkit.core.targets import as_columns
 from boldkit.errors import InputError
-from boldkit.readers.names import some
+from boldkit.readers.names import SITE, some
 from boldkit.storable import storable
 from boldkit.study import Study
 
-SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
 _ALL_OF_THE_TARGET = 0.999
 
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -15,11 +15,12 @@ from boldkit.core.bundle import write_bundle
 from boldkit.core.holdout import Split, hold_out
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding, FitSummary, History
-from boldkit.errors import InputError
+from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
 from boldkit.parameters import Count, Natural, Preset, choices_of
 from boldkit.study import Study, as_study
 from boldkit.study.provenance import Provenance
+from boldkit.study.usual import Usual
 
 MAX_CANDIDATES = 200
 SEARCH_SHARE = 0.15
@@ -33,6 +34,15 @@ class Parameterised(BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         dataclass(kw_only=True, repr=False, eq=False)(cls)
         super().__init_subclass__(**options)
+
+    if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for this
+
+        def __getattr__(self, name):
+            if name.endswith("_") and not name.startswith("_") and "preparation_" in vars(self):
+                raise MissingField(
+                    f"This {type(self).__name__} has no {name}. If its bundle should, restore it."
+                )
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __sklearn_clone__(self) -> Self:
         # A model to start from must keep its weights, which `clone` would reset.
@@ -69,6 +79,7 @@ class Estimator(Parameterised):
         self.preparation_ = dict(study[0].preparation)
         self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
         self.trained_on_ = [Provenance.of(study)]
+        self.usual_ = Usual.learn(study)
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
         self.target_: dict[str, Any] | None = None
@@ -139,7 +150,10 @@ class Estimator(Parameterised):
     def _new_scans(self, X: Any) -> Study:
         """Scans to apply the fitted model to, prepared as the training scans were."""
         check_is_fitted(self)
-        return as_study(X, self.preparation_, self.repetition_times_)
+        study = as_study(X, self.preparation_, self.repetition_times_)
+        if usual := vars(self).get("usual_"):
+            usual.warn_of_misfits(study)
+        return study
 
     def _resolve(self, preset: dict[str, Any]) -> dict[str, Any]:
         """The preset's values, except where the user gave a parameter of that name."""

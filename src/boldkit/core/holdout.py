@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from boldkit.core.targets import are_classes
+from boldkit.readers.names import identity
 from boldkit.scoring.folds import assign_folds
 from boldkit.study import Scan
 
@@ -15,7 +16,7 @@ Split = tuple[np.ndarray, np.ndarray]
 
 def independent_units(scans: Sequence[Scan]) -> np.ndarray:
     """What must not be split: people, or runs where there is one person."""
-    people = np.array([scan.participant_id for scan in scans])
+    people = np.array([identity(scan.participant_id) for scan in scans])
     return people if len(set(people)) > 1 else np.array([scan.fingerprint for scan in scans])
 
 

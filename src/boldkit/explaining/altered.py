@@ -1,7 +1,6 @@
 """Copies of scans with one thing taken away: their activity, their order in time, or their own anatomy."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from boldkit.study import Scan, Study, View, Volume
+from boldkit.study.copies import scratch_folder
 
 REMOVES = {"swapped": "anatomy", "frozen": "activity", "shuffled": "temporal order"}
 _BYTES_AT_ONCE = 1_000_000_000
@@ -77,7 +77,7 @@ def _outputs(
 ) -> np.ndarray:
     rows, outputs = [], []
     for batch in _batches(study):
-        with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as temporary:
+        with scratch_folder(scratch) as temporary:
             copies = []
             for number, places in enumerate(batch):
                 samples, folder = [study[place] for place in places], Path(temporary, str(number))

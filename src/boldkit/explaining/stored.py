@@ -16,9 +16,6 @@ FILES = ("attribution.nii.gz", "patterns.nii.gz", *(f"{name}.tsv" for name in _T
 
 
 def write_attribution(folder: Path, attribution: Attribution) -> None:
-    """Write the parts that it has, and remove those that an earlier one left."""
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
     write_images(folder, attribution)
     for name in _TABLES:
         if (table := getattr(attribution, name)) is not None:

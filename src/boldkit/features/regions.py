@@ -13,7 +13,7 @@ from boldkit.core.estimator import Parameterised
 from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.features.learned import default_count, learn_parcels
-from boldkit.features.spectra import log_powers
+from boldkit.features.spectra import log_powers, on_the_clock
 from boldkit.files import write_image, write_table
 from boldkit.parameters import Count
 from boldkit.study import Atlas, Attribution, Parcels, Study, Volume
@@ -73,6 +73,9 @@ class RegionFeatures(OnRegions, Features):
     keeps_amplitudes: ClassVar[bool] = False
     """Whether `measure` sees each region's amplitude, in units of the scan's median one, or z-scores."""
 
+    keeps_gaps: ClassVar[bool] = False
+    """Whether frames that are gone read 0, so that each of the others lies at its own time."""
+
     def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
         """(regions,) or (values, regions), from one sample's (frames, regions) and its repetition time."""
         raise NotImplementedError
@@ -86,9 +89,8 @@ class RegionFeatures(OnRegions, Features):
         return self._measured(study)
 
     def _series(self, study: Study) -> Iterable[tuple[np.ndarray, float | None]]:
-        return zip(
-            self.regions_.series(study, self.keeps_amplitudes), (scan.tr for scan in study), strict=True
-        )
+        for scan, series in zip(study, self.regions_.series(study, self.keeps_amplitudes), strict=True):
+            yield on_the_clock(series, scan.frame_numbers) if self.keeps_gaps else series, scan.tr
 
     def _measured(self, study: Study) -> np.ndarray:
         rows = [np.asarray(self.measure(*pair), dtype=np.float32).ravel() for pair in self._series(study)]
@@ -114,7 +116,7 @@ class SpectrumFeatures(RegionFeatures):
         atlas, n_regions: As for `RegionFeatures`.
     """
 
-    keeps_amplitudes = True
+    keeps_amplitudes = keeps_gaps = True
 
     def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
         """(5, regions)."""

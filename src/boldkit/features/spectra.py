@@ -1,4 +1,4 @@
-"""A scan's series by frequency. Scrubbed frames are passed over, as if the rest were adjacent."""
+"""A scan's series by frequency."""
 
 from itertools import pairwise
 
@@ -9,6 +9,16 @@ USUAL_TR = 2.0
 SLOW_HZ = 0.125
 BAND_EDGES_HZ = (0.0, 0.03, 0.06, SLOW_HZ, np.inf)
 _POWER_FLOOR = 0.01
+
+
+def on_the_clock(series: np.ndarray, frame_numbers: np.ndarray) -> np.ndarray:
+    """(frames, regions) with zeros for the frames that are gone."""
+    places = frame_numbers - frame_numbers[0]
+    if places[-1] < len(series):
+        return series
+    filled = np.zeros((places[-1] + 1, series.shape[1]), series.dtype)
+    filled[places] = series
+    return filled
 
 
 def slow_part(series: np.ndarray, tr: float | None) -> np.ndarray:

@@ -28,6 +28,8 @@ class LaggedFeatures(EdgeFeatures):
         atlas, n_regions: As for `RegionFeatures`.
     """
 
+    keeps_gaps = True
+
     def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
         """(pairs,), positive where the pair's later region leads."""
         lag, scores = max(round(LAG_SECONDS / (tr or USUAL_TR)), 1), standardised(series)

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from boldkit.core.design import SITE, Design
+from boldkit.core.design import Design
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
 from boldkit.core.targets import are_classes
 from boldkit.errors import InputError
 from boldkit.linear.ridge import fit_ridge
+from boldkit.readers.names import SITE
 from boldkit.study import Attribution, Study
 
 MOTION = re.compile(

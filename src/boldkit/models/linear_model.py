@@ -99,7 +99,7 @@ class FeatureModel(Readout, Supervised):
         # What the features learned, such as `space_`, is also the model's.
         if name.endswith("_") and "features_" in vars(self) and name in vars(self.features_):
             return vars(self.features_)[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return super().__getattr__(name)
 
 
 class LinearModel(OnRegions, FeatureModel):

@@ -6,19 +6,25 @@ from pathlib import Path
 from boldkit.readers.companions import Companions
 from boldkit.readers.names import entities, split_name
 from boldkit.readers.records import Listing, Record
+from boldkit.readers.versions import FORMAT, last_stages
 
 _BOLD = re.compile(r"sub-[^_]+_(.+_)?(bold|bold_.*preproc)\.nii(\.gz)?")  # the second is early fMRIPrep's
+_SERIES = re.compile(r"sub-[^_]+_(?!.*(confound|motion|physio))(.+_)?timeseries\.(tsv|ptseries\.nii)")
+_FORMATS = {".tsv": "table", ".ptseries.nii": "ptseries"}
 
 
 def read_bids(root: Path, files: list[Path]) -> Listing | None:
-    scans = [file for file in files if _BOLD.fullmatch(file.name)]
+    """Region series count only beside images: by themselves they are a plain folder."""
+    listing = Listing(root, "BIDS")
+    named = [file for file in files if _BOLD.fullmatch(file.name, max(file.name.find("sub-"), 0))]
+    stems = {file: stem for file, stem in last_stages(listing, named).items() if stem.startswith("sub-")}
+    scans = list(stems)
     is_described = (root / "dataset_description.json").exists()
     if not any(is_described or file.parent.name == "func" or "_desc-" in file.name for file in scans):
         return None
-    listing = Listing(root, "BIDS")
-    for file in scans:
-        stem = split_name(file.name)[0]
-        labels = entity_labels(stem)
+    stems |= {file: split_name(file.name)[0] for file in files if _SERIES.fullmatch(file.name)}
+    for file, stem in stems.items():
+        labels = entity_labels(stem) | {FORMAT: _FORMATS.get(split_name(file.name)[1], "volume")}
         if stem.endswith("preproc"):
             labels["desc"] = labels.pop("variant", "preproc")
         below = file.parts[len(root.parts) : -1]
@@ -39,12 +45,17 @@ def entity_labels(stem: str) -> dict[str, str | None]:
 
 
 def bids_tables(records: list[Record], companions: Companions) -> list[Path]:
-    """The participants tables of the data sets that the scans are in, then each person's sessions table."""
-    people: dict[Path, None] = {}
-    sessions: dict[Path, None] = {}
+    """Of the data sets that the scans are in or come from: participants, phenotypes, sessions and scans."""
+    roots: dict[Path, None] = {}
+    own: dict[Path, None] = {}
     for record in records:
+        person, session = record.participant_id, record.labels.get("session")
         for root in companions.roots(Path(record.path).parent):
-            people[root / "participants.tsv"] = None
-            if record.labels.get("session"):
-                sessions[root / record.participant_id / f"{record.participant_id}_sessions.tsv"] = None
-    return [table for table in (*people, *sessions) if table.exists() or table.is_symlink()]
+            roots[root] = None
+            if session:
+                own[root / person / f"{person}_sessions.tsv"] = None
+                own[root / person / f"ses-{session}" / f"{person}_ses-{session}_scans.tsv"] = None
+            own[root / person / f"{person}_scans.tsv"] = None
+    people = [root / "participants.tsv" for root in roots]
+    phenotypes = [table for root in roots for table in sorted(root.glob("phenotype/*.tsv"))]
+    return [table for table in (*people, *own, *phenotypes) if table.exists() or table.is_symlink()]

@@ -1,6 +1,7 @@
 """The sidecars, mask, confounds and events that belong to a scan, by BIDS's rules of inheritance."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any
 from boldkit.errors import InputError
 from boldkit.files import digest, read_json
 from boldkit.readers.disk import reading, require
+from boldkit.readers.lineage import lineage, raw_above
 from boldkit.readers.names import entities, split_name, words
 from boldkit.readers.records import Record
-from boldkit.readers.tables import number
+from boldkit.readers.timing import read_timing
 
 _MASKS = [(suffix, ending) for suffix in ("mask", "brainmask") for ending in (".nii.gz", ".nii")]
 _CONFOUNDS = [("timeseries", ".tsv"), ("regressors", ".tsv"), ("confounds", ".tsv")]
@@ -20,19 +22,24 @@ _NAMES_THE_COMPANION = {"desc-brain", "desc-confounds"}
 _Index = dict[tuple[str, str, str], list[tuple[frozenset[str], str]]]
 
 
+def _words(path: Path) -> list[str]:
+    """Without the letters that SPM puts before a BIDS name."""
+    return words(re.sub(r"^[a-z\d]+(?=sub-)", "", split_name(path.name)[0]))
+
+
 class Companions:
     """Lists each folder and reads each sidecar once, however many scans they serve."""
 
     def __init__(self) -> None:
         self._indices: dict[Path, _Index] = {}
         self._sidecars: dict[Path, dict[str, Any]] = {}
+        self._lineages: dict[Path, list[Path]] = {}
         self._roots: dict[Path, Path | None] = {}
 
     def complete(self, record: Record, given: Iterable[str] = ()) -> None:
         """Fill in the record from the files around its scan, apart from the fields that were `given`."""
         path = Path(record.path)
-        stem = split_name(path.name)[0]
-        parts, folders = words(stem), self.folders(path.parent)
+        parts, folders = _words(path), self.folders(path.parent)
         record.origin = digest(self._data_set(path.parent, record.participant_id))
         beside = [path.parent]
         masks = [
@@ -44,6 +51,7 @@ class Companions:
         found = {
             "mask": masks,
             "confounds": [table for table in confounds if "confounds" in table.name],
+            "outliers": self._applying(beside, parts, [("outliers", ".tsv")], shared=False),
             "events": self._applying(folders, parts, [("events", ".tsv")]),
         }
         for field, paths in found.items():
@@ -54,20 +62,20 @@ class Companions:
         except InputError as error:
             record.report("error", str(error))
             return
-        if record.tr is None and "RepetitionTime" in metadata:
-            record.take_tr(metadata["RepetitionTime"], sources["RepetitionTime"])
-        start_time = number(str(metadata.get("StartTime", 0)))
-        if start_time is None:
-            record.report("error", f"{sources['StartTime']} has a StartTime that is no number. Mend it.")
-        record.start_time = start_time or 0.0
+        record.sidecars = list(dict.fromkeys(sources.values()))
+        is_derived = len(self.roots(path.parent)) > 1 or {"desc", "space", "seg"} & set(entities(path.name))
+        raw = self.metadata(path, raw_only=True)[0] if is_derived else metadata
+        read_timing(record, metadata, sources, raw)
 
-    def metadata(self, path: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+    def metadata(self, path: Path, raw_only: bool = False) -> tuple[dict[str, Any], dict[str, Path]]:
         """The keys of every sidecar that applies, merged top-down, and the file that each came from."""
-        parts = words(split_name(path.name)[0])
-        suffixes = dict.fromkeys(["bold", parts[-1]] if "bold" in parts else parts[-1:])
+        parts = _words(path)
+        suffixes = dict.fromkeys(["bold", parts[-1]] if {"bold", "timeseries"} & set(parts) else parts[-1:])
+        folders, roots = self.folders(path.parent), self.roots(path.parent)
+        folders = folders[: len(folders) // len(roots) if roots[1:] else 0] if raw_only else folders
         metadata: dict[str, Any] = {}
         sources: dict[str, Path] = {}
-        for file in self._applying(self.folders(path.parent), parts, [(end, ".json") for end in suffixes]):
+        for file in self._applying(folders, parts, [(end, ".json") for end in suffixes]):
             if file not in self._sidecars:
                 require(file)
                 with reading(file):
@@ -80,12 +88,11 @@ class Companions:
         return metadata, sources
 
     def roots(self, folder: Path) -> list[Path]:
-        """The top of the BIDS data set that holds the folder, after that of the raw one it derives from."""
+        """The top of the BIDS data set that holds the folder, after those that it derives from."""
         root = self._root(folder)
-        if root is None:
-            return []
-        raw = [above.parent for above in (root, *root.parents[:3]) if above.name == "derivatives"]
-        return [*raw[:1], root]
+        if root is not None and root not in self._lineages:
+            self._lineages[root] = lineage(root)
+        return [] if root is None else self._lineages[root]
 
     def folders(self, folder: Path) -> list[Path]:
         """Where a scan in the folder inherits from, the most general first."""
@@ -104,7 +111,8 @@ class Companions:
 
     def _data_set(self, folder: Path, participant_id: str) -> Path:
         own = [above.parent for above in (folder, *folder.parents) if above.name == participant_id]
-        return [*self.roots(folder), *own, folder][0]
+        root = self._root(folder)
+        return [*([*raw_above(root), root] if root else []), *own, folder][0]
 
     def _applying(
         self, folders: list[Path], parts: list[str], kinds: list[tuple[str, str]], shared: bool = True

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,12 @@ _BEFORE_FMRIPREP_1_2 = dict(
 
 
 class Confounds:
-    def __init__(self, path: Path, n_frames: int) -> None:
+    def __init__(self, path: Path, n_frames: int, acquired: np.ndarray | None = None) -> None:
+        """`acquired` numbers the scan's frames, for a table that also has rows for those that are gone."""
         self.path, self._matrix = path, read_matrix(path)
+        rows = self._matrix.rows
+        if acquired is not None and n_frames <= acquired[-1] < len(rows):
+            self._matrix = replace(self._matrix, rows=[rows[number] for number in acquired])
         if len(self._matrix.rows) != n_frames:
             raise InputError(
                 f"{path} has {len(self._matrix.rows)} rows, but its scan has {n_frames} frames. "
@@ -49,6 +54,11 @@ class Confounds:
             return None
         known = displacement[np.isfinite(displacement)]
         return float(known.mean()) if len(known) else None
+
+    def unsteady(self) -> np.ndarray:
+        """The numbers of the first frames that fMRIPrep found not to be in a steady state."""
+        names = [name for name in self._names if name.startswith(("non_steady_state", "NonSteadyState"))]
+        return np.flatnonzero(np.nan_to_num(self._columns(names)).any(axis=1)) if names else np.zeros(0, int)
 
     def choose(
         self, strategy: str, fd_threshold: float | None, dvars_threshold: float | None

@@ -13,13 +13,22 @@ from boldkit.readers.companions import Companions
 from boldkit.readers.disk import files_under, require
 from boldkit.readers.folder import lone_record, read_folder
 from boldkit.readers.hcp import read_hcp
+from boldkit.readers.identities import unify_groups, unify_people
 from boldkit.readers.manifest import read_manifest
 from boldkit.readers.names import TEXT_ENDINGS, heading, split_name
-from boldkit.readers.phenotypes import ID_COLUMNS, join_sessions, join_table
+from boldkit.readers.phenotypes import (
+    ID_COLUMNS,
+    ids_in,
+    join_phenotypes,
+    join_scans,
+    join_sessions,
+    join_table,
+)
 from boldkit.readers.records import Listing, Record, columns_of
-from boldkit.readers.selection import select_people, select_scans, select_versions
+from boldkit.readers.selection import select_people, select_scans
 from boldkit.readers.series import read_text_series
 from boldkit.readers.tables import read_table
+from boldkit.readers.versions import FORMAT, drop_concatenations, select_versions
 
 _MANIFESTS = [f"{stem}.{ending}" for stem in ("manifest", "scans") for ending in ("tsv", "csv", "xlsx")]
 
@@ -40,8 +49,9 @@ def discover(data: Path, choice: Choice) -> Listing:
         raise InputError(
             f"{data} holds no scans. Give a folder with images or region series in it, or a manifest."
         )
-    if listing.layout in ("BIDS", "one scan"):
-        listing.tables += bids_tables(listing.records, companions)
+    if listing.layout in ("BIDS", "one scan", "folder of scans"):
+        found = bids_tables(listing.records, companions)
+        listing.tables = [*(table for table in listing.tables if table not in found), *found]
     choose(listing, choice)
     if listing.layout != "manifest":
         for record in listing.records:
@@ -54,14 +64,22 @@ def discover(data: Path, choice: Choice) -> Listing:
 def choose(listing: Listing, choice: Choice) -> None:
     """Join the tables and apply the selection, by file names first, so that unwanted scans raise nothing."""
     has_versions = listing.layout in ("BIDS", "HCP", "ABIDE")
-    entities = columns_of(record.labels for record in listing.records) if has_versions else []
+    is_folder = listing.layout == "folder of scans"
+    entities = columns_of(record.labels for record in listing.records) if has_versions or is_folder else []
     early = {key: values for key, values in choice.select.items() if key in (*entities, "file", "ses")}
     is_whole = not choice.participant_label and not choice.select and listing.layout != "one scan"
+    tables = [*choice.labels, *(table for table in listing.tables if not table.name.startswith("sub-"))]
+    unify_people(listing, map(ids_in, tables))
     if choice.participant_label:
         select_people(listing, choice.participant_label)
     select_scans(listing, early)
-    select_versions(listing, early, entities)
+    select_versions(listing, early, entities, has_versions)
+    if has_versions or is_folder:
+        drop_concatenations(listing)
+        for record in listing.records:
+            record.labels.pop(FORMAT, None)
     _join(listing, choice.labels, is_whole)
+    unify_groups(listing)
     select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})
 
 
@@ -125,11 +143,16 @@ def _join(listing: Listing, given: list[Path], is_whole: bool) -> None:
         try:
             if table not in given and table.name.endswith("_sessions.tsv"):
                 join_sessions(by_person[table.parent.name], table)
+            elif table not in given and table.name.endswith("_scans.tsv"):
+                join_scans(by_person[table.name.partition("_")[0]], table)
+            elif table not in given and table.parent.name == "phenotype":
+                join_phenotypes(listing, table)
             else:
                 listed = table in given or not given
                 join_table(listing, table, given=table in given, scans=listed, rows=listed and is_whole)
         except InputError as error:
-            listing.report("warning" if given and table not in given else "error", str(error), table)
+            is_spare = table not in given and (given or table.name.endswith("_scans.tsv"))
+            listing.report("warning" if is_spare else "error", str(error), table)
 
 
 def _advise(listing: Listing) -> None:
@@ -140,7 +163,11 @@ def _advise(listing: Listing) -> None:
             "HCP has twins and siblings, and without Family_ID they cannot be kept in one fold, which makes "
             "scores optimistic. Add the restricted table with --labels if you have it.",
         )
-    in_template = any(record.labels.get("space") or record.labels.get("desc") for record in listing.records)
+    in_template = any(
+        {"space", "desc", "seg", "atlas"} & set(record.labels)
+        or not Path(record.path).name.startswith("sub-")
+        for record in listing.records
+    )
     if listing.layout == "BIDS" and not in_template:
         listing.report(
             "warning",

@@ -1,5 +1,6 @@
 """Whether a file is there and whole, and whether it has changed."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from boldkit.errors import InputError
 
+_END = 2**16
 _NOT_SCANS = {"sourcedata", "code", "figures", "freesurfer", "__MACOSX"}
 _OUR_OUTPUT = {".boldkit", "model.json", "scan.json"}
 
@@ -52,6 +54,20 @@ def reading(path: object) -> Iterator[None]:
 def stamp(path: Path) -> tuple[str, int, int]:
     status = path.stat()
     return str(path), status.st_size, status.st_mtime_ns
+
+
+def content(path: Path) -> str:
+    """Changes whenever the file's content does. A gzip file ends with a checksum of all that it holds."""
+    with reading(path), path.open("rb") as file:
+        if path.suffix != ".gz" or path.stat().st_size < 2 * _END:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+        start = file.read(_END)
+        size = file.seek(-_END, os.SEEK_END)
+        end = file.read()
+        if int.from_bytes(end[-4:], "little") <= 2**16:  # it is packed in blocks, each with its own checksum
+            file.seek(0)
+            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+        return hashlib.sha256(start + end + str(size).encode()).hexdigest()[:20]
 
 
 def files_under(root: Path) -> list[Path]:

@@ -2,33 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.bids import entity_labels
+from boldkit.readers.by_products import sorted_out
 from boldkit.readers.names import (
     IMAGE_ENDINGS,
-    SERIES_ENDINGS,
-    TEXT_ENDINGS,
     bare,
     counted,
-    natural_order,
     some,
     split_name,
 )
-from boldkit.readers.phenotypes import ID_COLUMNS, ids_in
+from boldkit.readers.phenotypes import ids_in
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.sources import open_source
-from boldkit.readers.tables import read_table
+from boldkit.readers.versions import last_stages, report_lost
 
 _TABLE = re.compile(r"(participants|labels|.*phenotyp.*|oasis_cross.*)\.(tsv|csv|xlsx)(\.gz)?", re.IGNORECASE)
-_NO_SCAN = re.compile(
-    r"(^|_)((brain)?mask|atlas|dseg|probseg|boldref|sbref|events|motion|(desc-)?confounds|readme|license)(_|$)",
-    re.IGNORECASE,
-)
-_ANATOMY = re.compile(r"(^|_)(t1w?|t2w?|anat|mprage)(_|$)", re.IGNORECASE)
 _PERSON = re.compile(r"(?:^|_)(sub-[^_]+)")
 _VISIT = re.compile(
     r"(?:^|[_-])(run|ses|session)[_-]?(\d+)(?=$|[_-])|(?:^|_)(ses|task|acq|dir)-([^_]+)", re.I
@@ -42,10 +35,14 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
     listing = Listing(root, "folder of scans")
     beside = [file for file in files if file.parent == root and _TABLE.fullmatch(file.name)]
     listing.tables = sorted(beside, key=lambda file: not file.name.startswith("participants"))[:1]
-    scans = _scans(listing, [file for file in files if file not in labels and file not in beside])
+    scans, others = sorted_out([file for file in files if file not in labels and file not in beside])
+    stems = last_stages(listing, scans)
+    scans = [file for file in scans if file in stems]
+    if others:
+        listing.report("info", f"These are not taken as scans: {some(file.name for file in others)}.")
     known = {bare(person) for table in labels or listing.tables for person in ids_in(table)}
     sources = _grouped(root, scans, known, listing)
-    places = [_place(root, source) for source in sources]
+    places = [_place(root, source, stems) for source in sources]
     homes, present = defaultdict(set), set(files)
     for *folders, stem in places:
         homes[_VISIT.sub("", stem)].add(tuple(name for name in folders if not _NO_PERSON.fullmatch(name)))
@@ -56,6 +53,8 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
         if (twin := Path(record.path).with_name(f"{stem}.tsv.gz")) in present:
             record.confounds = twin  # as NIAK writes them, for COBRE
         listing.records.append(record)
+    named = [lone_record(file, split_name(file.name)[0]) for file in others if _PERSON.search(file.name)]
+    report_lost(listing, named, "has files, but no functional run among them")
     return listing
 
 
@@ -73,34 +72,6 @@ def visit(folders: list[str], stem: str) -> dict[str, str | None]:
         key = (match[1] or match[3]).lower()
         labels["session" if key == "ses" else key] = match[2] or match[4]
     return labels
-
-
-def _scans(listing: Listing, files: list[Path]) -> list[Path]:
-    """Images if there are any, else arrays, else text tables: motion files lie beside images, for one."""
-    names = {file: split_name(file.name) for file in files}
-    headers = {(file.parent, stem) for file, (stem, ending) in names.items() if ending in IMAGE_ENDINGS}
-    orphans = [
-        file
-        for file, (stem, ending) in names.items()
-        if ending.removesuffix(".gz") in (".img", ".brik") and (file.parent, stem) not in headers
-    ]
-    for endings in (IMAGE_ENDINGS, SERIES_ENDINGS, TEXT_ENDINGS):
-        found = [file for file in files if names[file][1] in endings] + orphans
-        scans = [file for file in found if not _NO_SCAN.search(names[file][0])]
-        scans = [file for file in scans if not _ANATOMY.search(names[file][0])] or scans
-        if endings is TEXT_ENDINGS:
-            scans = [file for file in scans if not _lists_people(file)]
-        if scans:
-            if others := sorted(set(found) - set(scans)):
-                listing.report("info", f"These are not taken as scans: {some(file.name for file in others)}.")
-            return sorted(scans, key=natural_order)
-    return []
-
-
-def _lists_people(file: Path) -> bool:
-    with suppress(InputError):
-        return bool(read_table(file, ID_COLUMNS))
-    return False
 
 
 def _grouped(
@@ -138,10 +109,10 @@ def _is_3d(file: Path) -> bool:
     return False
 
 
-def _place(root: Path, source: Path | list[Path]) -> tuple[str, ...]:
+def _place(root: Path, source: Path | list[Path], stems: Mapping[Path, str] = {}) -> tuple[str, ...]:
     """The folders below the root, and then the scan's stem."""
     first = source[0] if isinstance(source, list) else source
-    stem = split_name(first.name)[0]
+    stem = stems.get(first) or split_name(first.name)[0]
     if isinstance(source, list):
         stem = re.sub(r"[_-]?(vol|volume|frame)?[_-]?\d+$", "", stem) or first.parent.name
     return (*first.parts[len(root.parts) : -1], stem)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from boldkit.readers.records import Listing, Record
 
-_RUN = re.compile(r"[rt]fMRI_(?P<task>[A-Za-z]+)\d*_(.+_)?(?P<dir>LR|RL|AP|PA)")
+_RUN = re.compile(r"[rt]fMRI_(?P<task>[A-Za-z]+)\d*(_.+?)??(_(?P<dir>LR|RL|AP|PA))?")
 _TABLE = re.compile(r"(unrestricted|restricted|hcp|behavioral|participants).*\.(csv|tsv)", re.IGNORECASE)
 
 
@@ -16,7 +16,9 @@ def read_hcp(root: Path, files: list[Path]) -> Listing | None:
         if file.parts[-4:-2] != ("MNINonLinear", "Results"):
             continue
         folder, run, person = file.parent, file.parts[-2], file.parts[-5]
-        version = re.fullmatch(rf"{re.escape(run)}(?:_(hp\d+_clean))?\.nii(\.gz)?", file.name)
+        version = re.fullmatch(
+            rf"{re.escape(run)}(?:_(hp\d+_clean(?:_[a-z]*clean)*))?\.nii(\.gz)?", file.name
+        )
         if not version:
             continue
         labels: dict[str, str | None] = {"run": run, "desc": version[1] or "preproc"}

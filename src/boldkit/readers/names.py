@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".nii.bz2", ".hdr", ".hdr.gz", ".head", ".mgz", ".mgh")
@@ -13,6 +14,9 @@ TEXT_ENDINGS = (".tsv", ".csv", ".txt")
 _ENDING = re.compile(r"(\.(pt|dt)series|\.[dp]scalar|\.dlabel|\.func)?\.[A-Za-z0-9]+(\.gz|\.bz2)?$")
 _INDEX = re.compile(r"^(run|echo)-0+(?=\d)")
 _PREFIX = re.compile(r"^(sub|ses|run|task)([-_]|(?=\d))")
+_UNIT = re.compile(r"^(subject|subj|sub|participant|family|fam|site)(_|(?=\d))")
+SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
+FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -45,13 +49,28 @@ def bare(identifier: str) -> str:
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", without_prefix(identifier))
 
 
+@lru_cache(maxsize=2**16)
+def identity(name: str) -> str:
+    """What all spellings of one person, family or site share: no prefix, case, punctuation or padding."""
+    text = _UNIT.sub("", re.sub(r"^(\d+)\.0+$", r"\1", heading(name)))
+    parts = re.findall(r"\d+|[^\W\d_]+|\+|_$", re.sub(r"(?<=[^\W\d_])[_.]+(?=[^\W\d_])", "", text))
+    return " ".join(part.lstrip("0") or "0" for part in parts) or name
+
+
+def one_spelling(names: Iterable[str]) -> dict[str, str]:
+    """From the rarer spellings of each name to its commonest."""
+    first: dict[str, str] = {}
+    usual = {name: first.setdefault(identity(name), name) for name, _ in Counter(names).most_common()}
+    return {name: other for name, other in usual.items() if name != other}
+
+
 def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Pair IDs as they are, then without prefix, then without zeros, but only ever one to one.
+    """Pair IDs as they are, then without prefix, then by `identity`, but only ever one to one.
 
     Returns the pairs, and for each of ours that could not be paired safely, the IDs that it resembles.
     """
     pairs: dict[str, str] = {}
-    for form in (str, without_prefix, bare):
+    for form in (str, without_prefix, bare, identity):
         groups: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         for side, identifiers in enumerate((ours, theirs)):
             for identifier in identifiers:
@@ -60,7 +79,7 @@ def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str,
             if len(mine) == len(others) == 1:
                 pairs.setdefault(min(mine), min(others))
     taken = set(pairs.values())
-    free = {one: sorted(groups[bare(one)][1] - taken) for one in ours if one not in pairs}
+    free = {one: sorted(groups[identity(one)][1] - taken) for one in ours if one not in pairs}
     return pairs, {one: others for one, others in free.items() if others}
 
 

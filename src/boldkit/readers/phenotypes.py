@@ -3,17 +3,19 @@
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.abide import decoded, is_abide_table
-from boldkit.readers.names import bare, counted, heading, match_ids, some
+from boldkit.readers.names import bare, counted, heading, match_ids, some, split_name, words
 from boldkit.readers.records import Exclusion, Listing, Record, columns_of
-from boldkit.readers.tables import Row, Table, read_table
+from boldkit.readers.tables import DOUBLED, Row, Table, read_table
+from boldkit.readers.versions import acquisition
 
 ID_COLUMNS = (
     *("participant_id", "participantid", "participant", "file_id", "subject_id", "subjectid", "sub_id"),
-    *("subject", "subj", "sub", "id"),
+    *("src_subject_id", "subjectkey", "subject", "subj", "sub", "id"),
 )
 _VISITS = ("session", "run", "task")
 _SYNONYMS = {"session_id": "session", "ses": "session", "run_id": "run", "repetition_time": "tr"}
@@ -52,7 +54,7 @@ def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: 
     for line, row in zip(table.lines, table.rows, strict=True):
         rows_of[row[column]].append((line, _labels(table, row, column, listing.layout == "HCP")))
     columns = dict.fromkeys(name for own in rows_of.values() for _, labels in own for name in labels)
-    replaced = {heading(name) for name in columns} - set(_VISITS)
+    replaced = {heading(name): name for name in columns if heading(name) not in _VISITS}
     for record in listing.records:
         if record.participant_id in unclear:
             record.report(
@@ -60,17 +62,31 @@ def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: 
                 f"{record.participant_id} cannot be matched one to one with a row of {path}, which has the "
                 f"ambiguous {some(unclear[record.participant_id])}. Write the IDs as the scans have them.",
             )
+        own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
         if given:
+            is_listed = any(_is_about(row, record) for _, row in own)
             record.labels = {
-                name: cell for name, cell in record.labels.items() if heading(name) not in replaced
+                replaced.get(heading(name), name): cell
+                for name, cell in record.labels.items()
+                if not (is_listed and heading(name) in replaced)
             }
         kept = {name: typed for name, typed in record.headings.items() if name not in replaced}
-        record.headings = kept | {name: typed for name, typed in table.respelled.items() if name in columns}
-        own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
+        record.headings = kept | {
+            name: typed
+            for name, typed in table.respelled.items()
+            if name in columns or name.startswith(DOUBLED)
+        }
         if not _apply(record, own, path) and scans:
-            record.report("warning", f"It has no row in {path}, and gets no labels from it.")
+            if not replaced or any(name not in record.labels for name in replaced.values()):
+                record.report("warning", f"It has no row in {path}, and gets no labels from it.")
+            else:
+                record.report("info", f"It has no row in {path}, and keeps its own labels.")
     if loose := [f"{ours} with {theirs}" for ours, theirs in pairs.items() if ours != theirs]:
-        listing.report("warning", f"IDs are matched without prefix or leading zeros: {some(loose, 3)}.", path)
+        listing.report(
+            "warning",
+            f"IDs are matched without prefix, punctuation or leading zeros: {some(loose, 3)}.",
+            path,
+        )
     if rows:
         _list_spare_rows(listing, table, column, pairs.values())
 
@@ -81,6 +97,40 @@ def join_sessions(records: list[Record], path: Path) -> None:
     rows = [(line, standard_row(row)) for line, row in zip(table.lines, table.rows, strict=True)]
     for record in records:
         _apply(record, rows, path)
+
+
+def join_scans(records: list[Record], path: Path) -> None:
+    """Add one person's BIDS scans table, which names the raw files, to the records made from those."""
+    table = read_table(path, ["filename"])
+    for row in table.rows:
+        *named, suffix = words(split_name(Path(row["filename"] or "").name)[0])
+        for record in records if suffix == "bold" else ():
+            if acquisition(named) == acquisition(words(record.name)):
+                record.labels |= {
+                    name: cell for name, cell in row.items() if name not in ("filename", *_VISITS)
+                }
+                record.headings |= table.respelled
+
+
+def join_phenotypes(listing: Listing, path: Path) -> None:
+    """Add a table of BIDS's phenotype folder, where it is clear and says something new. It stops nothing."""
+    twins = [replace(record, labels=_visit(record), headings={}, problems=[]) for record in listing.records]
+    try:
+        join_table(Listing(listing.path, listing.layout, twins), path, given=False, scans=False, rows=False)
+        doubt = next((error for twin in twins for error in twin.errors), None)
+    except InputError as error:
+        doubt = str(error)
+    if doubt:
+        listing.report("info", f"It is not used: {doubt}", path)
+        return
+    known = set(columns_of(record.labels for record in listing.records))
+    for record, twin in zip(listing.records, twins, strict=True):
+        record.labels |= {name: cell for name, cell in twin.labels.items() if name not in known}
+        record.headings = twin.headings | record.headings
+
+
+def _visit(record: Record) -> Row:
+    return {name: record.labels[name] for name in _VISITS if name in record.labels}
 
 
 def _id_columns(table: Table) -> list[str]:
@@ -104,14 +154,14 @@ def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:
     return labels
 
 
+def _is_about(row: Row, record: Record) -> bool:
+    pairs = ((row.get(name), record.labels.get(name)) for name in _VISITS)
+    return all(bare(theirs) == bare(ours) for theirs, ours in pairs if theirs and ours)
+
+
 def _apply(record: Record, rows: list[tuple[int, Row]], path: Path) -> bool:
     """Give the record the labels of those of its person's rows that are about it, if there are any."""
-
-    def is_about(row: Row) -> bool:
-        pairs = ((row.get(name), record.labels.get(name)) for name in _VISITS)
-        return all(bare(theirs) == bare(ours) for theirs, ours in pairs if theirs and ours)
-
-    rows = [(line, row) for line, row in rows if is_about(row)]
+    rows = [(line, row) for line, row in rows if _is_about(row, record)]
     for name in columns_of(row for _, row in rows):
         values = list(dict.fromkeys(cell for _, row in rows if (cell := row.get(name)) is not None))
         if name in _VISITS:

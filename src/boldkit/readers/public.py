@@ -95,7 +95,16 @@ def _abide(folder: Path, n_people: int | None, derivative: str | None) -> tuple[
             f"--derivative is '{derivative}', but must be func_preproc, or rois_ followed by aal, cc200, "
             "cc400, dosenbach160, ez, ho or tt."
         )
-    data = datasets.fetch_abide_pcp(folder / _DOWNLOADS, n_people, derivatives=[derivative])
+    chosen = {}
+    if n_people is not None:  # nilearn's first people are one site's patients
+        listed = pd.DataFrame(datasets.fetch_abide_pcp(folder / _DOWNLOADS, derivatives=[]).phenotypic)
+        # In turn, each site gives two patients and two controls.
+        turn = listed.groupby(["SITE_ID", "DX_GROUP"]).cumcount()
+        ordered = listed.assign(round=turn // 2, turn=turn).sort_values(
+            ["round", "SITE_ID", "turn", "DX_GROUP"]
+        )
+        chosen = {"SUB_ID": ordered["SUB_ID"][:n_people].tolist()}
+    data = datasets.fetch_abide_pcp(folder / _DOWNLOADS, derivatives=[derivative], **chosen)
     # nilearn returns region series as arrays, without their paths or labels.
     home = folder / _DOWNLOADS / "ABIDE_pcp"
     ending = ".1D" if derivative.startswith("rois") else ".nii.gz"

@@ -41,6 +41,15 @@ class Record:
     """How the columns of its labels and events were written, where that is not their key."""
     tr: float | None = None
     start_time: float = 0.0
+    n_dropped: int = 0
+    """First frames that a pipeline dropped, which `start_time` does not yet allow for."""
+    volume_times: list[float] | None = None
+    """When each frame was acquired, where the steps are uneven."""
+    outliers: Path | None = None
+    """A table of the frames that a pipeline censored."""
+    is_turned: bool = False
+    """Whether the file holds regions × frames."""
+    sidecars: list[Path] = field(default_factory=list)
     mask: Any = None
     confounds: Path | None = None
     names_confounds: bool = False

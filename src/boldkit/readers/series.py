@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,27 @@ from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_REGIONS, MAX_SERIES_VALUES, SHORTEST_TR
 from boldkit.readers.matrices import read_matrix
 from boldkit.readers.names import heading, some
+from boldkit.readers.tables import MISSING, number
 
 UNNAMED = "column-"
+_WIDEST_KEY = 15
 _NOT_REGIONS = {"", "unnamed:_0", "index", "frame", "volume", "time", "timepoint", "tr", "file", "sub_brick"}
+
+
+class NoSeries(InputError):
+    """A whole and readable file that holds something else."""
+
+    is_matrix = False
+
+
+class _Matrix(NoSeries):
+    is_matrix = True
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is square and symmetric: a connectivity matrix, and no series. "
+            "Give the frames × regions series that it was made from."
+        )
 
 
 @dataclass
@@ -42,6 +60,8 @@ class Series:
                 f"{self.name} claims {shape[0]:,} frames of {shape[1]:,} regions. The limits are "
                 f"{MAX_FRAMES:,} frames, {MAX_REGIONS:,} regions and {MAX_SERIES_VALUES:,} values."
             )
+        if shape[0] == shape[1] > 2 and _is_symmetric(np.asarray(self.values[:50, :50], dtype=float)):
+            raise _Matrix(self.name)
         if repeated := [label for label, count in Counter(self.labels or []).items() if count > 1]:
             raise InputError(f"{self.name} has several regions named {some(repeated)}. Name each once.")
 
@@ -53,6 +73,9 @@ class Series:
     def regions(self) -> tuple[str, ...]:
         # Not plain numbers, which would be joined to an atlas's labels as if they were the same.
         return tuple(self.labels or (f"{UNNAMED}{place + 1}" for place in range(self.values.shape[1])))
+
+    def turned(self) -> "Series":
+        return replace(self, values=np.asarray(self.values).T, labels=None)
 
     def chunks(self) -> Iterator[np.ndarray]:
         """The (frames, regions) float32 values. A region that is missing throughout reads 0."""
@@ -68,6 +91,15 @@ class Series:
             )
         values[missing] = 0
         yield values
+
+
+def _is_symmetric(values: np.ndarray) -> bool:
+    """Toolboxes may leave one triangle, or the diagonal, empty."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    upper, lower = np.triu(values, 1), np.tril(values, -1).T
+    return bool(
+        values.any() and (not upper.any() or not lower.any() or np.allclose(upper, lower, 1e-4, 1e-6))
+    )
 
 
 def read_npy(path: Path) -> Series:
@@ -89,9 +121,33 @@ def read_text_series(path: Path) -> Series:
     matrix = read_matrix(path)
     if matrix.headings is None:
         return Series(str(path), matrix.values(), files=[path])
-    columns = [place for place, name in enumerate(matrix.headings) if heading(name) not in _NOT_REGIONS]
-    labels = [matrix.headings[place] for place in columns]
+    headings = matrix.headings
+    firsts = [row[0].strip() for row in matrix.rows]
+    if firsts == headings[1:]:
+        raise _Matrix(path)
+    worded = [
+        place for place, cells in enumerate(zip(*matrix.rows[:5], strict=True)) if all(map(_is_word, cells))
+    ]
+    if worded == [0] and matrix.n_columns > _WIDEST_KEY and len(set(firsts)) == len(firsts):
+        rest = list(range(1, matrix.n_columns))
+        if number(headings[1]) and [number(cell) for cell in headings[1:3]] != [1, 2]:
+            matrix = replace(matrix, rows=[headings, *matrix.rows])  # it has no headings
+        note = "Its rows are named regions, so it is transposed, and is read as frames × regions."
+        return Series(
+            str(path), matrix.values(rest).T, [row[0] for row in matrix.rows], files=[path], notes=[note]
+        )
+    if any(heading(headings[place]) not in _NOT_REGIONS for place in worded):
+        raise NoSeries(f"{path} has a column of words, {headings[worded[-1]]}. A series holds only numbers.")
+    columns = [place for place, name in enumerate(headings) if heading(name) not in _NOT_REGIONS]
+    labels = [headings[place] for place in columns]
     return Series(str(path), matrix.values(columns), labels, files=[path])
+
+
+def _is_word(cell: str) -> bool:
+    return (
+        cell.strip().lower() not in (*MISSING, "inf", "-inf")
+        and number(cell.strip().replace(",", ".")) is None
+    )
 
 
 def cifti_series(image: nib.Cifti2Image, name: str) -> Series:

@@ -12,6 +12,7 @@ from boldkit.errors import InputError
 from boldkit.readers.disk import require
 from boldkit.readers.images import FrameFiles, Volumes, load_image
 from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, natural_order, split_name
+from boldkit.readers.records import Record
 from boldkit.readers.series import Series, cifti_series, read_npy, read_text_series
 
 Source = Volumes | Series
@@ -48,6 +49,11 @@ def open_source(source: Any, name: str) -> Source:
     opened = open_source(load_image(source), str(source))
     opened.files = opened.files or [source]
     return opened
+
+
+def open_record(record: Record) -> Source:
+    source = open_source(record.source, record.name)
+    return source.turned() if record.is_turned and isinstance(source, Series) else source
 
 
 def frame_files(path: Path) -> Path | list[Path]:

@@ -7,7 +7,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,13 @@ from typing import Any
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
-from boldkit.readers.names import heading, some
+from boldkit.readers.names import FAMILY, SITE, heading, some
 
 MISSING = {"", "n/a", "na", "nan", "null", "#n/a", "<na>", "-9999", "-9999.0", "-", "–", "—", ".", "?"}
 MISSING |= {"#value!", "#div/0!", "#ref!"}
 
+DOUBLED = "doubled:"
+_ALWAYS_USED = ("duration", "participant_id", "path", "tr", "session", "run", "events", "confounds", "mask")
 _TITLE_ROWS = 30
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -38,10 +40,15 @@ class Table:
     rows: list[Row]
     """Missing cells are None."""
     lines: list[int]
+    doubled: dict[str, str] = field(default_factory=dict)
+    """The headings that spell one name, and differ in their cells. Such a column is not in `rows`."""
 
     @property
     def respelled(self) -> dict[str, str]:
-        return {name: typed for name, typed in self.headings.items() if typed != name}
+        """The headings that are not their key, and under `DOUBLED` and their key those that clash."""
+        return {name: typed for name, typed in self.headings.items() if typed != name} | {
+            DOUBLED + name: doubled_message(self.path.name, typed) for name, typed in self.doubled.items()
+        }
 
 
 def read_table(path: Path, wanted: Sequence[str]) -> Table:
@@ -51,8 +58,18 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
     names = [heading(cell) for cell in typed]
     # Data frames are saved with a first column that has no heading.
     columns = {name: place for place, name in enumerate(names) if name or (place == 0 and "" in wanted)}
+    doubled = {}
     if repeated := sorted({name for place, name in enumerate(names) if name and columns[name] != place}):
-        raise InputError(f"{path} has more than one column named {some(repeated)}. Rename or remove one.")
+        for name in repeated:
+            places = [place for place, other in enumerate(names) if other == name]
+            if any(len({"".join(cells[place : place + 1]) for place in places}) > 1 for _, cells in body):
+                doubled[name] = " and ".join(typed[place] for place in places)
+                if name in (*wanted, *_ALWAYS_USED) or SITE.fullmatch(name) or FAMILY.fullmatch(name):
+                    raise InputError(doubled_message(path, doubled[name]))
+    # Beside a class +, a dash is the other class, and no gap.
+    signed = {
+        place for place in columns.values() if any(cells[place : place + 1] == ["+"] for _, cells in body)
+    }
     _limit_cells(path, len(body) * len(columns))
     rows, numbers = [], []
     for number, cells in body:
@@ -67,11 +84,22 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
         if len(cells) <= max(columns.values()) and re.search(r"\t|;|  ", cells[0]):
             raise InputError(f"{path}, line {number}, is not separated as the headings are. Mend the line.")
         cells += [""] * (len(names) - len(cells))
-        rows.append({name: _value(cells[place]) for name, place in columns.items()})
+        rows.append(
+            {
+                name: _value(cells[place], place in signed)
+                for name, place in columns.items()
+                if name not in doubled
+            }
+        )
         numbers.append(number)
-    table = Table(path, {name: typed[place] for name, place in columns.items()}, rows, numbers)
+    headings = {name: typed[place] for name, place in columns.items() if name not in doubled}
+    table = Table(path, headings, rows, numbers, doubled)
     _read_decimal_commas(table, has_semicolons=delimiter == ";")
     return table
+
+
+def doubled_message(table: object, headings: str) -> str:
+    return f"{table} has more than one column named {heading(headings.partition(' and ')[0])}: {headings}. Rename or remove one."
 
 
 def number(text: str | None) -> float | None:
@@ -186,7 +214,9 @@ def _clean(cell: str) -> str:
     return cell.strip()
 
 
-def _value(cell: str) -> str | None:
+def _value(cell: str, has_signs: bool = False) -> str | None:
+    if has_signs and cell in ("-", "–"):
+        return "-"
     return None if cell.lower() in MISSING else cell
 
 

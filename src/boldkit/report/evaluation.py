@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from boldkit.files import PathLike, check_format, read_json
+from boldkit.files import PathLike, read_stored
 from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
 from boldkit.report.comparison_answer import Findings
 from boldkit.report.comparison_methods import people
@@ -15,8 +15,7 @@ FORMAT_VERSION = 1
 
 
 def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
-    summary = read_json(Path(folder, EVALUATION))
-    check_format(Path(folder, EVALUATION), summary.get("format_version"), FORMAT_VERSION)
+    summary = read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
     findings, path = Findings(summary), Path(folder, "report.html")
     sections = [scores_section(findings), predictions_section(findings)]
     sections += [subgroups_section(findings)] if findings["subgroups"] else []

@@ -82,7 +82,7 @@ class Scored:
 
     @cached_property
     def _usable_folds(self) -> list[np.ndarray | None]:
-        rows = [] if self.folds is None else self.folds
+        rows = np.zeros((0, 0)) if self.folds is None else self.folds
         return [folds if can_score_within(folds, self.observed) else None for folds in rows]
 
 

@@ -10,17 +10,22 @@ from boldkit.readers.headers import corners
 from boldkit.readers.names import counted, some
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.series import UNNAMED
+from boldkit.study.geometry import standardised
 from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import Scan
+from boldkit.study.usual import is_too_short
 from boldkit.study.volume import MIN_OVERLAP
 
 _PROBES = 2000
+_SAME_RUN = 0.8
 
 
 def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: Preparation) -> None:
     whole = [scan for scan in found if not scan.record.errors]
+    _refuse_short(whole)
+    whole = [scan for scan in whole if not scan.record.errors]
     images, series = [scan for scan in whole if scan.grid], [scan for scan in whole if not scan.grid]
     if images and series:
         fewer, kind = (series, "a region series") if len(series) <= len(images) else (images, "an image")
@@ -50,6 +55,64 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
             "warning",
             f"The scans have mixed lengths ({min(lengths)} to {max(lengths)} frames). Each keeps its own.",
         )
+
+
+def turned_ones(found: Sequence[Inspected], n_regions: int | None) -> list[Inspected]:
+    """The series whose rows are as many as the regions of the atlas or of the others."""
+    unnamed = [scan for scan in found if scan.regions and scan.regions[0].startswith(UNNAMED)]
+    rows, columns = (
+        Counter(scan.n_frames or 0 for scan in unnamed),
+        Counter(len(scan.regions) for scan in unnamed),
+    )
+    if not unnamed:
+        return []
+    if n_regions is None or n_regions not in (*rows, *columns):
+        n_regions = max([*columns, *rows], key=lambda n: rows[n] + columns[n] + (n in columns) / 2)
+        # One series of another atlas is no sign that all the others are turned.
+        if n_regions not in columns and 2 * max(columns.values()) > 1.6 * len(unnamed):
+            return []
+    return [scan for scan in unnamed if scan.n_frames == n_regions != len(scan.regions)]
+
+
+def _refuse_short(found: Sequence[Inspected]) -> None:
+    usual = np.median([scan.n_frames or 0 for scan in found]) if found else 0
+    for scan in found:
+        count = scan.n_frames or 0
+        if is_too_short(count, float(usual)):
+            message = (
+                f"{scan.record.path} has only {counted(count, 'frame')}, too few for a series. Leave it out."
+            )
+            scan.record.report("error", message)
+
+
+def refuse_still(stored: Sequence[tuple[Record, Scan]]) -> None:
+    """A study of images that all hold still may be one of anatomy."""
+    some_vary = any(scan.std.any() for _, scan in stored)
+    for record, scan in stored:
+        if scan.n_frames > 2 and not scan.std.any() and (some_vary or scan.regions):
+            record.report(
+                "error", f"{record.path} is empty or constant, and holds no signal. Export it again."
+            )
+
+
+def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
+    """Tell of a person's scans that rise and fall together, as two versions of one run do."""
+    alike = defaultdict(list)
+    for record, scan in stored:
+        if scan.n_frames >= 30:
+            alike[scan.participant_id, scan.n_frames, scan.grid, len(scan.mean)].append((record, scan))
+    for own in (own for own in alike.values() if len(own) > 1):
+        columns = np.linspace(0, len(own[0][1].mean) - 1, 32).astype(int)
+        changes = [standardised(np.diff(scan.stored[:200, columns].astype(float), axis=0)) for _, scan in own]
+        rows = np.reshape(changes, (len(own), -1))
+        for later, earlier in np.argwhere(np.tril(rows @ rows.T / rows.shape[1], -1) > _SAME_RUN):
+            if own[later][1].fingerprint != own[earlier][1].fingerprint:
+                message = (
+                    f"It seems to be another version of {own[earlier][0].path}, so that run counts twice."
+                )
+                own[later][0].report(
+                    "warning", f"{message} Choose one with --select file=PATTERN.", "version"
+                )
 
 
 def report_copies(keyed: Iterable[tuple[Record, str]]) -> None:

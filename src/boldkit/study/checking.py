@@ -1,7 +1,7 @@
 """`check`: the scans of DATA, every problem, who would be left out, and the disk that preparing takes."""
 
 import math
-import tempfile
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,18 +14,20 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.files import PathLike
 from boldkit.readers.images import Volumes
-from boldkit.readers.names import counted, some
+from boldkit.readers.names import counted, heading, some
 from boldkit.readers.records import Exclusion, Problem, columns_of
 from boldkit.readers.sources import open_source
+from boldkit.readers.tables import number
 from boldkit.study.agreement import report_copies
+from boldkit.study.copies import scratch_folder
 from boldkit.study.inspection import Inspected
 from boldkit.study.loading import store_and_compare
 from boldkit.study.masking import brain_of
 from boldkit.study.prepared import is_prepared
 from boldkit.study.request import Request
-from boldkit.study.samples import Labelled, find_samples, losses
+from boldkit.study.samples import Labelled, doubts, find_samples, losses
 from boldkit.study.scan import Scan
-from boldkit.study.spellings import mixed_spellings
+from boldkit.study.spellings import mixed_spellings, suspect_message
 from boldkit.study.store import Store
 from boldkit.study.study import Study
 from boldkit.study.survey import Survey, summaries
@@ -110,6 +112,13 @@ class _Planned(Scan):
     """A scan that is not stored, but whose frames are known: enough to cut samples from."""
 
     numbers: np.ndarray
+    seconds: np.ndarray | None
+
+    @property
+    def times(self) -> np.ndarray:
+        return (
+            super().times if self.seconds is None else self.start_time + self.seconds[self.start : self.stop]
+        )
 
     @property
     def frame_numbers(self) -> np.ndarray:
@@ -140,7 +149,7 @@ def check(
         findings.problems.append(Problem(str(data), "error", str(error)))
         return findings
     findings.layout, findings.disk_bytes = survey.listing.layout, _look_at_values(survey, request)
-    _check_spellings(survey)
+    _check_spellings(survey, heading(target or ""))
     study = Study(survey.usable_scans() if is_prepared(request.data) else _planned(survey), survey.excluded)
     labelled: Labelled | None = None
     if target and len(study):
@@ -154,6 +163,8 @@ def check(
         findings.samples["classes"] = dict(sorted(counts.items()))
         _report_left_out(survey, labelled.study.excluded[len(study.excluded) :])
         study = labelled.study
+        for doubt in doubts(labelled):
+            survey.listing.report("warning", doubt)
     usable = {scan.name for scan in study}
     findings.scans = [_entry(found, found.record.name in usable) for found in survey.found]
     findings.problems, findings.excluded = survey.problems, list(study.excluded)
@@ -171,8 +182,8 @@ def _look_at_values(survey: Survey, request: Request) -> int:
         report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
         return _size(survey)
     if len(whole) <= _TRIAL_SCANS and sum(found.n_values for found in whole) <= _TRIAL_VALUES:
-        with tempfile.TemporaryDirectory(prefix="boldkit-") as folder:
-            store_and_compare(survey, Store(Path(folder), durable=False), request.jobs)
+        with scratch_folder() as folder:
+            store_and_compare(survey, Store(folder, durable=False), request.jobs)
             return _size(survey)
     survey.listing.report(
         "info",
@@ -211,6 +222,8 @@ def _planned(survey: Survey) -> list[Scan]:
             origin="",
             stop=len(found.frame_numbers),
             numbers=found.frame_numbers,
+            seconds=found.seconds,
+            headings=found.record.headings,
             tr=survey.preparation.resample_tr or found.record.tr,
             start_time=found.record.start_time,
             labels=found.record.labels,
@@ -221,12 +234,15 @@ def _planned(survey: Survey) -> list[Scan]:
     ]
 
 
-def _check_spellings(survey: Survey) -> None:
+def _check_spellings(survey: Survey, target: str) -> None:
     rows = [record.labels for record in survey.listing.records]
     for column in columns_of(rows):
         values = {value for row in rows if (value := row.get(column))}
         if len(values) <= 20 and (mixed := mixed_spellings(values)):
             survey.listing.report("warning", f"The column {column} has mixed spellings: {mixed}.")
+        if column != target and not re.search(r"id$|^(run|session)$", column, re.I):
+            doubt = suspect_message(column, values) if None not in map(number, values) else None
+            survey.listing.problems += [Problem(str(survey.listing.path), "info", doubt)] if doubt else []
 
 
 def _report_left_out(survey: Survey, excluded: Sequence[Exclusion]) -> None:

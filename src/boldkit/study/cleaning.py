@@ -10,6 +10,7 @@ from scipy import sparse
 from boldkit.errors import InputError
 from boldkit.readers.confounds import Confounds
 from boldkit.readers.limits import MAX_FRAMES
+from boldkit.readers.timing import Clock
 from boldkit.study.preparation import Preparation
 
 _ROUNDING = 4 * np.finfo(np.float32).eps
@@ -31,12 +32,12 @@ class Cleaning:
     def __init__(
         self,
         name: str,
-        n_frames: int,
+        clock: Clock,
         tr: float | None,
         confounds: Confounds | None,
         preparation: Preparation,
     ) -> None:
-        self._preparation, self._tr = preparation, tr or 0.0
+        self._preparation, self._tr, n_frames = preparation, tr or 0.0, len(clock.numbers)
         self._regressors, kept = np.zeros((n_frames, 0)), np.arange(n_frames)
         if preparation.confounds:
             if confounds is None:
@@ -47,7 +48,9 @@ class Cleaning:
             self._regressors, kept = confounds.choose(
                 preparation.confounds, preparation.fd_threshold, preparation.dvars_threshold
             )
-        self.kept = kept[kept >= (preparation.drop_frames or 0)]
+        self.unsteady = confounds.unsteady() if confounds else kept[:0]
+        self.kept = np.setdiff1d(kept[kept >= (preparation.drop_frames or 0)], self.unsteady)
+        self._numbers = clock.numbers[self.kept]
         if len(self.kept) < min(n_frames, 2):
             raise InputError(
                 f"Dropping and scrubbing leave {len(self.kept)} of the {n_frames} frames of {name}. "
@@ -59,12 +62,14 @@ class Cleaning:
             )
         if preparation.filters:
             self._check_filter(name)
-        self.frame_numbers = self.kept
+        self.frame_numbers = self._numbers
+        self.seconds = None if clock.seconds is None else clock.seconds[self.kept]
         self._resampling: sparse.csr_matrix | None = None
         if preparation.resample_tr and abs(preparation.resample_tr - self._tr) > 1e-6:
             self.frame_numbers, self._resampling = _resampling(
-                name, self.kept, self._tr, preparation.resample_tr
+                name, self._numbers, self.seconds, self._tr, preparation.resample_tr
             )
+            self.seconds = None
 
     @property
     def can_be_undone(self) -> bool:
@@ -77,7 +82,8 @@ class Cleaning:
     @cached_property
     def removed_series(self) -> np.ndarray:
         """(kept frames, terms) orthonormal and centred: the span of the trend and the confounds."""
-        trend = np.arange(len(self.kept), dtype=float)[:, None]
+        # As in nilearn, frames that are scrubbed here close ranks.
+        trend = (np.arange(len(self.kept), dtype=float) + self._numbers - self.kept)[:, None]
         detrends = self._preparation.detrend and len(self.kept) > 2
         terms = np.hstack([trend[:, : int(detrends)], self._regressors[self.kept]])
         terms = terms[:, np.ptp(terms, axis=0) > 0]
@@ -119,15 +125,15 @@ class Cleaning:
         from scipy.interpolate import CubicSpline
 
         # The filter needs even steps, so scrubbed frames are bridged, and left out again afterwards.
-        span = np.arange(self.kept[0], self.kept[-1] + 1)
+        span = np.arange(self._numbers[0], self._numbers[-1] + 1)
         both = np.hstack([signal, self._regressors[self.kept]])
         if len(span) > len(self.kept):
-            both = CubicSpline(self.kept, both)(span)
+            both = CubicSpline(self._numbers, both)(span)
         with warnings.catch_warnings(action="ignore"):
             cleaned = clean(
                 both[:, : signal.shape[1]],
                 confounds=both[:, signal.shape[1] :] if self._regressors.shape[1] else None,
-                sample_mask=self.kept - span[0] if len(span) > len(self.kept) else None,
+                sample_mask=self._numbers - span[0] if len(span) > len(self.kept) else None,
                 detrend=self._preparation.detrend,
                 standardize=None,
                 high_pass=self._preparation.high_pass,
@@ -146,7 +152,7 @@ class Cleaning:
                 f"Give a cut-off below {0.5 / self._tr:.3g}, in hertz."
             )
         padding = 15 * len(cutoffs) + 3  # of scipy's forward-backward filter, at nilearn's order of 5
-        if self.kept[-1] - self.kept[0] < padding:
+        if self._numbers[-1] - self._numbers[0] < padding:
             raise InputError(
                 f"{name} is too short to filter: that takes over {padding} frames. Leave it out."
             )
@@ -157,7 +163,7 @@ def _deviation(centred: np.ndarray) -> np.ndarray:
 
 
 def _resampling(
-    name: str, kept: np.ndarray, tr: float, new_tr: float
+    name: str, kept: np.ndarray, seconds: np.ndarray | None, tr: float, new_tr: float
 ) -> tuple[np.ndarray, sparse.csr_matrix]:
     """The new frames' numbers, and their weights over the kept frames of one unbroken stretch each.
 
@@ -170,7 +176,7 @@ def _resampling(
     numbers: list[int] = []
     rows, columns, weights = [], [], []
     for places in np.split(np.arange(len(kept)), np.flatnonzero(np.diff(kept) > 1) + 1):
-        times = kept[places] * tr
+        times = kept[places] * tr if seconds is None else seconds[places]
         first = int(np.ceil(times[0] / new_tr - 1e-6))
         # A scrubbed frame must still show as a gap, or a window would span it.
         first = max(first, numbers[-1] + 2) if numbers else first

@@ -3,6 +3,8 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,16 @@ class Copies:
         arrays |= {"frames": frames.astype(np.float16), "frame_numbers": scan.frame_numbers}
         for name, array in (arrays | {"mean": mean.astype("f"), "std": std.astype("f")}).items():
             np.save(folder / f"{name}.npy", array)
-        return fields | {"folder": folder, "copies": self}
+        return fields | {"folder": folder, "copies": self, "is_uneven": False}
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="boldkit-", dir=parent))
+    try:
+        yield folder
+    finally:
+        remove_scans(folder)
 
 
 def remove_scans(folder: Path) -> None:

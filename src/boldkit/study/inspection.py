@@ -12,11 +12,12 @@ from boldkit.errors import InputError
 from boldkit.files import digest
 from boldkit.readers.confounds import Confounds
 from boldkit.readers.disk import stamp
-from boldkit.readers.events import Event, read_events
+from boldkit.readers.events import Event, other_unit, read_events
 from boldkit.readers.images import Volumes
 from boldkit.readers.names import some
 from boldkit.readers.records import Record
-from boldkit.readers.sources import Source, open_source
+from boldkit.readers.sources import Source, open_record
+from boldkit.readers.timing import Clock
 from boldkit.study.cleaning import Cleaning
 from boldkit.study.grid import Grid
 from boldkit.study.masking import open_mask
@@ -33,6 +34,8 @@ class Inspected:
     """That preparing has to read or write, whichever is more."""
     frame_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
     """Of the frames that preparing will store."""
+    seconds: np.ndarray | None = None
+    """Their times, where those are uneven."""
     grid: Grid | None = None
     """That it will be stored on."""
     regions: tuple[str, ...] = ()
@@ -48,7 +51,7 @@ def inspect(record: Record, preparation: Preparation, default_tr: float | None) 
     found = Inspected(record)
     if record.errors and record.participant_id == "n/a":
         return found
-    source = _attempt(record, lambda: open_source(record.source, record.name))
+    source = _attempt(record, lambda: open_record(record))
     record.tr = record.tr or default_tr
     if record.events is not None:
         _attempt(record, lambda: _read_events(found, record.events))
@@ -58,7 +61,7 @@ def inspect(record: Record, preparation: Preparation, default_tr: float | None) 
         _attempt(record, lambda: _read_header(found, source, preparation))
         _attempt(record, lambda: _plan_cleaning(found, source, preparation))
     if not record.errors:
-        _check_events(found)
+        _check_events(found, preparation)
     return found
 
 
@@ -79,7 +82,12 @@ def _read_header(found: Inspected, source: Source, preparation: Preparation) -> 
         record.tr = source.tr
         if source.tr_note:
             record.report("warning", source.tr_note)
-    elif source.tr and not source.tr_note and abs(source.tr - record.tr) > 0.01 * record.tr:
+    elif (
+        source.tr
+        and not source.tr_note
+        and not record.volume_times
+        and abs(source.tr - record.tr) > 0.01 * record.tr
+    ):
         record.report(
             "warning", f"Its header's repetition time, {source.tr:g} s, gives way to {record.tr:g} s."
         )
@@ -105,19 +113,32 @@ def _content_key(file: Path) -> object:
         return status.st_size, opened.read().hex()  # the checksum and length of what it unpacks to
 
 
-def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -> None:
-    record, confounds = found.record, None
+def cleaning_of(record: Record, source: Source, preparation: Preparation) -> Cleaning:
+    clock, confounds = Clock.of(record, source.n_frames), None
     if record.confounds is not None:
         try:
-            confounds = Confounds(record.confounds, source.n_frames)
+            confounds = Confounds(record.confounds, source.n_frames, clock.numbers + record.n_dropped)
             if record.labels.get("mean_fd") is None and (mean_fd := confounds.mean_fd()) is not None:
                 record.labels["mean_fd"] = f"{mean_fd:.6g}"
         except InputError as error:
             if preparation.confounds or record.names_confounds:
                 raise
             record.report("warning", f"Its head motion is not known: {error}", "confounds")
-    cleaning = Cleaning(source.name, source.n_frames, record.tr, confounds, preparation)
-    found.frame_numbers = cleaning.frame_numbers
+    return Cleaning(source.name, clock, record.tr, confounds, preparation)
+
+
+def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -> None:
+    record = found.record
+    if record.tr and record.volume_times is None and record.start_time < record.n_dropped * record.tr:
+        record.start_time += record.n_dropped * record.tr
+    cleaning = cleaning_of(record, source, preparation)
+    found.frame_numbers, found.seconds = cleaning.frame_numbers, cleaning.seconds
+    if len(cleaning.unsteady):
+        record.report(
+            "info", f"Its first {len(cleaning.unsteady)} frames are not in a steady state, and are left out."
+        )
+    if record.outliers and (censored := int(cleaning.frame_numbers[-1]) + 1 - source.n_frames) > 0:
+        record.report("info", f"{censored} frames were censored. The others keep their times.", "censored")
     if preparation.confounds and record.confounds:
         sidecar = record.confounds.with_suffix(".json")
         found.stamps += map(stamp, [record.confounds, *[sidecar] * (preparation.confounds == "compcor")])
@@ -136,16 +157,28 @@ def _read_events(found: Inspected, path: Any) -> None:
         found.record.report("warning", f"{path} has no onset on lines {some(untimed)}: not used.", "untimed")
 
 
-def _check_events(found: Inspected) -> None:
+def _check_events(found: Inspected, preparation: Preparation) -> None:
     record = found.record
     if not found.events or not record.tr or not found.n_frames:
         return
-    end = record.start_time + found.n_frames * record.tr
+    last = (
+        (preparation.resample_tr or record.tr) * found.frame_numbers[-1]
+        if found.seconds is None
+        else found.seconds[-1]
+    )
+    end = record.start_time + max(found.n_frames * record.tr, last + record.tr)
     outside = [e.onset for e in found.events if e.onset >= end or (e.onset < 0 and e.onset + e.duration <= 0)]
-    if outside:
+    if cause := other_unit(found.events, end):
+        record.report(
+            "warning", f"The events of {record.events} {cause}. Write them in seconds.", "events' unit"
+        )
+    elif outside:
+        causes = " If so many are, the repetition time may be wrong, or the events another run's."
         record.report(
             "warning",
             f"{record.events} has events outside the scan's {end:g} s, which cover no frame: onsets "
-            f"{some(f'{onset:g}' for onset in outside)}. Onsets are in seconds from the first frame.",
+            f"{some(f'{onset:g}' for onset in outside)}. Onsets are in seconds from the first frame."
+            + causes
+            * (2 * len(outside) >= len(found.events)),
             "events outside",
         )

@@ -19,7 +19,7 @@ from boldkit.readers.folder import lone_record
 from boldkit.readers.names import absolute, counted, some, split_name
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.sources import frame_files
-from boldkit.study.agreement import compare_brains, report_copies
+from boldkit.study.agreement import compare_brains, refuse_still, report_copies, report_versions
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
 from boldkit.study.request import Request
@@ -39,10 +39,12 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
             (as in `{"task": "rest"}`), `skip_bad`. How they are read: `tr`, `mask`, `jobs`. How they are
             prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`,
             `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's
-            `preparation_`.
+            `preparation_`. `n_regions` shows which way round series without headings are.
     """
     if isinstance(data, Study):
-        if given := [name for name, value in options.items() if value and name not in ("like", "jobs")]:
+        if given := [
+            name for name, value in options.items() if value and name not in ("like", "jobs", "n_regions")
+        ]:
             raise InputError(f"The study is already loaded, so {some(given)} cannot apply. Give its path.")
         return data
     request = Request.of(data, **options)
@@ -114,6 +116,8 @@ def store_and_compare(survey: Survey, store: Store, jobs: int) -> None:
     """Prepare the scans, and make the checks that need their values."""
     survey.store(store, jobs)
     report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
+    refuse_still(list(survey.scans.items()))
+    report_versions(list(survey.scans.items()))
     compare_brains(list(survey.scans.items()))
 
 
@@ -157,6 +161,7 @@ def _from_items(items: list[Any], preparation: Mapping[str, Any] | None) -> Stud
     survey.read_headers(None, jobs=1)
     survey.stop_at_errors(skip_bad=False)
     survey.store(Store.temporary(), jobs=1)
+    refuse_still(list(survey.scans.items()))
     survey.stop_at_errors(skip_bad=False)
     prepared = dict(zip(new, survey.study(), strict=True))
     return Study(prepared.get(place, item) for place, item in enumerate(items))

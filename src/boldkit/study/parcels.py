@@ -43,6 +43,8 @@ class Parcels:
                 "Give the series' atlas with --atlas, or use one kind."
             )
         labels = tuple(dict.fromkeys(label for scan in scans for label in scan.regions))
+        if atlas is not None and _are_unnamed(labels) and len(labels) != len(atlas.labels):
+            _refuse_if_turned(scans[0], len(atlas.labels))
         check_count(len(labels), scans[0].name)
         return cls(labels, atlas)
 
@@ -153,6 +155,7 @@ class Parcels:
         unnamed = _are_unnamed(scan.regions) and _are_unnamed(self.labels)
         # Without names, a column more or less shifts all the later ones.
         if 2 * np.sum(rows >= 0) <= len(self.labels) or (unnamed and len(rows) != len(self.labels)):
+            _refuse_if_turned(scan, len(self.labels))
             raise InputError(
                 f"{scan.name} has {len(rows)} regions ({', '.join(scan.regions[:3])}, …), which are not the "
                 f"model's {len(self.labels)} ({', '.join(self.labels[:3])}, …). Use series from one atlas, "
@@ -201,6 +204,14 @@ def _painting(space: Volume, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.
             distances -= distances.min()
             rows[inside], fading[inside] = row, 1 - _FADE * distances / (distances.max() or 1.0)
     return rows, fading, centres
+
+
+def _refuse_if_turned(scan: Scan, n_regions: int) -> None:
+    if scan.whole().n_frames == n_regions:
+        raise InputError(
+            f"{scan.name} has {n_regions} rows, one for each region, so it seems to be transposed. "
+            "Give it as frames × regions."
+        )
 
 
 def _are_unnamed(labels: Sequence[str]) -> bool:

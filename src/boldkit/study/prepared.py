@@ -1,5 +1,6 @@
 """A prepared study on disk: study.json, which lists the scans and their labels, beside the folder scans/."""
 
+import os
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 from boldkit.errors import InputError
 from boldkit.files import check_format, read_json, write_json
 from boldkit.readers.discovery import Choice, choose
-from boldkit.readers.disk import reading, stamp
+from boldkit.readers.disk import content, reading, stamp
 from boldkit.readers.events import Event
+from boldkit.readers.names import some
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
@@ -18,6 +20,7 @@ from boldkit.study.survey import Survey, scan_of
 
 INDEX = "study.json"
 SCANS = "scans"
+_REMEDY = "Run `boldkit prepare` again."
 _RECORD_FIELDS = ("participant_id", "name", "origin", "tr", "start_time", "labels")
 
 
@@ -47,13 +50,16 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
         if not found.record.errors
     ]
     excluded = [asdict(exclusion) for exclusion in survey.excluded]
-    write_json(folder / INDEX, {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded})
+    tables = {str(file): content(file) for file in survey.tables if file.is_file()}
+    index = {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded, "tables": tables}
+    changes = (Path(path).stat().st_ctime_ns for found in survey.found for path, *_ in found.stamps)
+    write_json(folder / INDEX, index | {"last_change": max(changes, default=0)})
 
 
 def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Survey:
     index = read_index(folder)
     listing = Listing(folder, "prepared study")
-    entries = {}
+    entries, last_change = {}, index.get("last_change", 0)
     with reading(folder / INDEX):
         survey = Survey(listing, Preparation.of(index["settings"]["preparation"]))
         listing.excluded = [Exclusion(**exclusion) for exclusion in index["excluded"]]
@@ -63,7 +69,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Sur
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
             events = tuple(Event(**event) for event in entry["events"])
-            stamps = [(path, size, time) for path, size, time in entry["sources"]]
+            stamps = [(path, size, modified) for path, size, modified in entry["sources"]]
             entries[record] = (
                 entry["folder"],
                 Inspected(record, entry["frames"], events=events, stamps=stamps),
@@ -75,18 +81,35 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Sur
         record.tr = record.tr or default_tr
         survey.found.append(found)
         try:
-            survey.scans[record] = scan_of(found, folder / SCANS / name, read_scan(folder / SCANS / name))
+            facts = read_scan(folder / SCANS / name)
+            with reading(folder / SCANS / name / "scan.json"):
+                survey.scans[record] = scan_of(found, folder / SCANS / name, facts)
         except InputError as error:
             record.report("error", str(error))
-        if any(_has_changed(known) for known in found.stamps):
-            record.report(
-                "warning", f"It has changed since {folder} was prepared. Run `boldkit prepare` again."
-            )
+            continue
+        if any(
+            _has_changed(known, facts.get("sources", {}).get(known[0]), last_change) for known in found.stamps
+        ):
+            record.report("warning", f"It has changed since {folder} was prepared. {_REMEDY}")
+    tables = index.get("tables", {})
+    if changed := [
+        path for path, known in tables.items() if _has_changed((path, -1, -1), known, last_change)
+    ]:
+        message = (
+            f"{some(changed, 3)} changed since {folder} was prepared, which holds the old labels and times."
+        )
+        listing.report("warning", f"{message} {_REMEDY}")
+    listing.tables += [folder / INDEX, *choice.labels]
     return survey
 
 
-def _has_changed(known: tuple[str, int, int]) -> bool:
+def _has_changed(known: tuple[str, int, int], known_content: str | None, last_change: int) -> bool:
     """A source that is gone has not changed: the study may have been moved to another machine."""
-    with suppress(OSError):
-        return stamp(Path(known[0])) != known
+    path = Path(known[0])
+    with suppress(OSError, InputError):
+        if known_content is None:
+            return stamp(path) != known
+        # Unlike its size and its time of modification, this time moves with any change, a renaming too.
+        is_untouched = os.name == "posix" and stamp(path) == known and path.stat().st_ctime_ns <= last_change
+        return not is_untouched and content(path) != known_content
     return False

@@ -1,12 +1,13 @@
 """Whom a model was trained on, in a form that can be checked but not read."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from boldkit.files import digest
+from boldkit.readers.names import identity
 from boldkit.storable import storable
 from boldkit.study.scan import Scan
 
@@ -38,7 +39,7 @@ class Provenance:
         seen = {
             scan.participant_id
             for scan, same_scan in zip(scans, self.has_scans(scans), strict=True)
-            if same_scan or _person_key(self.salt, scan) in known
+            if same_scan or known & {_person_key(self.salt, scan), _person_key(self.salt, scan, str)}
         }
         return np.array([scan.participant_id in seen for scan in scans], dtype=bool)
 
@@ -47,5 +48,6 @@ def _scan_key(salt: str, scan: Scan) -> str:
     return digest([salt, scan.fingerprint])
 
 
-def _person_key(salt: str, scan: Scan) -> str:
-    return digest([salt, scan.origin, scan.participant_id])
+def _person_key(salt: str, scan: Scan, spelled: Callable[[str], str] = identity) -> str:
+    """Bundles of format 1 hold the ID as it was written."""
+    return digest([salt, scan.origin, spelled(scan.participant_id)])

@@ -1,6 +1,7 @@
 """The keywords of `load_study`, `prepare` and `check`, checked, and the survey of DATA that they ask for."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,8 @@ from boldkit.errors import InputError
 from boldkit.readers.discovery import Choice, discover
 from boldkit.readers.names import absolute
 from boldkit.readers.records import repetition_time
-from boldkit.study.agreement import compare_headers
+from boldkit.study.agreement import compare_headers, turned_ones
+from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, is_prepared, open_prepared, read_index
@@ -28,6 +30,7 @@ class Request:
     given: Mapping[str, Any]
     """The preparation's options that the user gave."""
     preparation: Preparation
+    n_regions: int | None = None
 
     @classmethod
     def of(
@@ -42,6 +45,7 @@ class Request:
         jobs: int = 1,
         skip_bad: bool = False,
         like: Mapping[str, Any] | None = None,
+        n_regions: int | None = None,
         **preparation: Any,
     ) -> "Request":
         if not isinstance(data, str | os.PathLike):
@@ -68,6 +72,7 @@ class Request:
             skip_bad=skip_bad,
             given=given,
             preparation=Preparation.of(given, like),
+            n_regions=n_regions,
         )
 
     @property
@@ -92,9 +97,19 @@ class Request:
         if self.mask is not None:
             open_mask(self.mask)
         survey = Survey(discover(self.data, self.choice), self.preparation)
+        survey.listing.tables += self.choice.labels
         for record in survey.listing.records if self.mask is not None else ():
             record.mask = self.mask
         survey.read_headers(self.tr, self.jobs)
+        turned = set(turned_ones(survey.found, self.n_regions))
+        for place, record in [(place, one.record) for place, one in enumerate(survey.found) if one in turned]:
+            record.is_turned = True
+            record.problems = [one for one in record.problems if not re.search("events|rows", one.message)]
+            survey.found[place] = inspect(record, self.preparation, self.tr)
+            message = (
+                "Its rows are as many as the regions, so it is transposed, and is read as frames × regions."
+            )
+            record.report("warning", message)
         compare_headers(survey.listing, survey.found, self.preparation)
         return survey
 

@@ -5,17 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from boldkit.errors import InputError, warn
-from boldkit.readers.events import Event
-from boldkit.readers.names import counted, heading, some
+from boldkit.readers.events import Event, other_unit
+from boldkit.readers.names import bare, counted, heading, some
 from boldkit.readers.records import Exclusion, columns_of
 from boldkit.readers.selection import find_column
 from boldkit.readers.tables import number
 from boldkit.study.scan import Scan
-from boldkit.study.spellings import mixed_spellings
+from boldkit.study.spellings import mixed_spellings, suspect_message
 from boldkit.study.study import Study
 
 TASKS = ("classification", "regression")
@@ -45,6 +46,8 @@ def labelled(
 ) -> Labelled:
     """The samples that have a value of `target`: events if it is a column of theirs, or else scans."""
     data = find_samples(study, target, task=task, lag=lag, classes=classes)
+    for doubt in doubts(data):
+        warn(doubt)
     if lost := [
         exclusion for exclusion in data.study.excluded if exclusion.labels and exclusion.reason != _NOT_CHOSEN
     ]:
@@ -102,10 +105,7 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
     """The target's own spelling, the samples that have a value of it, and those that do not."""
     if not target:
         raise InputError("This needs a --target: the column of labels, or of events, to predict.")
-    of_events = columns_of(event.labels for scan in study for event in scan.events)
-    of_scans = columns_of(scan.labels for scan in study)
-    by_event = heading(target) in of_events
-    target = heading(target) if by_event else find_column(target, [*of_scans, *of_events, "participant_id"])
+    target, by_event = _column(study, target)
     samples, excluded, shown = [], [], study.heading(target)
     for scan in study:
         if not by_event or scan.onset is not None:
@@ -120,6 +120,11 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
         if not scan.events:
             excluded.append(_left_out(scan, "has no events"))
         times = scan.times if scan.events else np.zeros(0)
+        if scan.events and (cause := other_unit(scan.events, times[-1] + (scan.tr or 0))):
+            excluded.append(_left_out(scan, f"has events that {cause}"))
+            continue
+        # A person's site or age must not give way to a stimulus's.
+        own = {name: value for name, value in scan.labels.items() if value is not None and name != target}
         for event in scan.events:
             start, stop = _frames_of(scan, times, event, lag)
             sample = replace(
@@ -127,7 +132,7 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
                 start=scan.start + start,
                 stop=scan.start + stop,
                 onset=event.onset,
-                labels={**scan.labels, **event.labels},
+                labels={**scan.labels, **event.labels, **own},
             )
             if event.labels.get(target) is None:
                 excluded.append(_left_out(sample, f"has an event at {event.onset:g} s with no {shown}"))
@@ -136,6 +141,50 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
             else:
                 samples.append(sample)
     return target, samples, excluded
+
+
+def _column(study: Study, target: str) -> tuple[str, bool]:
+    """The column that is meant, and whether it is the events'. A prefix may say so."""
+    of_events = columns_of(event.labels for scan in study for event in scan.events)
+    of_scans = [*columns_of(scan.labels for scan in study), "participant_id"]
+    table, _, name = target.partition(".")
+    is_plain = table not in ("events", "participants") or heading(target) in (*of_events, *of_scans)
+    name = target if is_plain else name
+    headings = [scan.headings for scan in study]
+    if not is_plain:
+        return find_column(name, of_events if table == "events" else of_scans, headings), table == "events"
+    column = find_column(name, [*of_scans, *of_events], headings)
+    if heading(name) not in of_events:
+        return column, False
+    own = next((one for one in of_scans if heading(one) == heading(name)), None)
+    if own and study[0].onset is None and len({scan.labels.get(own) for scan in study} - {None}) > 1:
+        pairs = (
+            (event.labels.get(heading(name)), scan.labels.get(own)) for scan in study for event in scan.events
+        )
+        if any(one and other and bare(one) != bare(other) for one, other in pairs):
+            raise InputError(
+                f"{name} is a column of both the participants' labels and the events. "
+                f"Choose with --target participants.{name} or --target events.{name}."
+            )
+    return heading(name), True
+
+
+def doubts(data: Labelled) -> list[str]:
+    """What looks wrong with a target, and may be right."""
+    shown, study = data.study.heading(data.target), data.study
+    found = [suspect_message(shown, (str(scan.labels[data.target]) for scan in study))]
+    shared = sum(
+        (one.name, one.participant_id) == (other.name, other.participant_id)
+        and label != next_label
+        and min(one.stop, other.stop) - other.start > 0.9 * min(one.n_frames, other.n_frames) > 1
+        for (one, label), (other, next_label) in pairwise(zip(study, data.y, strict=True))
+    )
+    if data.task == "classification" and shared > len(study) / 10:
+        found.append(
+            f"{shared} events overlap one of another {shown}, and share its frames. If some summarise "
+            "others, choose the conditions with --classes."
+        )
+    return list(filter(None, found))
 
 
 def unlabelled(samples: Study) -> Study:

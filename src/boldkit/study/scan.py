@@ -2,11 +2,12 @@
 
 A scan's folder never changes once it is written. It holds:
 
-    scan.json            format version, grid or region labels, fingerprint, preparation, file sizes
-    frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
+    scan.json            format version, grid or region labels, fingerprint, preparation, files' sizes and
+    checksums frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
     mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
     voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; volumes only
     frame_numbers.npy    (frames,) each stored frame's place in the acquisition, so that gaps show
+    seconds.npy          (frames,) their times; only where those are uneven
     removed_series.npy   (frames, terms) and
     removed_weights.npy  (terms, voxels), whose product is what cleaning took away; absent where cleaning
                          cannot be undone
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from boldkit.errors import InputError
+from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
 from boldkit.study.geometry import Geometry
 from boldkit.study.grid import Grid
@@ -48,6 +50,7 @@ class Scan:
     start: int = 0
     tr: float | None = None
     start_time: float = 0.0
+    is_uneven: bool = False
     grid: Grid | None = None
     regions: tuple[str, ...] = ()
     labels: Labels = field(default_factory=dict)
@@ -100,6 +103,8 @@ class Scan:
         """Seconds at which the frames were acquired, on the events' clock."""
         if self.tr is None:
             raise InputError(f"{self.name} has no repetition time. Give --tr, or a tr column.")
+        if self.is_uneven:
+            return self.start_time + _mapped(self.folder, "seconds")[self.start : self.stop]
         return self.start_time + self.frame_numbers * self.tr
 
     @property
@@ -143,6 +148,9 @@ class Scan:
 def close_maps() -> None:
     """Let go of the scans' files, which open again on use."""
     _mapped.cache_clear()
+
+
+BEFORE_REMOVING.append(close_maps)
 
 
 @lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256

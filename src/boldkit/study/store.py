@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +17,13 @@ from typing import Any
 
 from boldkit.errors import InputError
 from boldkit.files import digest, read_json, write_json
+from boldkit.readers.disk import content
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
+from boldkit.study.copies import remove_scans
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
+from boldkit.study.scan import close_maps
 from boldkit.study.writing import write_scan
 
 FORMAT = 1
@@ -38,7 +42,8 @@ class Store:
 
     def add(self, scan: Inspected, preparation: Preparation) -> tuple[Path, dict[str, Any]]:
         """Prepare the scan unless it is there already. Returns its folder and its scan.json."""
-        folder = self.folder / _address(scan, preparation)
+        sources = {path: content(Path(path)) for path, *_ in scan.stamps}
+        folder = self.folder / _address(scan, sources, preparation)
         with suppress(InputError):
             return folder, read_scan(folder)
         partial = self.folder / f".partial-{uuid.uuid4().hex}"
@@ -47,6 +52,8 @@ class Store:
             facts = {"format": FORMAT, **write_scan(scan.record, preparation, partial)}
             facts["preparation"] = preparation.as_dict()
             facts["files"] = {file.name: file.stat().st_size for file in sorted(partial.iterdir())}
+            facts["checksums"] = {name: _checksum(partial / name) for name in facts["files"] if self.durable}
+            facts["sources"] = sources
             write_json(partial / "scan.json", facts)
             for name in facts["files"] if self.durable else ():
                 with (partial / name).open("rb+") as file:
@@ -56,7 +63,7 @@ class Store:
             raise OSError(error.errno, error.strerror, str(self.folder)) from error
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        return folder, read_scan(folder)
+        return folder, read_json(folder / "scan.json")
 
     def remove_partial_scans(self) -> None:
         for leftover in list(self.folder.glob(".partial-*")):
@@ -70,24 +77,36 @@ class Store:
 
 def read_scan(folder: Path) -> dict[str, Any]:
     """A stored scan's scan.json, if all of its files are whole."""
-    with suppress(OSError, InputError, KeyError, TypeError):
+    with suppress(OSError, InputError, KeyError, TypeError, AttributeError):
         facts: dict[str, Any] = read_json(folder / "scan.json")
-        if all((folder / name).stat().st_size == size for name, size in facts["files"].items()):
+        is_whole = all((folder / name).stat().st_size == size for name, size in facts["files"].items())
+        if is_whole and all(
+            _checksum(folder / name) == one for name, one in facts.get("checksums", {}).items()
+        ):
             return facts
     raise InputError(f"{folder} is missing or damaged. Copy the study again, or prepare it again.")
 
 
-def _address(scan: Inspected, preparation: Preparation) -> str:
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            value = zlib.crc32(block, value)
+    return value
+
+
+def _address(scan: Inspected, files: dict[str, str], preparation: Preparation) -> str:
     record = scan.record
     in_memory = [item for item in (record.source, record.mask) if not isinstance(item, Path | list | None)]
     timing = record.tr if preparation.needs_tr else None
+    frames = [scan.frame_numbers.tolist(), record.volume_times, record.is_turned]
     return digest(
-        [FORMAT, scan.stamps, [_content(item) for item in in_memory], preparation.as_dict(), timing]
+        [FORMAT, files, [_content(item) for item in in_memory], preparation.as_dict(), timing, frames]
     )
 
 
 def _content(item: Any) -> str:
-    """Stands in for the path, size and time of an image or array that is no file."""
+    """Stands in for the content of an image or array that is no file."""
     source = open_source(item, "An item")
     place = source.regions if isinstance(source, Series) else (source.shape, source.affine.tolist())
     hashed = hashlib.sha256(str(place).encode())
@@ -112,6 +131,7 @@ def _put_in_place(partial: Path, folder: Path) -> None:
 def _discard(folder: Path) -> None:
     # Renamed first, so that nobody finds half of it, and a worker of a killed run cannot put it in place.
     trash = folder.with_name(f".partial-{uuid.uuid4().hex}")
+    close_maps()
     with suppress(FileNotFoundError):
         folder.rename(trash)
     shutil.rmtree(trash, ignore_errors=True)
@@ -120,5 +140,5 @@ def _discard(folder: Path) -> None:
 @cache
 def _temporary_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="boldkit-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(remove_scans, Path(folder))
     return Path(folder)

@@ -1,12 +1,17 @@
 """A sequence of prepared scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
+from boldkit.errors import warn
+from boldkit.readers.identities import respelled
+from boldkit.readers.names import identity, one_spelling
 from boldkit.readers.records import Exclusion, columns_of
 from boldkit.readers.selection import find_column
 from boldkit.study.scan import Scan
@@ -25,6 +30,7 @@ class Study(Sequence[Scan]):
     def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
         self._scans = tuple(scans)
         self.excluded = tuple(excluded)
+        self.sources: frozenset[Path] = frozenset()
 
     def __reduce__(self) -> Any:
         return Study, (self._scans, self.excluded)
@@ -56,11 +62,29 @@ class Study(Sequence[Scan]):
 
     @property
     def participant_ids(self) -> np.ndarray:
-        return self._people.copy()
+        return self._ids.copy()
 
     @cached_property
-    def _people(self) -> np.ndarray:
+    def _ids(self) -> np.ndarray:
         return np.array([scan.participant_id for scan in self])
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """For each scan, a name that is the same for every spelling of its participant's ID."""
+        return np.array([identity(scan.participant_id) for scan in self])
+
+    def in_one_spelling(self, column: str) -> "Study":
+        """With one spelling for each of a column's groups."""
+        if not (usual := one_spelling(filter(None, (scan.labels.get(column) for scan in self)))):
+            return self
+        warn(respelled(self.heading(column), usual))
+        scans = (
+            replace(scan, labels={**scan.labels, column: usual[name]})
+            if (name := scan.labels.get(column)) in usual
+            else scan
+            for scan in self
+        )
+        return Study(scans, self.excluded)
 
     @property
     def keys(self) -> pd.DataFrame:
@@ -75,7 +99,8 @@ class Study(Sequence[Scan]):
 
     def column(self, name: str) -> str:
         """The column of `labels` that the user means by `name`, in whatever case it was typed."""
-        return find_column(name, [*columns_of(scan.labels for scan in self), "participant_id"])
+        columns = [*columns_of(scan.labels for scan in self), "participant_id"]
+        return find_column(name, columns, (scan.headings for scan in self))
 
     def heading(self, column: str) -> str:
         """A column of `labels`, or of the events, as its table spells it: for reports and messages."""

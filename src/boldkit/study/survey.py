@@ -86,7 +86,22 @@ class Survey:
         if broken := [record for record in self.listing.records if record.errors]:
             reasons = "".join(f"\n  {record.name}: {record.errors[0]}" for record in broken[:_MOST_ERRORS])
             warn(f"Left out {counted(len(broken), 'broken scan')}:{reasons}")
-        return Study(self.usable_scans(), self.excluded)
+        study = Study(self.usable_scans(), self.excluded)
+        scans = (Path(path) for found in self.found for path, *_ in found.stamps)
+        study.sources = frozenset([self.listing.path, *self.tables, *scans])
+        return study
+
+    @property
+    def tables(self) -> list[Path]:
+        """The files besides the scans that labels and times come from."""
+        records = self.listing.records
+        own = (file for one in records for file in (one.events, one.confounds, one.outliers, *one.sidecars))
+        files = dict.fromkeys([self.listing.path, *self.listing.tables, *filter(None, own)])
+        return [
+            inner
+            for file in files
+            for inner in (sorted(file.glob("*.txt")) if file.name == "EVs" else [file])
+        ]
 
     def usable_scans(self) -> list[Scan]:
         return [
@@ -107,6 +122,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         stop=facts["n_frames"],
         tr=facts["preparation"].get("resample_tr", record.tr),
         start_time=record.start_time,
+        is_uneven="seconds.npy" in facts["files"],
         grid=Grid.of(grid["shape"], grid["affine"]) if grid else None,
         regions=found.regions or tuple(facts.get("regions", ())),
         labels=record.labels,
@@ -157,6 +173,10 @@ def _report_values(record: Record, facts: dict[str, Any]) -> None:
             f"It has {counted(facts['n_constant'], f'constant {noun}')} of {facts['n_voxels']:,}, "
             "whose z-scores are 0.",
             "constant",
+        )
+    if facts.get("seems_turned"):
+        record.report(
+            "warning", "It changes slowly along its rows, and may be transposed. Rows must be frames."
         )
     if facts["n_not_finite"]:
         message = (

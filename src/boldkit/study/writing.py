@@ -3,17 +3,19 @@
 import hashlib
 import io
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from boldkit.errors import InputError
-from boldkit.readers.confounds import Confounds
 from boldkit.readers.images import Volumes
 from boldkit.readers.records import Record
-from boldkit.readers.sources import open_source
+from boldkit.readers.sources import open_record
 from boldkit.study.cleaning import Cleaning
+from boldkit.study.geometry import standardised
+from boldkit.study.inspection import cleaning_of
 from boldkit.study.masking import brain_of
 from boldkit.study.preparation import Preparation
 from boldkit.study.sampling import Sampler
@@ -47,10 +49,8 @@ class _Matrix:
 
 def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[str, Any]:
     """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json."""
-    source = open_source(record.source, record.name)
-    table = record.confounds if preparation.confounds else None
-    confounds = Confounds(table, source.n_frames) if table else None
-    cleaning = Cleaning(source.name, source.n_frames, record.tr, confounds, preparation)
+    source = open_record(record)
+    cleaning = cleaning_of(replace(record, problems=[]), source, preparation)  # they have been told
     with tempfile.TemporaryFile(dir=folder) as spool:
         if isinstance(source, Volumes):
             sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
@@ -63,6 +63,7 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
             hashed = _hash_of(values.shape)
             hashed.update(values.data)
             facts = {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
+            facts |= {"seems_turned": True} if source.labels is None and _runs_along_rows(values) else {}
             n_voxels = values.shape[1]
         spool.seek(0)
         std = _write_cleaned(
@@ -72,6 +73,15 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
         raise InputError(f"{source.name} holds values too large to be a signal. Check how it was exported.")
     n_frames = len(cleaning.frame_numbers)
     return {**facts, "n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
+
+
+def _runs_along_rows(values: np.ndarray) -> bool:
+    """Whether neighbouring columns are as alike as successive frames should be, and rows are not."""
+    if min(values.shape) < 20:
+        return False
+    scores = standardised(standardised(values[:500, :500].T).T)
+    across, down = ((one[1:] * one[:-1]).mean() - (one[10:] * one[:-10]).mean() for one in (scores.T, scores))
+    return bool(across > 0.4 and across > 2 * down)
 
 
 def _spool_volumes(
@@ -121,6 +131,8 @@ def _write_cleaned(frames: _Matrix, n_voxels: int, cleaning: Cleaning, folder: P
     _save(folder, "mean", np.concatenate(means))
     _save(folder, "std", np.concatenate(stds))
     _save(folder, "frame_numbers", cleaning.frame_numbers)
+    if cleaning.seconds is not None:
+        _save(folder, "seconds", cleaning.seconds)
     if cleaning.can_be_undone:
         _save(folder, "removed_series", cleaning.removed_series)
         _save(folder, "removed_weights", np.hstack(weights))

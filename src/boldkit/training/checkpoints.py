@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
+from boldkit.errors import warn
 from boldkit.files import atomic
 
 _PATHS: ContextVar[Iterator[Path] | None] = ContextVar("checkpoints", default=None)
@@ -48,7 +50,11 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
 def load_checkpoint(path: Path | None) -> dict[str, Any] | None:
     if path is None or not path.exists():
         return None
-    return dict(torch.load(path, map_location="cpu", weights_only=True))
+    try:
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except (EOFError, RuntimeError, OSError, UnpicklingError):
+        warn(f"The checkpoint {path} is damaged, so that training starts again.")
+        return None
 
 
 @contextmanager

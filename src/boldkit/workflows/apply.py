@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boldkit.core.bundle import load
+from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
-from boldkit.outputs import output_folder
-from boldkit.study import Study, load_study
+from boldkit.outputs import check_spares, output_folder
+from boldkit.study import Atlas, Study, load_study
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
@@ -48,7 +48,10 @@ def predict(
         )
     if out is not None and Path(out).is_dir():
         raise InputError(f"{out} is a folder. Name a file, as in --out predictions.tsv.")
-    study, observed = new_samples(model, load_study(data, like=model.preparation_, **study_options))
+    scans = scans_for(model, data, study_options)
+    own = [Path(bundle, name) for name in (DESCRIPTION, WEIGHTS) if isinstance(bundle, str | os.PathLike)]
+    check_spares([*scans.sources, *own], filter(None, [out]))
+    study, observed = new_samples(model, scans)
     table = prediction_table(model, study, observed)
     _warn_if_seen(model, study)
     if out is not None:
@@ -88,10 +91,12 @@ def embed(
     model = opened(bundle, device, precision)
     if type(model)._embed is Estimator._embed:
         raise InputError(f"{name_of(model)} has no embedding. Use a bundle of tff or of a factor model.")
-    study, _ = new_samples(model, load_study(data, like=model.preparation_, **study_options))
+    scans = scans_for(model, data, study_options)
+    study, _ = new_samples(model, scans)
     if out is None:
         return model._embed(study)
     with output_folder(out, "embeddings.tsv", overwrite) as output:
+        output.spare(scans.sources)
         is_new = output.claim([model_identity(model), study_identity(study)])
         embedding = model._embed(study)
         if is_new:
@@ -100,6 +105,17 @@ def embed(
                     write_array((folder / name).with_suffix(".npy"), values)
                 write_table(folder / "embeddings.tsv", embedding.keys)
     return embedding
+
+
+def scans_for(model: Any, data: Study | PathLike, options: dict[str, Any], out: Path | None = None) -> Study:
+    """New scans, prepared as the model's training scans were."""
+    usual = vars(model).get("usual_")
+    defaults = {"like": model.preparation_, "n_regions": usual and usual.n_regions}
+    return load_study(data, out=out, **defaults | options)
+
+
+def regions_of(atlas: Any) -> dict[str, Any]:
+    return {} if atlas is None else {"n_regions": len(Atlas.read(atlas).labels)}
 
 
 def fitted_model(bundle: Any, argument: str = "bundle") -> Any:

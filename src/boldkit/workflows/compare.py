@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,16 @@ from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.core.estimator import OnDevice
 from boldkit.errors import InputError
 from boldkit.explaining.maps import check_atlas
+from boldkit.explaining.stored import FILES
 from boldkit.files import PathLike, digest, write_json
-from boldkit.outputs import STATE, output_folder
+from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.study import Atlas, Study, labelled, load_study
 from boldkit.training import Runtime
 from boldkit.training.logs import check_tensorboard
-from boldkit.workflows.apply import fitted_model
+from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import model_identity
 
 _WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
@@ -125,10 +127,13 @@ def compare(
     }
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
-        _check_spares_input(data, folder)
+        check_spares([] if isinstance(data, Study) else [Path(data)], (folder / name for name in _WRITTEN))
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
         like = None if init is None else init.preparation_
-        study = load_study(data, out=output.scratch / "study", like=like, jobs=jobs or 1, **study_options)
+        study = load_study(
+            data, out=output.scratch / "study", like=like, jobs=jobs or 1, **regions_of(atlas) | study_options
+        )
+        output.spare(study.sources, _WRITTEN)
         samples = labelled(study, target, task=task, lag=lag, classes=classes)
         samples, confounds = checked_confounds(samples, adjust, harmonize)
         protocol = plan(
@@ -169,10 +174,14 @@ def compare(
         )
         summary["lag"] = lag
         if out is not None:
-            # The record of what is finished comes first, since only it can vouch for the other files.
-            write_json(folder / SUMMARY, summary | {"scoring": scoring})
-            tables.write(folder)
-            write_comparison_report(folder)
+            # A folder of maps with a report is one that `explain` wrote.
+            maps = [one for one in folder.glob("maps/*/") if not (one / "report.html").exists()]
+            with output.staged(
+                [f"maps/{escape(one.name)}/{name}" for one in maps for name in FILES]
+            ) as stage:
+                write_json(stage / SUMMARY, summary | {"scoring": scoring})
+                tables.write(stage)
+                write_comparison_report(stage)
     return Comparison(**vars(tables), summary=summary)
 
 
@@ -228,19 +237,12 @@ def _jobs(
     return jobs
 
 
-def _check_spares_input(data: Study | PathLike, folder: Path) -> None:
-    if not isinstance(data, Study) and Path(data).resolve() in [
-        (folder / name).resolve() for name in _WRITTEN
-    ]:
-        raise InputError(
-            f"A comparison would write its own {Path(data).name} over {data}. Choose another --out."
-        )
-
-
 def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: str) -> None:
     """More models or more repeats lose nothing that is finished, and so need no --overwrite."""
     remedy = "Choose another --out, or replace it with --overwrite."
     if not (folder / SUMMARY).exists():
+        if any(folder.glob(f"{STATE}/scratch-*/work-*/staged/{SUMMARY}")):
+            return  # it was stopped while it moved its files in
         if taken := [name for name in _WRITTEN if (folder / name).exists()]:
             raise InputError(f"{folder} holds a {taken[0]} that no comparison wrote. {remedy}")
         return
@@ -262,6 +264,8 @@ def _default_processes(contenders: Sequence[Contender], threads: int, scheduler:
 
 
 def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:
+    for job in jobs:
+        job.forget_if_damaged()
     waiting = [job for job in jobs if not job.is_done]
     console.print(f"{len(jobs)} jobs, of which {len(jobs) - len(waiting)} are already done.")
     failures = {}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,18 @@ from boldkit.comparison.explaining import records
 from boldkit.comparison.protocol import combined, grouped
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
-from boldkit.core.design import SITE
 from boldkit.core.estimator import Estimator
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table
 from boldkit.outputs import output_folder
-from boldkit.readers.names import heading, some
+from boldkit.readers.names import SITE, heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored, score_tables
-from boldkit.study import Labelled, Study, labelled, load_study
+from boldkit.study import Labelled, Study, labelled
 from boldkit.study.profile import warn_of_shifts
-from boldkit.workflows.apply import opened, prediction_table
+from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
 _TABLES = ("scores", "predictions", "subgroups", "cohort")
@@ -77,17 +75,15 @@ def evaluate(
         )
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give 0 or more.")
-    samples = _samples(model, load_study(data, like=model.preparation_, **study_options), target)
+    scans = scans_for(model, data, study_options)
+    samples = _samples(model, scans, target)
     columns = [name for name in samples.study.labels if SITE.fullmatch(name) and name != samples.target][:1]
     columns = subgroup_columns(samples.study, subgroups, columns)
     found = _evaluated(model, samples, groups, columns, _seen(model, samples.study, allow_seen), seed)
     if out is not None:
         written = ["report.html", *(f"{name}.tsv" for name in _TABLES)]
-        if not isinstance(data, Study) and Path(data).resolve() in [
-            Path(out, name).resolve() for name in written
-        ]:
-            raise InputError(f"An evaluation would write over {data}. Choose another --out.")
         with output_folder(out, EVALUATION, overwrite) as output:
+            output.spare(scans.sources, written)
             settings = [
                 model_identity(model),
                 study_identity(samples.study),
@@ -101,7 +97,7 @@ def evaluate(
                     write_json(folder / EVALUATION, found.summary)
                     for name in _TABLES:
                         write_table(folder / f"{name}.tsv", getattr(found, name))
-            write_evaluation_report(out)
+                    write_evaluation_report(folder)
     return found
 
 
@@ -110,6 +106,8 @@ def _samples(model: Supervised, study: Study, target: str | None) -> Labelled:
     record = model.target_ or {}
     if not (target := target or record.get("column")):
         raise InputError("This model does not record its target's column. Name it with --target.")
+    if target == record.get("column") and any(scan.events and scan.onset is None for scan in study):
+        target = f"{'events' if record['events'] else 'participants'}.{target}"
     samples = labelled(study, target, task=model.task, lag=record.get("lag", 0.0))
     if model.task == "regression":
         return samples

@@ -22,8 +22,8 @@ from boldkit.explaining.stored import FILES, write_attribution
 from boldkit.files import PathLike, digest, write_table
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
-from boldkit.study import Atlas, Attribution, Study, load_study
-from boldkit.workflows.apply import opened
+from boldkit.study import Atlas, Attribution, Study
+from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
@@ -68,7 +68,8 @@ def explain(
         # Any file of these names counts as finished output, since it may be the user's own.
         marker = next((name for name in _WRITTEN if Path(folder, name).exists()), _REPORT)
         output = stack.enter_context(output_folder(folder, marker, overwrite))
-        scans = load_study(data, out=output.scratch / "study", like=model.preparation_, **study_options)
+        scans = scans_for(model, data, study_options, output.scratch / "study")
+        output.spare(scans.sources, _WRITTEN)
         study, observed = new_samples(model, scans)
         drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes(), atlas.names])
         is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
@@ -76,14 +77,14 @@ def explain(
         found = located(model.explain(study), space, atlas, model._atlas())
         reliance = _reliance(model, study, observed, output.scratch)
         if out is not None and is_new:
-            write_attribution(output.folder, found)
-            Path(out, "reliance.tsv").unlink(missing_ok=True)
-            if reliance is not None:
-                write_table(Path(out, "reliance.tsv"), reliance)
-            rows = [] if reliance is None else records(reliance)
-            write_explanation_report(
-                Path(out, _REPORT), name, _lead(model, study), found, outline(found, space), rows
-            )
+            with output.staged(_WRITTEN) as stage:
+                write_attribution(stage, found)
+                if reliance is not None:
+                    write_table(stage / "reliance.tsv", reliance)
+                rows = [] if reliance is None else records(reliance)
+                write_explanation_report(
+                    stage / _REPORT, name, _lead(model, study), found, outline(found, space), rows
+                )
     return Explanation(found.image, found.regions, found.edges, reliance, signed=found.signed)
 
 

@@ -23,7 +23,7 @@ from boldkit.study import Labelled, Study, labelled, load_study
 from boldkit.study.profile import profile_of
 from boldkit.training import logged_to, resumable
 from boldkit.training.logs import check_tensorboard
-from boldkit.workflows.apply import fitted_model
+from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import model_identity, study_identity
 
 
@@ -81,7 +81,13 @@ def fit(
     writes = not launched_rank()
     place = (Path(out), DESCRIPTION, overwrite)
     with output_folder(*place) if writes else nullcontext(Output(*place)) as output:
-        study = load_study(data, out=output.scratch / "study" if writes else None, like=like, **study_options)
+        study = load_study(
+            data,
+            out=output.scratch / "study" if writes else None,
+            like=like,
+            **regions_of(parameters.get("atlas")) | study_options,
+        )
+        output.spare(study.sources, ["cohort.tsv"])
         y, described = None, None
         if target is not None:
             samples = labelled(study, target, task=task, lag=lag, classes=classes)

@@ -96,7 +96,9 @@ def _events(study: Study, column: str, lag: float) -> Study:
         )
         for scan in study
     ]
-    _, found, lost = cut_samples(Study(filled), column, lag) if any(s.events for s in study) else ("", [], [])
+    _, found, lost = (
+        cut_samples(Study(filled), f"events.{column}", lag) if any(s.events for s in study) else ("", [], [])
+    )
     if not found:
         raise InputError(
             f"The model predicts {column} for each event, and {study[0].name} has no event within its "

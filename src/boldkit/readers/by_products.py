@@ -1,0 +1,74 @@
+"""Telling a folder's scans from what pipelines leave beside them, by name and then by content."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from boldkit.errors import InputError
+from boldkit.readers.confounds import MOTION
+from boldkit.readers.names import IMAGE_ENDINGS, SERIES_ENDINGS, TEXT_ENDINGS, natural_order, split_name
+from boldkit.readers.phenotypes import ID_COLUMNS
+from boldkit.readers.series import NoSeries, Series
+from boldkit.readers.sources import open_source
+from boldkit.readers.tables import read_table
+
+_NO_SCAN = re.compile(
+    r"(^|[_.])((brain)?mask|atlas|dseg|probseg|boldref|sbref|events|(head_?)?motion|(desc-)?confounds|readme|"
+    r"license|outliers|design|coverage|qc|physio|(movement_)?regressors|dfile|censor)([_.]|$)|^rp_",
+    re.IGNORECASE,
+)
+_ANATOMY = re.compile(r"(^|_)(t1w?|t2w?|anat|mprage)(_|$)", re.IGNORECASE)
+_KEY = re.compile(r"labels?|regions?|rois?|nodes?|coord|lut|key|names", re.IGNORECASE)
+_NAMES_A_FRAME = re.compile(r"(.*?)\d+")
+_PROBES = 3
+# From the most to the least preferred. What a damaged file is, only its ending tells.
+_RUN, _ARRAY, _TEXT, _STILL, _ANATOMICAL, _MATRIX, _OTHER = range(7)
+
+
+def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The scans, which are the files of the best kind that there is, and the other images and tables."""
+    names = {file: split_name(file.name) for file in files}
+    headers = {(file.parent, stem) for file, (stem, ending) in names.items() if ending in IMAGE_ENDINGS}
+    alike = defaultdict(list)
+    for file, (stem, ending) in names.items():
+        is_orphan = ending.removesuffix(".gz") in (".img", ".brik") and (file.parent, stem) not in headers
+        if is_orphan or ending in (*IMAGE_ENDINGS, *SERIES_ENDINGS, *TEXT_ENDINGS):
+            alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", stem), ending].append(file)
+    by_kind: dict[int, list[Path]] = defaultdict(list)
+    for (pattern, ending), own in alike.items():
+        kinds = [_OTHER] if _NO_SCAN.search(pattern) else [_kind(file, own, ending) for file in own[:_PROBES]]
+        by_kind[min(kinds)] += own
+    best = min(by_kind, default=_OTHER)
+    scans = by_kind.pop(best) if best < _OTHER else []
+    others = [file for own in by_kind.values() for file in own]
+    return sorted(scans, key=natural_order), sorted(others)
+
+
+def _kind(file: Path, alike: list[Path], ending: str) -> int:
+    by_ending = _TEXT if ending in TEXT_ENDINGS else _ARRAY if ending in SERIES_ENDINGS else _RUN
+    if by_ending == _TEXT and _lists_people(file):
+        return _OTHER
+    if _ANATOMY.search(split_name(file.name)[0]) or file.parent.name == "anat":
+        return _ANATOMICAL
+    try:
+        source = open_source(file, file.name)
+    except NoSeries as error:
+        return _MATRIX if error.is_matrix else _OTHER
+    except InputError:
+        return by_ending
+    if isinstance(source, Series):
+        is_key = len(alike) == 1 and _KEY.search(file.name) and not re.search(r"\d|series", file.name)
+        return (
+            _OTHER if is_key or set(MOTION) <= set(source.regions) or len(source.regions) < 2 else by_ending
+        )
+    if source.n_frames > 1:
+        return _RUN
+    is_numbered = _NAMES_A_FRAME.fullmatch(split_name(file.name)[0])
+    return _RUN if is_numbered and sum(one.parent == file.parent for one in alike) > 2 else _STILL
+
+
+def _lists_people(file: Path) -> bool:
+    with suppress(InputError):
+        return bool(read_table(file, ID_COLUMNS))
+    return False

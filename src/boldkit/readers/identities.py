@@ -1,0 +1,44 @@
+"""One spelling for each person, site and family."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from boldkit.readers.names import FAMILY, SITE, identity, one_spelling, some
+from boldkit.readers.records import Listing, columns_of
+
+
+def unify_people(listing: Listing, listed: Iterable[Iterable[str]]) -> None:
+    """`listed` holds each table's IDs. Spellings that a table tells apart stay, and still share a fold."""
+    usual = one_spelling(record.participant_id for record in listing.records)
+    apart = set()
+    for table in listed if usual else ():
+        spellings = defaultdict(list)
+        for name in table:
+            spellings[identity(name)].append(name)
+        apart |= {key for key, names in spellings.items() if len(names) > 1}
+    merged = {name: other for name, other in usual.items() if identity(name) not in apart}
+    for record in listing.records:
+        record.participant_id = merged.get(record.participant_id, record.participant_id)
+    if merged:
+        listing.report("warning", respelled("person", merged))
+    if doubtful := [f"{name} and {other}" for name, other in usual.items() if name not in merged]:
+        message = (
+            f"These IDs may be spellings of one person, and are never split across folds: {some(doubtful)}."
+        )
+        listing.report("warning", message)
+
+
+def unify_groups(listing: Listing) -> None:
+    for column in columns_of(record.labels for record in listing.records):
+        if not (SITE.fullmatch(column) or FAMILY.fullmatch(column)):
+            continue
+        if usual := one_spelling(filter(None, (record.labels.get(column) for record in listing.records))):
+            for record in listing.records:
+                if (name := record.labels.get(column)) in usual:
+                    record.labels[column] = usual[name]
+            listing.report("warning", respelled(column, usual))
+
+
+def respelled(what: str, usual: Mapping[str, str]) -> str:
+    pairs = some(f"'{name}' as '{other}'" for name, other in usual.items())
+    return f"One {what} has several spellings, which are read as one: {pairs}."

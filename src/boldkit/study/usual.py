@@ -1,0 +1,120 @@
+"""What the training scans look like as a group, against which new scans are held."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from boldkit.errors import InputError, warn
+from boldkit.readers.names import counted, some
+from boldkit.storable import storable
+from boldkit.study.geometry import standardised
+from boldkit.study.scan import Scan
+
+_MOST_SCANS, _MOST_VOXELS, _MOST_REGIONS = 40, 1500, 60
+_OVERLAP_MARGIN, _LIKENESS_MARGIN = 0.12, 0.25
+_CLEAR_LIKENESS = 0.4
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Usual:
+    probes: np.ndarray
+    """(points, 3) places in the brain, or the labels of some regions."""
+    template: np.ndarray
+    """The mean image at those places, or the mean correlations between those regions."""
+    least_overlap: float = 0.0
+    least_likeness: float = 0.0
+    """The lowest correlation of a training scan with the others' mean."""
+    n_regions: int | None = None
+    n_frames: float = 0.0
+
+    @classmethod
+    def learn(cls, scans: Sequence[Scan]) -> "Usual | None":
+        stored = list({scan.folder: scan for scan in scans}.values())
+        stored, first = stored[:: -(-len(stored) // _MOST_SCANS)], stored[0]
+        if first.grid:
+            alike = [scan.voxels for scan in stored if scan.grid == first.grid]
+            votes = np.bincount(np.concatenate(alike))
+            voxels = np.random.default_rng(0).permutation(np.flatnonzero(2 * votes >= votes.max()))
+            usual = cls(first.grid.coordinates(voxels[:_MOST_VOXELS]), np.zeros(0))
+        else:
+            probes = np.array(first.regions[:: -(-len(first.regions) // _MOST_REGIONS)])
+            usual = cls(probes, np.zeros(0), n_regions=len(first.regions))
+        profiles = np.array([one for one in map(usual._profile, stored) if one is not None])
+        if not profiles.size:
+            return None
+        filled = np.nan_to_num(profiles)
+        others = filled.sum(axis=0) - filled * (len(filled) > 1)
+        likeness = min(map(_likeness, profiles, others))
+        overlap = float(np.isfinite(profiles).mean(axis=1).min())
+        return replace(
+            usual,
+            template=filled.mean(axis=0).astype("f"),
+            least_overlap=overlap,
+            least_likeness=likeness,
+            n_frames=float(np.median([scan.whole().n_frames for scan in stored])),
+        )
+
+    def warn_of_misfits(self, scans: Sequence[Scan]) -> None:
+        misfits = {}
+        for scan in {scan.folder: scan for scan in scans if scan.copies is None}.values():
+            if scan.regions and is_too_short(count := scan.whole().n_frames, self.n_frames):
+                raise InputError(
+                    f"{scan.name} has only {counted(count, 'frame')}, too few for a series. Leave it out."
+                )
+            if (profile := self._profile(scan)) is None:
+                continue
+            overlap, likeness = np.isfinite(profile).mean(), _likeness(profile, self.template)
+            if overlap < self.least_overlap - _OVERLAP_MARGIN:
+                misfits[scan.name] = f"covers {overlap:.0%} of the model's brain"
+            elif self.least_likeness > _CLEAR_LIKENESS and likeness < self._floor:
+                what = "a mean image" if scan.grid else "connectivity"
+                misfits[scan.name] = f"has {what} that correlates {likeness:.2f} with theirs"
+        if misfits:
+            cause = (
+                "shifted, or registered to another template"
+                if self.n_regions is None
+                else "of another atlas, or in another order"
+            )
+            name, fault = next(iter(misfits.items()))
+            warn(
+                f"The model's training scans are unlike {counted(len(misfits), 'new scan')} "
+                f"({some(misfits, 3)}): "
+                f"{name} {fault}. They may be {cause}, and results for them wrong."
+            )
+
+    @property
+    def _floor(self) -> float:
+        """Connectivity varies far more between people than anatomy does."""
+        return self.least_likeness - _LIKENESS_MARGIN if self.n_regions is None else self.least_likeness / 3
+
+    def _profile(self, scan: Scan) -> np.ndarray | None:
+        """NaN where an image has no brain. None for a scan of another kind."""
+        if self.n_regions is not None:
+            column_of = {label: column for column, label in enumerate(scan.regions)}
+            if not set(self.probes) <= set(column_of):
+                return None
+            scores = standardised(
+                scan.whole().stored[:, [column_of[label] for label in self.probes]].astype("f")
+            )
+            return (scores.T @ scores / len(scores))[np.tril_indices(len(self.probes), -1)]
+        if scan.grid is None:
+            return None
+        nearest = np.floor(apply_affine(np.linalg.inv(scan.grid.affine), self.probes) + 0.5001).astype(int)
+        flat = np.ravel_multi_index(tuple(nearest.T), scan.grid.shape, mode="clip")
+        columns = np.searchsorted(scan.voxels, flat).clip(max=len(scan.voxels) - 1)
+        inside = ((nearest >= 0) & (nearest < scan.grid.shape)).all(axis=1) & (scan.voxels[columns] == flat)
+        return np.where(inside, scan.mean[columns] / (np.abs(scan.mean).mean() or 1.0), np.nan)
+
+
+def is_too_short(n_frames: int, usual: float) -> bool:
+    return n_frames < min(usual / 4, 10)
+
+
+def _likeness(profile: np.ndarray, template: np.ndarray) -> float:
+    known = np.isfinite(profile)
+    if known.sum() < 10:
+        return 0.0
+    return float(standardised(np.column_stack([profile, template])[known]).prod(axis=1).mean())
