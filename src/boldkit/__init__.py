@@ -15,6 +15,8 @@ _PUBLIC = {
     "workflows.sweep": ["sweep"],
     "models.tff": ["TFF", "TFFClassifier", "TFFRegressor"],
     "models.factors": ["DMFA", "TFA", "HTFA", "NTFA"],
+    "models.hmm": ["HMM"],
+    "workflows.states": ["states"],
     "core.bundle": ["load"],
     "core.making": ["make_model"],
     "core.registry": ["ModelSpec", "register"],

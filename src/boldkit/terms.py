@@ -12,7 +12,7 @@ _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
     "participant-label|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
-    "adjust|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
+    "adjust|events|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
 _VALUES = "all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|regression|predictions\\.tsv"
@@ -31,7 +31,7 @@ _RULES = [
     (rf"{_FLAG}({_OPTIONS})(?![\w/-])", lambda found: f"`{found[1].replace('-', '_')}`"),
     (r"`boldkit pretrain`", '`boldkit.fit("tff", …)`'),
     (r"`boldkit fit (\w+)`", r'`boldkit.fit("\1", …)`'),
-    (r"`boldkit (check|compare|embed|explain|fit|forecast|prepare)(?: --json)?`", r"`boldkit.\1`"),
+    (r"`boldkit (check|compare|embed|explain|fit|forecast|prepare|states)(?: --json)?`", r"`boldkit.\1`"),
 ]
 
 

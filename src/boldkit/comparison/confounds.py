@@ -70,7 +70,10 @@ def confound_tests(
             continue
         kept = np.random.default_rng(protocol.seed).permutation(len(targets))[:_MOST]
         confound = confound[kept] if confound.dtype.kind == "f" else pd.factorize(confound[kept])[0]
-        orders = conditional_orders(targets[kept], confound, protocol.seed)
+        # A person's many events share much besides the confound, so they trade it only among themselves.
+        groups = _averaged(protocol.groups[tested], units)[kept]
+        blocks = groups if len(groups) > 2 * len(set(groups)) else 0
+        orders = conditional_orders(targets[kept], confound, protocol.seed, blocks)
         for model, values in outputs.items():
             predictions = pd.DataFrame(values[0, tested]).groupby(units).mean().to_numpy()[kept]
             rows.append((model, column, len(kept), *dependence(predictions, confound, orders)))

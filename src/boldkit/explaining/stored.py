@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import nibabel as nib
-import numpy as np
 
 from boldkit.files import read_output, write_image, write_table
 from boldkit.study import Attribution
-from boldkit.study.frames import space_of_image
+from boldkit.study.frames import stacked
 
 _TABLES = ("regions", "edges", "patterns", "edge_patterns")
 FILES = ("attribution.nii.gz", "patterns.nii.gz", *(f"{name}.tsv" for name in _TABLES))
@@ -27,9 +26,7 @@ def write_images(folder: Path, attribution: Attribution) -> None:
         return
     write_image(folder / "attribution.nii.gz", attribution.image)
     if attribution.signed:
-        space = space_of_image(attribution.image)
-        stack = np.array([space.sampled(one.image) for one in attribution.signed.values() if one.image])
-        write_image(folder / "patterns.nii.gz", space.image(stack))
+        write_image(folder / "patterns.nii.gz", stacked([one.image for one in attribution.signed.values()]))
 
 
 def read_images(folder: Path, classes: list[str]) -> Attribution:

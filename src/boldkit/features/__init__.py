@@ -2,6 +2,7 @@
 
 from boldkit.features.connectivity import ComponentFeatures, CorrelationFeatures, TangentFeatures
 from boldkit.features.regions import RegionFeatures, ResponseFeatures, SpectrumFeatures
+from boldkit.features.states import StateFeatures
 from boldkit.features.timing import LaggedFeatures, WindowFeatures
 from boldkit.features.voxels import VoxelFeatures
 
@@ -12,6 +13,7 @@ __all__ = [
     "RegionFeatures",
     "ResponseFeatures",
     "SpectrumFeatures",
+    "StateFeatures",
     "TangentFeatures",
     "VoxelFeatures",
     "WindowFeatures",

@@ -110,7 +110,7 @@ class ComponentFeatures(Features):
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         names = [f"component-{number}" for number in range(len(self.components_))]
-        return on_components(self.space_, self.components_, names, weights)
+        return on_components(self.space_, study, self.components_, names, weights)
 
     def _write_tables(self, folder: Path) -> None:
         write_image(folder / "components.nii.gz", self.space_.image(self.components_))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from boldkit.study import Attribution, Parcels, Study, Volume
+from boldkit.study import Attribution, Geometry, Parcels, Study
 from boldkit.study.frames import space_of_image
 
 # A region's few strongest edges should outweigh the noise in all its others.
@@ -28,13 +28,19 @@ def on_edges(regions: Parcels, study: Study, weights: np.ndarray) -> Attribution
     return replace(regions.to_brain(importance, study), edges=_edge_table(regions.names(), edges))
 
 
-def on_components(space: Volume, maps: np.ndarray, names: Sequence[str], edges: np.ndarray) -> Attribution:
-    """Each voxel takes the highest of the (components, voxels) maps, each as tall as its importance."""
+def on_components(
+    space: Geometry, study: Study, maps: np.ndarray, names: Sequence[str], edges: np.ndarray
+) -> Attribution:
+    """Each location takes the highest of the (components, locations) maps, each as tall as its importance."""
     importance, heights = of_edges(edges), np.abs(maps)
     table = pd.DataFrame({"region": names, "importance": importance})
-    table[["x", "y", "z"]] = space.coordinates[heights.argmax(axis=1)]
+    if space.coordinates is not None:
+        table[["x", "y", "z"]] = space.coordinates[heights.argmax(axis=1)]
     heights *= (importance / np.maximum(heights.max(axis=1), 1e-30))[:, None]
-    return Attribution(space.image(heights.max(axis=0)), table, _edge_table(names, edges))
+    found = space.to_brain(heights.max(axis=0), study)
+    if found.image is None:  # the series' own regions are all that can be shown
+        return found
+    return Attribution(found.image, table, _edge_table(names, edges))
 
 
 def with_signs(draw: Callable[[np.ndarray], Attribution], weights: np.ndarray) -> Attribution:

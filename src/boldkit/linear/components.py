@@ -61,6 +61,16 @@ def time_whitening(parts: Iterable[tuple[Tensor, Tensor]], length: int) -> Tenso
     return torch.linalg.inv(torch.linalg.cholesky(covariance)).tril().float()
 
 
+def varimax(loadings: Tensor) -> Tensor:
+    """The rotation that makes each column large in few places, so that components resemble regions."""
+    rotation = torch.eye(loadings.shape[1], dtype=loadings.dtype)
+    for _ in range(40):
+        rotated = loadings @ rotation
+        left, _, right = torch.linalg.svd(loadings.T @ (rotated**3 - rotated * rotated.square().mean(dim=0)))
+        rotation = left @ right
+    return rotation
+
+
 def _components(rows: Tensor, rank: int) -> Tensor:
     """Weakest first, by way of the smaller side."""
     if rows.shape[1] < len(rows):

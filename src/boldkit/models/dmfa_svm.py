@@ -30,9 +30,10 @@ class FactorFeatures(Features):
         return correlation_features(self.dmfa_.transform(study), self.absolute)
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
-        space, volumes = self.dmfa_.space_, np.asarray(self.dmfa_.components_img_.dataobj)
-        maps = volumes[tuple(space.indices.T)].T
-        return on_components(space, maps, [f"factor-{number}" for number in range(len(maps))], weights)
+        maps = self.dmfa_._maps
+        return on_components(
+            self.dmfa_.space_, study, maps, [f"factor-{n}" for n in range(len(maps))], weights
+        )
 
     def _write_tables(self, folder: Path) -> None:
         self.dmfa_._write_tables(folder)
@@ -49,7 +50,10 @@ class DmfaSvm(OnDevice, CorrelationSvm):
     emission_width: Count | None = None
     scaling: Scaling | None = None
     noise: Positive | None = None
-    epochs: Count | None = None
+    atlas: Any = field(default=None, metadata={"stored": False})
+    n_states: Count | None = None
+    memory: Count | None = None
+    epochs: Natural | None = None
     anneal_epochs: Natural | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None

@@ -27,6 +27,8 @@ _REFERENCES = {
     "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). "
     "Detection of brain functional-connectivity difference in post-stroke patients using group-level "
     "covariance modeling. MICCAI.",
+    "Vidaurre et al., 2017": "Vidaurre D, Smith SM, Woolrich MW (2017). Brain network dynamics are "
+    "hierarchically organized in time. PNAS 114:12827–12832.",
 }
 _SVM = "a support vector machine on the correlations between"
 _IMAGES = ("volume",)
@@ -43,7 +45,7 @@ def _spec(name: str, where: str | dict[str | None, str], summary: str, **more: A
     return ModelSpec(name, factory, summary, citations, **more)
 
 
-_factors = partial(_spec, tasks=(None,), geometries=_IMAGES, has_map=False)
+_factors = partial(_spec, tasks=(None,), has_map=False)
 _timed = partial(_spec, needs_time=True)
 _control = partial(_spec, control=True)
 
@@ -73,6 +75,13 @@ SPECS = [
     _factors("tfa", "factors:TFA", "topographic factor analysis (Manning et al., 2014)"),
     _factors("htfa", "factors:HTFA", "hierarchical topographic factor analysis (Manning et al., 2018)"),
     _factors("ntfa", "factors:NTFA", "neural topographic factor analysis (Sennesh et al., 2020)"),
+    _factors("hmm", "hmm:HMM", "a Gaussian hidden Markov model (Vidaurre et al., 2017)", needs_time=True),
+    _timed(
+        "state-ridge",
+        "state_ridge:StateRidge",
+        "ridge regression on the occupancy, dwell times and transitions of brain states",
+        has_map=False,
+    ),
     _timed(
         "stgcn",
         "region_networks:STGCN",
@@ -89,7 +98,6 @@ SPECS = [
         "dmfa-svm",
         "dmfa_svm:DmfaSvm",
         f"{_SVM} the weights of deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)",
-        geometries=_IMAGES,
     ),
     _timed(
         "tangent",
@@ -124,6 +132,8 @@ DEPARTURES = {
     "tff-vanilla": _TFF_DEPARTS,
     "stgcn": "having one narrow block, a graph of partial correlations and a head on every region",
     "deep-fmri": "a smaller encoder, and pairing regions by the correlation of their encodings",
-    **dict.fromkeys(("roi-svm", "ica-svm", "dmfa-svm"), _SVM_DEPARTS),
+    **dict.fromkeys(("roi-svm", "ica-svm"), _SVM_DEPARTS),
+    "dmfa-svm": f"a transition that reads several frames' weights and is trained on their likelihood, "
+    f"{_SVM_DEPARTS}",
 }
 """How the default preset differs from the published method, for a methods paragraph."""

@@ -99,7 +99,8 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
 
 
 def doubled_message(table: object, headings: str) -> str:
-    return f"{table} has more than one column named {heading(headings.partition(' and ')[0])}: {headings}. Rename or remove one."
+    name = heading(headings.partition(" and ")[0])
+    return f"{table} has more than one column named {name}: {headings}. Rename or remove one."
 
 
 def number(text: str | None) -> float | None:

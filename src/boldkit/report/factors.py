@@ -1,6 +1,5 @@
-"""The sections of a factor model's report, and the page of a forecast."""
+"""The sections of a factor model's report."""
 
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -9,18 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from boldkit.models.factors import Forecast
-from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
+from boldkit.report.page import COLOURS, Picture, Section, figure_style
 
 _MAX_PANELS = 9
 _MNI_BOX = np.array([[-80, -115, -75], [80, 80, 90]])
-_PREDICTOR_COLOURS = dict(
-    zip(["dmfa", "dmfa-smoothed", "previous-frame", "running-mean"], COLOURS, strict=False)
-)
-_FORECAST_NOTE = (
-    "dmfa uses earlier frames only, and follows their drift as well as their dynamics. dmfa-smoothed is the "
-    "authors' figure, whose states were fitted to the frames that it predicts, so it is no forecast."
-)
 
 
 @figure_style()
@@ -47,6 +38,8 @@ def _factors(model: Any) -> Section:
     from nilearn.plotting import plot_markers
 
     centres, widths = model.centers_, model.widths_
+    if np.isnan(widths).all():
+        return _loadings(model.components_img_.to_numpy())
     figure = Figure(figsize=(9, 3.2))
     voxels = model.space_.coordinates
     inside = ((voxels >= _MNI_BOX[0]) & (voxels <= _MNI_BOX[1])).all(axis=1).mean()
@@ -69,12 +62,22 @@ def _factors(model: Any) -> Section:
         caption = "Factors at half their height, over a mask that is not a whole brain in MNI space."
         _projections(figure, voxels, centres, widths)
     text = (
-        f"{len(widths)} factors on {len(voxels):,} voxels, with a full width at half maximum of "
+        f"{len(widths)} factors on {len(voxels):,} locations, with a full width at half maximum of "
         f"{widths.min():.3g} to {widths.max():.3g} mm (median {np.median(widths):.3g}). "
         "factors.tsv lists them. "
         f"The noise is {model.noise_:.2g} of a scaled scan's standard deviation."
     )
     return Section("Factors", [text], [Picture.of(figure, caption)])
+
+
+def _loadings(loadings: np.ndarray) -> Section:
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes = figure.add_subplot(xlabel="region", ylabel="factor")
+    figure.colorbar(axes.imshow(loadings, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), label="loading")
+    text = (
+        f"{len(loadings)} factors with free loadings, which loadings.tsv lists. For round ones, give --atlas."
+    )
+    return Section("Factors", [text], [Picture.of(figure, "Each factor's loading on each region.")])
 
 
 def _projections(figure: Figure, voxels: np.ndarray, centres: np.ndarray, widths: np.ndarray) -> None:
@@ -93,6 +96,8 @@ def _projections(figure: Figure, voxels: np.ndarray, centres: np.ndarray, widths
 
 
 def _slices(preview: dict[str, Any]) -> Section:
+    if preview["frames"] is None:
+        return _carpets(preview)
     n_frames, rows, columns = preview["real"].shape
     height = np.clip(2.1 * preview["aspect"] * rows / columns, 1, 3)
     figure = Figure(figsize=(2.1 * n_frames + 1, 2 * height + 0.4), layout="constrained")
@@ -111,6 +116,16 @@ def _slices(preview: dict[str, Any]) -> Section:
     figure.colorbar(image, ax=grid, shrink=0.7, label="scaled signal")
     caption = "The slice with most signal, at a few frames of the first training scan."
     return Section("Reconstruction", pictures=[Picture.of(figure, caption)])
+
+
+def _carpets(preview: dict[str, Any]) -> Section:
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2, sharey=True), ("real", "reconstructed"), strict=True):
+        axes.imshow(preview[name][0], "RdBu_r", vmin=-3, vmax=3, aspect="auto")
+        axes.set(title=name, xlabel="frame", ylabel="location")
+    return Section(
+        "Reconstruction", pictures=[Picture.of(figure, "The first frames of the first training scan.")]
+    )
 
 
 def _plane(points: np.ndarray) -> np.ndarray:
@@ -169,11 +184,9 @@ def _forecasts(series: dict[str, np.ndarray]) -> Section:
     column, frames = figure.subplots(n_voxels, sharex=True, squeeze=False)[:, 0], np.arange(1, n_frames + 1)
     for voxel, axes in enumerate(column):
         axes.plot(frames, series["truth"][:, voxel], color="0.2", linewidth=1.4, label="truth")
-        for name in ("dmfa", "previous-frame", "running-mean"):
+        for name in filter(series.__contains__, ("dmfa", "dmfa-linear", "running-mean")):
             width = 1.2 if name == "dmfa" else 0.6
-            axes.plot(
-                frames, series[name][:, voxel], color=_PREDICTOR_COLOURS[name], linewidth=width, label=name
-            )
+            axes.plot(frames, series[name][:, voxel], linewidth=width, label=name)
         axes.set_ylabel(f"factor {voxel}")
     column[-1].set_xlabel("frame")
     _legend_above(column[0])
@@ -186,28 +199,3 @@ def _forecasts(series: dict[str, np.ndarray]) -> Section:
 
 def _legend_above(axes: Axes) -> None:
     axes.legend(fontsize=8, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
-
-
-@figure_style()
-def write_forecast_report(forecast: Forecast, folder: Path, n_seen: int) -> None:
-    """`n_seen` counts the scans that the model was trained on."""
-    summary = forecast.summary
-    explained = summary.set_index("predictor")["variance_explained"]
-    n_scans = len(forecast.scores) // len(summary)
-    lead = [
-        f"One frame ahead, DMFA explains {explained['dmfa']:.1%} of the variance over time in {n_scans} "
-        f"scan{'s' * (n_scans > 1)}. The previous frame explains {explained['previous-frame']:.1%}, and the "
-        f"running mean {explained['running-mean']:.1%}."
-    ]
-    if n_seen:
-        lead.append(f"The model was trained on {n_seen} of these scans, so they are no test of it.")
-    figure = Figure(figsize=(9.5, 3), layout="constrained")
-    axes = figure.add_subplot(xlabel="frame", ylabel="RMSE")
-    for name, rows in forecast.table.groupby("predictor", sort=False):
-        axes.plot(
-            rows.groupby("frame")["rmse"].mean(), color=_PREDICTOR_COLOURS[name], linewidth=1, label=name
-        )
-    _legend_above(axes)
-    notes = [_FORECAST_NOTE, "NRMSE is a percentage of the signal, most of which is static anatomy."]
-    picture = Picture.of(figure, "Error by frame in the scans' own units, averaged over scans.")
-    write_page(folder / "report.html", "Forecasts", lead, [Section("Scores", notes, [picture], [summary])])

@@ -6,6 +6,7 @@ model of the confound given the target.
 """
 
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import SplineTransformer
 
@@ -13,22 +14,28 @@ PERMUTATIONS = 1000
 _SWEEPS = 50
 
 
-def conditional_orders(targets: np.ndarray, confound: np.ndarray, seed: int) -> np.ndarray:
-    """(permutations, samples) positions to take the confound from. Integers are classes, or levels."""
+def conditional_orders(
+    targets: np.ndarray, confound: np.ndarray, seed: int, blocks: np.ndarray | int = 0
+) -> np.ndarray:
+    """(permutations, samples) positions to take the confound from, each within its own of the `blocks`.
+
+    Integers are classes, or levels.
+    """
     rng, count = np.random.default_rng(seed), len(targets)
+    blocks = np.broadcast_to(blocks, count)
     orders = np.tile(np.arange(count), (PERMUTATIONS, 1))
     if targets.dtype.kind != "f":
-        for code in np.unique(targets):
-            orders[:, targets == code] = rng.permuted(orders[:, targets == code], axis=1)
+        for rows in pd.Series(targets).groupby([targets, blocks]).indices.values():
+            orders[:, rows] = rng.permuted(orders[:, rows], axis=1)
         return orders
     expected, given = _likelihood(targets, confound)
 
     def wander(orders: np.ndarray) -> np.ndarray:
         for _ in range(_SWEEPS):
-            one, other = rng.permutation(count)[: count // 2 * 2].reshape(2, -1)
+            one, other = np.lexsort((rng.random(count), blocks))[: count // 2 * 2].reshape(-1, 2).T
             mine, theirs = orders[:, one], orders[:, other]
             gain = np.einsum("pij,ij->pi", given[theirs] - given[mine], expected[one] - expected[other])
-            swaps = rng.logistic(size=gain.shape) < gain
+            swaps = (rng.logistic(size=gain.shape) < gain) & (blocks[one] == blocks[other])
             orders[:, one], orders[:, other] = np.where(swaps, theirs, mine), np.where(swaps, mine, theirs)
         return orders
 

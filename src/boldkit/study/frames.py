@@ -14,6 +14,7 @@ from boldkit.study.geometry import Geometry
 from boldkit.study.grid import Grid
 from boldkit.study.parcels import Parcels
 from boldkit.study.scan import Scan
+from boldkit.study.study import Study
 from boldkit.study.volume import Volume
 
 _VALUES_AT_ONCE = 2**23
@@ -25,9 +26,23 @@ def learn_geometry(scans: Sequence[Scan], atlas: Atlas | None = None) -> Geometr
     return Volume.learn(scans) if atlas is None and all(s.grid for s in scans) else Parcels.of(scans, atlas)
 
 
+def spread_over(study: Study, n_frames: int) -> Study:
+    """Scans from all over the study that hold about this many frames."""
+    share = min(1.0, n_frames / sum(scan.n_frames for scan in study))
+    return study[
+        np.unique(np.linspace(0, len(study) - 1, max(2, round(share * len(study)))).round().astype(int))
+    ]
+
+
 def space_of_image(image: Any) -> Volume:
     """Every location of a map."""
     return Volume(Grid.of(image.shape, image.affine), np.arange(np.prod(image.shape[:3])))
+
+
+def stacked(images: Sequence[Any]) -> Any:
+    """One image that holds these maps."""
+    space = space_of_image(images[0])
+    return space.image(np.array([space.sampled(image) for image in images]))
 
 
 class Frames:

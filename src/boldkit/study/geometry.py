@@ -51,6 +51,20 @@ class Geometry(Protocol):
     @property
     def n_locations(self) -> int: ...
 
+    @property
+    def coordinates(self) -> Any:
+        """(locations, 3) places in millimetres, or None if they are not known."""
+
+    @property
+    def positions(self) -> Any:
+        """The same, laid out so that the distance between two is that within the tissue."""
+
+    def view(self, scan: "Scan") -> Any:
+        """One scan's `mean`, `std`, `covered`, and readers of its frames, at these locations."""
+
+    def image(self, values: np.ndarray) -> Any:
+        """(locations,) or (maps, locations) values, in the form that such data are stored in."""
+
     def check(self, scans: Sequence["Scan"]) -> object:
         """Refuse the scans that do not fit."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,21 @@ class Parcels:
     def n_locations(self) -> int:
         return len(self.labels)
 
+    @cached_property
+    def coordinates(self) -> np.ndarray | None:
+        """(regions, 3) centres in millimetres, if the atlas places nearly all. The rest lie in the middle."""
+        if self.atlas is None or (labels := self.atlas_labels()) is None:
+            return None
+        centres = _painting(atlas_space(self.atlas), self.atlas, tuple(labels))[2]
+        placed = np.isfinite(centres[:, 0])
+        return (
+            np.where(placed[:, None], centres, centres[placed].mean(axis=0)) if placed.mean() > 0.9 else None
+        )
+
+    @property
+    def positions(self) -> np.ndarray | None:
+        return self.coordinates
+
     def patches(self, most: int) -> np.ndarray:
         return np.arange(len(self.labels))
 
@@ -83,6 +98,13 @@ class Parcels:
 
     def mean(self, scan: Scan) -> np.ndarray:
         return np.asarray(self._averaging(scan) @ scan.mean)
+
+    def view(self, scan: Scan) -> "RegionView":
+        return RegionView(self, scan)
+
+    def image(self, values: np.ndarray) -> pd.DataFrame:
+        """(regions,) or (rows, regions) values, as a table with a column for each region."""
+        return pd.DataFrame(np.atleast_2d(values), columns=self.names())
 
     def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"grid": None, "regions": self.labels}, {}
@@ -181,6 +203,28 @@ class Parcels:
                 "registered to one template."
             )
         return rows[place]
+
+
+class RegionView:
+    """A scan's regions, with the readers of a `View`."""
+
+    def __init__(self, regions: Parcels, scan: Scan) -> None:
+        self.scan, self._averaging = scan, regions._averaging(scan)
+        whole = (self._averaging @ (scan.whole().normalised() * scan.std).T).T
+        self.mean, self.std = self._averaging @ scan.mean, whole.std(axis=0)
+        self._scores, self.covered = standardised(whole)[scan.start : scan.stop].astype("f"), self.std > 0
+
+    def normalised(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._scores[start:stop]
+
+    def compact(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._scores[start:stop].astype(np.float16)
+
+    def signal(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return np.asarray(self._scores[start:stop] * self.std + self.mean)
+
+    def uncleaned(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return np.asarray((self._averaging @ self.scan.uncleaned(start, stop).T).T)
 
 
 _space_of = lru_cache(maxsize=1)(Volume.learn)

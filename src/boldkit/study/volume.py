@@ -78,6 +78,10 @@ class Volume:
         """(voxels, 3) positions in millimetres."""
         return self.grid.coordinates(self.voxels)
 
+    @property
+    def positions(self) -> np.ndarray:
+        return self.coordinates
+
     def image(self, values: np.ndarray) -> nib.Nifti1Image:
         """A 3D image of (voxels,) values, or a 4D image of (maps, voxels)."""
         volume = np.zeros((np.prod(self.grid.shape), *values.shape[:-1]), dtype=np.float32)

@@ -1,19 +1,23 @@
 """Forecasting new scans with a fitted DMFA."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from boldkit.core.estimator import Estimator
 from boldkit.core.registry import name_of
-from boldkit.errors import InputError, warn
-from boldkit.files import PathLike, write_image, write_table
+from boldkit.errors import BoldkitWarning, InputError, recorded_warnings, warn
+from boldkit.files import PathLike, write_table
 from boldkit.models.factors import DMFA, Forecast
 from boldkit.outputs import output_folder
-from boldkit.report.factors import write_forecast_report
-from boldkit.study import Study, load_study
-from boldkit.workflows.apply import opened
+from boldkit.report.forecast import write_forecast_report
+from boldkit.study import Study
+from boldkit.study.map_files import write_map
+from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
+
+_WRITTEN = ["report.html", "scans.tsv", "summary.tsv"]
 
 
 def forecast(
@@ -41,33 +45,31 @@ def forecast(
             f"This is a {name_of(model)} bundle, and only dmfa forecasts. Run `boldkit fit dmfa`."
         )
     with output_folder(out, "forecast.tsv", overwrite) as output:
-        study = load_study(data, like=model.preparation_, **study_options)
-        is_new = output.claim(
-            [model_identity(model), study_identity(study), images],
-            also=["report.html", "scans.tsv", "summary.tsv"],
-        )
-        seen = int(model.trained_on_[0].has_scans(study).sum())
-        if seen:
-            warn(f"The model was trained on {seen} of these {len(study)} scans, so they are no test of it.")
-        if not (images and is_new):
+        study = scans_for(model, data, study_options)
+        output.spare(study.sources, _WRITTEN)
+        is_new = output.claim([model_identity(model), study_identity(study), images], also=_WRITTEN)
+        with recorded_warnings() as cautions:
+            if seen := int(model.trained_on_[0].has_scans(study).sum()):
+                warn(
+                    f"The model was trained on {seen} of these {len(study)} scans, so they are no test of it."
+                )
             result = model.forecast(study)
         if is_new:
-            for earlier in output.folder.glob("forecast-[0-9]*.nii.gz"):
-                earlier.unlink()
-            if images:
-                result = _with_images(model, study, output.folder)
-            write_table(output.folder / "summary.tsv", result.summary)
-            write_table(output.folder / "scans.tsv", result.scores)
-            write_forecast_report(result, output.folder, seen)
-            write_table(output.folder / "forecast.tsv", result.table)
+            with output.staged(["forecast-[0-9]*.nii.gz"]) as stage:
+                result = _with_images(model, study, stage) if images else result
+                write_table(stage / "summary.tsv", result.summary)
+                write_table(stage / "scans.tsv", result.scores)
+                write_table(stage / "forecast.tsv", result.table)
+                write_forecast_report(result, stage, cautions)
     return result
 
 
 def _with_images(model: DMFA, study: Study, folder: Path) -> Forecast:
     """One scan at a time, so that only one image is in memory."""
     parts = []
-    for number in range(len(study)):
-        part, name = model.forecast(study[[number]], images=True), f"forecast-{number + 1:03}.nii.gz"
-        write_image(folder / name, part.images[0])
-        parts.append(replace(part, scores=part.scores.assign(image=name), images=[]))
+    with warnings.catch_warnings(action="ignore", category=BoldkitWarning):  # they have been given
+        for number in range(len(study)):
+            part = model.forecast(study[[number]], images=True)
+            name = write_map(folder / f"forecast-{number + 1:03}", part.images[0])
+            parts.append(replace(part, scores=part.scores.assign(image=name), images=[]))
     return Forecast.joined(parts)

@@ -6,22 +6,28 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from sklearn.base import clone
+from sklearn.metrics import adjusted_rand_score
 
 from boldkit.core.holdout import hold_out
 from boldkit.core.making import make_model
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, read_json, write_json, write_table
 from boldkit.models.factors import DMFA
+from boldkit.models.factors.base import FactorModel
 from boldkit.models.factors.reference import pca_errors
 from boldkit.models.specs import SPECS
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
 from boldkit.progress import console
+from boldkit.report.sweep import write_sweep_report
 from boldkit.study import Study, load_study
 from boldkit.training import resumable
 from boldkit.workflows.identity import model_identity, study_identity
 
+_CHOSEN_BY = "state_log_likelihood"
 FACTOR_MODELS = [spec.name for spec in SPECS if not any(spec.tasks)]
 _HARDWARE = ("device", "devices", "precision")
 
@@ -64,7 +70,7 @@ def sweep(
     Args:
         data: A study, or the path of one.
         out: The folder to write.
-        models: Among dmfa, tfa, htfa and ntfa.
+        models: Among dmfa, tfa, htfa, ntfa and hmm.
         vary, parameters: Lists of values, and single values, by parameter or by `model.parameter`.
         repeats, held_out: How many splits, and the share that each holds out.
         seed: Of the first repeat.
@@ -77,6 +83,7 @@ def sweep(
     identities = [[variant.setting, model_identity(variant.make(seed))] for variant in variants]
     with output_folder(out, "sweep.tsv", overwrite) as output:
         study = load_study(data, out=output.scratch / "study", **study_options)
+        output.spare(study.sources)
         splits = [hold_out(study, None, held_out, seed + repeat) for repeat in range(repeats)]
         if not len(splits[0][1]):
             raise InputError(
@@ -94,16 +101,23 @@ def sweep(
                 training, test = (study[part] for part in splits[repeat])
                 with resumable(output.work / str(number)):
                     model = variant.make(seed + repeat).fit(training)
-                write_json(saved, _scores(model, training, test))
+                    found = _scores(model, training, test)
+                    if model.settings_.get("n_states", 1) > 1:
+                        found |= _repeatability(model, training, test)
+                write_json(saved, found)
             keys = {"model": variant.model, "setting": variant.setting, "repeat": repeat}
             rows += [keys | {"metric": name, "value": value} for name, value in read_json(saved).items()]
         scores = pd.DataFrame(rows)
         values = scores.groupby(["model", "setting", "metric"], sort=False)["value"]
         summary = values.agg(mean="mean", sd="std").reset_index()
         held = [study[test].keys.assign(repeat=repeat) for repeat, (_, test) in enumerate(splits)]
-        write_table(output.folder / "held_out.tsv", pd.concat(held)[["repeat", "participant_id", "scan"]])
-        write_table(output.folder / "repeats.tsv", scores)
-        write_table(output.folder / "sweep.tsv", summary)
+        with output.staged() as stage:
+            write_table(stage / "held_out.tsv", pd.concat(held)[["repeat", "participant_id", "scan"]])
+            write_table(stage / "repeats.tsv", scores)
+            write_table(stage / "sweep.tsv", summary)
+            if len(counts := _numbers_of_states(scores)):
+                write_table(stage / "n_states.tsv", counts)
+                write_sweep_report(stage, counts)
     return summary
 
 
@@ -136,10 +150,38 @@ def _variants(
     return variants
 
 
+def _repeatability(model: Any, training: Study, test: Study) -> dict[str, float]:
+    """How alike two models, of half the training people each, label the held-out frames."""
+    halves = hold_out(training, None, 0.5, model.random_state)
+    if not len(halves[1]):
+        return {}
+    labels = [clone(model).fit(training[half]).states(test).frames["state"] for half in halves]
+    return {"state_repeatability": float(adjusted_rand_score(*labels))}
+
+
+def _numbers_of_states(scores: pd.DataFrame) -> pd.DataFrame:
+    """The chosen number is the smallest that is within a standard error of the likeliest."""
+    parts = []
+    for model, own in scores[scores["setting"].str.startswith("n_states=")].groupby("model"):
+        own = own.assign(n_states=own["setting"].str.removeprefix("n_states=").astype(int))
+        likelihoods = own[own["metric"] == _CHOSEN_BY].pivot(
+            index="repeat", columns="n_states", values="value"
+        )
+        short = likelihoods.rsub(likelihoods[likelihoods.mean().idxmax()], axis=0)
+        chosen = short.columns[short.mean() <= np.nan_to_num(short.sem())].min()
+        table = own.pivot_table("value", "n_states", "metric").reindex(
+            columns=[_CHOSEN_BY, "state_repeatability"]
+        )
+        parts.append(table.reset_index().assign(model=model, chosen=table.index == chosen))
+    columns = ["model", "n_states", _CHOSEN_BY, "state_repeatability", "chosen"]
+    return pd.concat(parts)[columns] if parts else pd.DataFrame()
+
+
 def _scores(model: Any, training: Study, test: Study) -> dict[str, float]:
     """Averaged within each held-out person, and then over people."""
     scans = model.evaluate(test).drop(columns="scan")
-    scans.insert(2, "pca_error", pca_errors(model, training, test))
+    if isinstance(model, FactorModel):
+        scans.insert(2, "pca_error", pca_errors(model, training, test))
     scores = scans.groupby("participant_id").mean().mean().to_dict()
     if isinstance(model, DMFA):
         try:

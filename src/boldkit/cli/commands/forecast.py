@@ -18,9 +18,11 @@ def forecast(
     images: Annotated[bool, typer.Option("--images", help="Also write the forecasts as NIfTI.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Forecast each frame from earlier ones with DMFA, beside trivial forecasts."""
+    """Forecast each frame from earlier ones with DMFA, beside linear and trivial forecasts."""
+    from boldkit.report.forecast import verdict
     from boldkit.workflows.forecast import forecast as run
 
     result = run(bundle, data, out, images=images, overwrite=overwrite, **data_options.arguments())
+    print(*verdict(result), sep="\n")
     print(result.summary.to_string(index=False, float_format="{:.4g}".format))
     print(f"Wrote {out / 'forecast.tsv'} and {out / 'report.html'}")

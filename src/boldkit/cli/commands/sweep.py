@@ -8,13 +8,17 @@ from boldkit.cli.app import command
 from boldkit.cli.data_options import Data, DataOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 from boldkit.errors import InputError
+from boldkit.files import read_output
 
 _SHOWN = {
     "reconstruction_error": "error",
     "pca_error": "PCA error",
     "log_likelihood": "log likelihood",
-    "nrmse_dmfa": "forecast NRMSE %",
     "variance_explained_dmfa": "forecast R2",
+    "variance_explained_dmfa-linear": "linear R2",
+    "variance_explained_autoregression": "VAR R2",
+    "state_log_likelihood": "state likelihood",
+    "state_repeatability": "repeatability",
 }
 
 
@@ -25,7 +29,7 @@ def sweep(
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
-    models: Annotated[str, typer.Option(help="Any of dmfa, tfa, htfa and ntfa, with commas.")] = "dmfa",
+    models: Annotated[str, typer.Option(help="Any of dmfa, tfa, htfa, ntfa and hmm, with commas.")] = "dmfa",
     vary: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B", help="Values of a parameter to try in turn.")
     ] = None,
@@ -61,4 +65,7 @@ def sweep(
     table = summary.pivot_table("cell", ["model", "setting"], "metric", aggfunc="first", sort=False)
     shown = table.filter(list(_SHOWN)).rename(columns=_SHOWN).rename_axis(columns=None)
     print(shown.reset_index().to_string(index=False, na_rep=""))
+    if (out / "n_states.tsv").exists():
+        for row in read_output(out / "n_states.tsv", ["model"]).query("chosen").itertuples():
+            print(f"For {row.model}, held-out people favour {row.n_states} states.")
     print(f"Wrote {out / 'sweep.tsv'}, which has all scores.")

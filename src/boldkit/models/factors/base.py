@@ -6,23 +6,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from boldkit.core.estimator import Estimator
 from boldkit.core.summary import Embedding
 from boldkit.errors import InputError
-from boldkit.files import write_image, write_table
+from boldkit.files import write_table
 from boldkit.models.factors.gaussian import Normal, explained_energy, log_likelihood
-from boldkit.models.factors.kernel import Kernel, fwhm_of, kernel_of
-from boldkit.models.factors.preview import preview_slices
+from boldkit.models.factors.kernel import FixedKernel, Kernel, fwhm_of, kernel_of
+from boldkit.models.factors.preview import preview_carpets, preview_slices
+from boldkit.models.factors.reference import free_loadings
 from boldkit.models.factors.scaled import ScaledScan, Scaling, in_space_order
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
-from boldkit.study import Study, Volume
+from boldkit.study import Atlas, Parcels, Study, Volume, learn_geometry
+from boldkit.study.frames import spread_over
+from boldkit.study.map_files import write_map
 from boldkit.training import seeded
 
 MAX_FACTORS = 500
@@ -47,6 +50,7 @@ class FactorModel(Estimator):
     n_factors: Count | None = None
     scaling: Scaling | None = None
     noise: Positive | None = None
+    atlas: Any = field(default=None, metadata={"stored": False})
 
     _PREVIEW_FRAMES = 40
 
@@ -68,17 +72,35 @@ class FactorModel(Estimator):
     @property
     def centers_(self) -> np.ndarray:
         """(factors, 3) in millimetres. Where people or sequences have their own factors, the template's."""
-        return np.asarray(self.shapes_[:, :3])
+        return self._placed(self._template)[:, :3]
 
     @property
     def widths_(self) -> np.ndarray:
         """(factors,) full widths at half maximum, in millimetres."""
-        return fwhm_of(self._template[:, 3]).numpy()
+        return self._placed(self._template)[:, 3]
 
     @property
-    def components_img_(self) -> nib.Nifti1Image:
-        """A 4D image with one volume for each factor."""
-        return self.space_.image(in_space_order(self._kernel, self._kernel.maps(self._template.float())))
+    def components_img_(self) -> Any:
+        """An image with one map for each factor. For region series, a table of their loadings."""
+        return self.space_.image(self._maps)
+
+    @property
+    def _maps(self) -> np.ndarray:
+        return in_space_order(self._kernel, self._kernel.maps(self._template.float()))
+
+    def _placed(self, shapes: Tensor) -> np.ndarray:
+        """(factors, 4) centres in the brain and full widths. Free loadings have neither."""
+        if "loadings_" in vars(self):
+            return np.full(shapes.shape, np.nan)
+        centres, space = shapes[:, :3].numpy(), self.space_
+        if space.positions is not space.coordinates:
+            centres = space.coordinates[KDTree(space.positions).query(centres)[1]]
+        return np.column_stack([centres, fwhm_of(shapes[:, 3]).numpy()])
+
+    def _atlas(self) -> Atlas | None:
+        if "space_" in vars(self):
+            return getattr(self.space_, "atlas", None)
+        return None if self.atlas is None else Atlas.read(self.atlas)
 
     def transform(self, X: Any) -> list[np.ndarray]:
         """For each scan its (frames, factors) weights, which depend on no other scan."""
@@ -100,13 +122,15 @@ class FactorModel(Estimator):
     def locate(self, X: Any) -> pd.DataFrame:
         """The factors of each scan, or each sequence: participant_id, scan, start, factor, x, y, z, fwhm."""
         tables = [
-            self._keys(scaled, start=scaled.scan.frame_numbers[piece.start], **_columns(piece.shapes))
+            self._keys(
+                scaled, start=scaled.scan.frame_numbers[piece.start], **_columns(self._placed(piece.shapes))
+            )
             for scaled, pieces in self._inferred(X)
             for piece in pieces
         ]
         return pd.concat(tables, ignore_index=True)
 
-    def reconstruct(self, X: Any) -> list[nib.Nifti1Image]:
+    def reconstruct(self, X: Any) -> list[Any]:
         """Each cleaned scan as the factors render it, in its own units."""
         return [
             self.space_.image(scaled.restore(torch.cat([self._render(piece) for piece in pieces])))
@@ -130,6 +154,7 @@ class FactorModel(Estimator):
             scores = {"reconstruction_error": [errors.pop("reconstruction") / errors.pop("energy")]}
             for name, error in errors.items():
                 scores[name] = [float(log_likelihood(torch.tensor(error / n_values), 1, torch.tensor(noise)))]
+            scores |= {name: [value] for name, value in self._more_scores(scaled).items()}
             rows.append(self._keys(scaled, **scores))
         return pd.concat(rows, ignore_index=True)
 
@@ -139,17 +164,29 @@ class FactorModel(Estimator):
 
     def _begin(self, study: Study) -> None:
         """Learn the space, and settle the settings."""
-        self.space_ = Volume.learn(study)
-        n_voxels = len(self.space_.voxels)
+        atlas = self._atlas() if self.atlas is None else Atlas.read(self.atlas)
+        self.__dict__.pop("loadings_", None)
+        self.space_: Any = learn_geometry(study, atlas if study[0].regions else None)
+        n_voxels, is_series = self.space_.n_locations, isinstance(self.space_, Parcels)
         common: dict[str, Any] = {"n_factors": None, "scaling": "voxel", "noise": None}
         if self.preset == "paper":
             common |= {"n_factors": 100, "scaling": "scan"}
+        if is_series:
+            self.space_.check(study)
+            common |= {
+                "n_factors": min(n_voxels, common["n_factors"] or max(24, min(n_voxels // 2, 100))),
+                "scaling": "voxel",
+            }
         self.settings_ = self._resolve(common | self._preset(study))
         if (n_factors := self.settings_["n_factors"] or 0) > min(n_voxels, MAX_FACTORS):
             limit = (
-                f"the {n_voxels} voxels in the scans" if n_factors > n_voxels else f"{MAX_FACTORS}, the limit"
+                f"the {n_voxels} {'regions' if is_series else 'voxels'} in the scans"
+                if n_factors > n_voxels
+                else f"{MAX_FACTORS}, the limit"
             )
             raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
+        if self.space_.positions is None:
+            self.loadings_ = free_loadings(self.space_.series(spread_over(study, 50_000)), n_factors)
 
     def _preset(self, study: Study) -> dict[str, Any]:
         raise NotImplementedError
@@ -165,6 +202,9 @@ class FactorModel(Estimator):
     def _for_scoring(self, scaled: ScaledScan, pieces: list[Piece]) -> list[Piece]:
         """The pieces, with any latents that only the draws need."""
         return pieces
+
+    def _more_scores(self, scaled: ScaledScan) -> dict[str, float]:
+        return {}
 
     def _draw_shapes(self, piece: Piece) -> Tensor | None:
         """One draw of the factors from the generative model, or None if they are fixed."""
@@ -189,15 +229,21 @@ class FactorModel(Estimator):
             for piece in pieces
             if any(piece.start <= frame < piece.stop for frame in frames)
         ]
+        if not isinstance(self.space_, Volume):
+            return preview_carpets(self._kernel, scaled.rows(), torch.cat(list(map(self._render, pieces))))
         return {"frames": frames, **preview_slices(self._kernel, real, torch.cat(rendered))}
 
     def _write_tables(self, folder: Path) -> None:
-        write_table(folder / "factors.tsv", pd.DataFrame(_columns(self._template)))
-        write_image(folder / "factors.nii.gz", self.components_img_)
+        write_table(folder / "factors.tsv", pd.DataFrame(_columns(self._placed(self._template))))
+        write_map(
+            folder / ("loadings" if isinstance(self.space_, Parcels) else "factors"), self.components_img_
+        )
 
     @property
     def _kernel(self) -> Kernel:
-        return kernel_of(self.space_)
+        return (
+            FixedKernel(self.space_, self.loadings_) if "loadings_" in vars(self) else kernel_of(self.space_)
+        )
 
     @property
     def _template(self) -> Tensor:
@@ -247,9 +293,8 @@ class FactorModel(Estimator):
         )
 
 
-def _columns(shapes: Tensor) -> dict[str, np.ndarray]:
-    x, y, z = shapes[:, :3].T.numpy()
-    return {"factor": np.arange(len(shapes)), "x": x, "y": y, "z": z, "fwhm": fwhm_of(shapes[:, 3]).numpy()}
+def _columns(placed: np.ndarray) -> dict[str, np.ndarray]:
+    return {"factor": np.arange(len(placed)), **dict(zip(("x", "y", "z", "fwhm"), placed.T, strict=True))}
 
 
 def _joined(parts: list[Tensor]) -> np.ndarray:

@@ -1,33 +1,55 @@
 """Deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from boldkit.errors import InputError
+from boldkit.core.states import StateModel
+from boldkit.core.summary import FitSummary
+from boldkit.errors import InputError, warn
 from boldkit.files import write_table
+from boldkit.linear.autoregression import Lagged
 from boldkit.models.factors.base import Piece
+from boldkit.models.factors.dmfa_direct import DirectDMFA
 from boldkit.models.factors.dmfa_inference import FrozenDMFA
-from boldkit.models.factors.dmfa_network import SPATIAL_SIZE, DMFANetwork, DMFAObjective
+from boldkit.models.factors.dmfa_network import DMFANetwork, DMFAObjective
 from boldkit.models.factors.dmfa_start import start_dmfa
+from boldkit.models.factors.dynamics import fit_dynamics
 from boldkit.models.factors.filtering import States
-from boldkit.models.factors.forecast import Forecast, forecast_frames, forecast_scan
+from boldkit.models.factors.forecast import (
+    Forecast,
+    Predictor,
+    forecast_frames,
+    forecast_scan,
+    is_band_passed,
+)
+from boldkit.models.factors.forecasters import (
+    LinearForecaster,
+    TrainingFrames,
+    past_of,
+    principal_basis,
+    scan_mean,
+    stimuli_of,
+)
 from boldkit.models.factors.gaussian import Normal
+from boldkit.models.factors.openings import OPENING_FRAMES, Openings
+from boldkit.models.factors.pooled import fit_hierarchy
 from boldkit.models.factors.preview import labelled_points
 from boldkit.models.factors.scaled import ScaledScan, check_lengths, in_space_order, sequence_starts
 from boldkit.models.factors.sequences import Sequences
 from boldkit.models.factors.stimuli import check_stimuli, event_labels, stimulus_levels
 from boldkit.models.factors.variational import VariationalModel
 from boldkit.parameters import Count, Natural
-from boldkit.study import Study
+from boldkit.study import Parcels, Study
 from boldkit.training import load_weights, seeded, weights_of
 
 PAPER = {
@@ -38,22 +60,27 @@ PAPER = {
     "emission_width": 15,
     "noise": 0.07,
     "epochs": 100,
-    "anneal_epochs": 20,
+    "anneal_epochs": 0,
     "batch_size": 20,
     "learning_rate": 0.01,
 }
+DIRECT = {"n_states": 1, "memory": None, "epochs": 40, "batch_size": 12, "learning_rate": 0.008}
 
 
-class DMFA(VariationalModel):
-    """Factors whose weights follow a Markov chain of latent states, which starts from one of some clusters.
+class DMFA(VariationalModel, StateModel):
+    """Factors whose weights follow a deep Markov chain, which may switch between discrete states.
 
     Scans are cut into sequences of `sequence_length` frames. Each has its own factors around a template,
     unless `shared_factors`. `stimulus` names a column of the events that drives the transitions.
+    The `paper` preset, `emission_width` or `anneal_epochs` ask for the published, variational form.
 
     Args:
         n_factors: How many factors. None, here and below, leaves the value to the preset.
         scaling: "voxel" z-scores each voxel, and "scan" the scan as a whole.
         noise: The noise's standard deviation, in scaled units.
+        atlas: For region series, the label image that places them. Without it, loadings are free.
+        n_states: Discrete states that switch the dynamics.
+        memory: How many earlier frames the transition network reads, up to 8.
         n_clusters: Clusters of a sequence's first state.
         sequence_length, shared_factors, stimulus: As above.
         state_size, transition_width, emission_width: The sizes of the state, and of the two networks.
@@ -69,6 +96,8 @@ class DMFA(VariationalModel):
     transition_width: Count | None = None
     emission_width: Count | None = None
     anneal_epochs: Natural | None = None
+    n_states: Count | None = None
+    memory: Count | None = None
 
     _PREVIEW_FRAMES = 150
 
@@ -84,57 +113,69 @@ class DMFA(VariationalModel):
         return self._clusters(study)[0]
 
     def forecast(self, X: Any, images: bool = False) -> Forecast:
-        """Forecast each frame from those before it, beside the trivial forecasts and the authors'."""
+        """Forecast each frame from those before it, beside linear and trivial forecasts and the authors'."""
         study = self._applicable(X)
         for scan in study:
             if scan.n_frames < 2:
                 raise InputError(f"{scan.name} has one frame, so there is nothing to forecast. Leave it out.")
             scan.uncleaned(0, 1)  # refuses, before any work, cleaning that cannot be undone
+        if filtered := [scan.name for scan in study if is_band_passed(scan)]:
+            warn(
+                f"{len(filtered)} of {len(study)} scans seem to be band-passed or low-pass filtered, so "
+                f"each frame "
+                "already holds some of the next. No predictor's score is then that of a true forecast."
+            )
         frozen = self._frozen()
-        parts = [forecast_scan(frozen, scaled, pieces, images) for scaled, pieces in self._inferred(study)]
+        parts = [
+            forecast_scan(scaled, self._forecasts(frozen, scaled), _smoothed(frozen, scaled, pieces), images)
+            for scaled, pieces in self._inferred(study)
+        ]
         return Forecast.joined(parts)
 
-    def sample(
-        self, n_frames: int | None = None, cluster: int | None = None, seed: int = 0
-    ) -> nib.Nifti1Image:
+    def sample(self, n_frames: int | None = None, cluster: int | None = None, seed: int = 0) -> Any:
         """A sequence from the generative model, in scaled units and with no stimulus."""
         check_is_fitted(self)
         n_frames = self.settings_["sequence_length"] if n_frames is None else n_frames
         n_clusters = self.settings_["n_clusters"]
         if n_frames < 1 or cluster not in (None, *range(n_clusters)):
             raise InputError(f"Ask for 1 or more frames, and for a cluster from 0 to {n_clusters - 1}.")
-        frozen = self._frozen()
-        network, rest = frozen.network, torch.zeros(len(self.settings_["stimuli"]), dtype=torch.float64)
+        frozen, kernel = self._frozen(), self._kernel
         with seeded(seed):
-            states = [
-                network.clusters.sample()[int(torch.randint(n_clusters, ())) if cluster is None else cluster]
-            ]
-            for _ in range(n_frames):
-                states.append(network.transition(states[-1], rest).sample())
-            shapes = frozen.template
-            if not self.settings_["shared_factors"]:
-                shapes = self._kernel.confine(frozen.draw_shapes(torch.randn(SPATIAL_SIZE).double()))
-            frames = network.emission(torch.stack(states[1:])).sample().float() @ self._kernel.maps(
-                shapes.float()
+            weights = frozen.sample(
+                n_frames, int(torch.randint(n_clusters, ())) if cluster is None else cluster
             )
+            frames = weights.float() @ kernel.maps(kernel.confine(frozen.own_shapes(None)).float())
             frames += self.noise_ * torch.randn_like(frames)
-        return self.space_.image(in_space_order(self._kernel, frames))
+        return self.space_.image(in_space_order(kernel, frames))
+
+    def summary(self) -> FitSummary:
+        """The resolved settings, the loss curves, and what else a report says of this fit."""
+        if (gain := self.settings_.get("training_gain")) is None:
+            return super().summary()
+        note = "Training did not improve on the linear start for held-out sequences, so the start is kept."
+        if gain:
+            note = f"Training raised the likelihood of held-out sequences by {gain:.2g} nats a frame."
+        return replace(super().summary(), notes=[note])
+
+    @property
+    def _is_variational(self) -> bool:
+        return self.preset == "paper" or self.emission_width is not None or self.anneal_epochs is not None
 
     def _preset(self, study: Study) -> dict[str, Any]:
+        if self._is_variational and ((self.n_states or 1) > 1 or self.memory):
+            raise InputError(
+                "n_states and memory are not part of the published form. Use the default preset alone."
+            )
         preset: dict[str, Any] = PAPER
         if self.preset != "paper":
             preset = self._training_preset(study, self.sequence_length)
             n_sequences = sum(len(sequence_starts(scan, preset["sequence_length"])) for scan in study)
-            preset |= dict.fromkeys(["state_size", "transition_width", "emission_width"])
-            # The start already has dynamics, and annealing would let the states lose them.
-            preset |= {"n_clusters": min(2, n_sequences), "anneal_epochs": 0}
-        return preset | {
-            "shared_factors": False,
-            "stimulus": None,
-            "stimuli": stimulus_levels(study, self.stimulus),
-        }
+            preset |= {"state_size": None, "transition_width": None, "n_clusters": min(2, n_sequences)}
+            preset |= {"emission_width": None, "anneal_epochs": 0} if self._is_variational else DIRECT
+        stimuli = stimulus_levels(study, self.stimulus)
+        return preset | {"shared_factors": False, "stimulus": None, "stimuli": stimuli}
 
-    def _task(self, study: Study) -> DMFAObjective:
+    def _sequences(self, study: Study) -> Sequences:
         settings, length = self.settings_, self.settings_["sequence_length"]
         check_lengths(study, max(length, 2))
         if length < 2:
@@ -145,25 +186,123 @@ class DMFA(VariationalModel):
                 f"n_clusters is {settings['n_clusters']}, but the scans hold only {n_sequences} sequences of "
                 f"{length} frames. Lower n_clusters or sequence_length."
             )
-        sequences = Sequences(study, self._kernel, settings["scaling"], length)
-        owners = np.zeros(n_sequences, dtype=int) if self.shared_factors else np.arange(n_sequences)
+        settings["shared_factors"] |= isinstance(self.space_, Parcels)  # regions are already a person's own
+        return Sequences(study, self._kernel, settings["scaling"], length)
+
+    def _task(self, study: Study) -> DMFAObjective:
+        sequences, settings = self._sequences(study), self.settings_
+        owners = np.arange(len(sequences)) * (not settings["shared_factors"])
         return DMFAObjective(start_dmfa(sequences, settings, self.random_state), sequences, owners, settings)
 
     def _learn(self, study: Study) -> None:
+        settings, seed = self.settings_, self.random_state
+        self.__dict__.pop("dynamics_", None)
+        self._learn_variational(study) if self._is_variational else self._learn_factors(study)
+        stimuli = stimuli_of(settings["stimulus"], settings["stimuli"])
+        self.mixing_ = _orthonormal(self._kernel.maps(self._template.float()))
+        frames = TrainingFrames.of(study, self._scaled, self._basis, stimuli, seed)
+        rotation = np.linalg.eigh(frames.covariance)[1][:, ::-1]
+        self.mixing_, frames = rotation.T @ self.mixing_, frames.turned(rotation)
+        self.linear_ = frames.forecaster()
+        principal = principal_basis(study, self._scaled, self.space_.n_locations)
+        self.principal_ = principal.numpy()
+        self.autoregression_ = TrainingFrames.of(study, self._scaled, principal, stimuli, seed).forecaster()
+        if not self._is_variational:
+            self.dynamics_, history = fit_dynamics(frames, self.linear_, settings, self._run, seed)
+            self.history_ = {"DMFA": history}
+            self.openings_ = self._learn_openings(study)
+        table, self.initial_states_ = self._clusters(study)
+        self.sequences_ = {name: column.to_numpy() for name, column in table.items()}
+
+    def _learn_variational(self, study: Study) -> None:
         task = self._task(study)
         self.history_ = {"DMFA": self._train(task)}
         network = task.module.network
         self.network_, self.noise_ = weights_of(network), network.noise.item()
         template = network.in_millimetres(task.module.shapes.means.mean(0))
         self.shapes_ = self._kernel.confine(template.double()).numpy()
-        table, self.initial_states_ = self._clusters(study)
-        self.sequences_ = {name: column.to_numpy() for name, column in table.items()}
 
-    def _frozen(self) -> FrozenDMFA:
+    def _learn_factors(self, study: Study) -> None:
+        sequences, settings = self._sequences(study), self.settings_
+        solution, moments = sequences.pooled(settings)
+        self.shapes_, self.noise_, self.spread_ = (
+            solution.shapes.numpy(),
+            settings["noise"] or moments.noise,
+            None,
+        )
+        if not settings["shared_factors"]:
+            members = [partial(sequences.rows, [key]) for key in sequences.spread_out(6 * sequences.length)]
+            self.spread_ = fit_hierarchy(
+                self._kernel, members, solution.shapes, moments.noise, 2
+            ).spread.numpy()
+
+    def _learn_openings(self, study: Study) -> Openings:
+        length, basis = self.settings_["sequence_length"], self._basis
+        count = min(OPENING_FRAMES, length)
+        openings = [
+            (scaled.rows(start, start + count) @ basis.T).numpy()
+            for scaled in map(self._scaled, study)
+            for start in sequence_starts(scaled.scan, length)
+        ]
+        return Openings.learn(np.array(openings), self.settings_["n_clusters"], self.random_state)
+
+    @property
+    def _basis(self) -> Tensor:
+        """The template's factors, made orthonormal."""
+        maps = self._kernel.maps(self._template.float())
+        mixing = self.mixing_ if "mixing_" in vars(self) else _orthonormal(maps)  # format 1 has none
+        return torch.from_numpy(mixing).float() @ maps
+
+    def _frozen(self) -> Any:
+        if "dynamics_" in vars(self):
+            shapes = self._template, self.spread_, self.noise_
+            return DirectDMFA(
+                self.dynamics_, self.openings_, self._basis, self.mixing_, *shapes, self.settings_
+            )
         with torch.random.fork_rng(devices=[]):
             network = DMFANetwork(self.settings_, len(self.settings_["stimuli"]))
         load_weights(network, self.network_)
         return FrozenDMFA(network.double().requires_grad_(False), self._template, self.noise_, self.settings_)
+
+    def _baselines(self, basis: Tensor) -> dict[str, tuple[Tensor, LinearForecaster]]:
+        if "linear_" not in vars(self):
+            return {}
+        return {
+            "dmfa-linear": (basis, self.linear_),
+            "autoregression": (torch.tensor(self.principal_), self.autoregression_),
+        }
+
+    def _forecasts(
+        self, frozen: Any, scaled: ScaledScan
+    ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        is_direct = isinstance(frozen, DirectDMFA)
+        basis = frozen.basis if is_direct else self._basis
+        own, baselines = in_space_order(self._kernel, basis), self._baselines(basis)
+        predictors = {
+            "dmfa": Predictor(own, frozen.predict, self.linear_)
+            if is_direct
+            else Predictor(own, frozen.predictor(scaled, basis), None)
+        }
+        for name, (theirs, linear) in baselines.items():
+            where = own if theirs is basis else in_space_order(self._kernel, theirs)
+            predictors[name] = Predictor(where, partial(_linearly, linear), linear)
+        orders = [part.order for _, linear in baselines.values() for part in (linear.components, linear.rest)]
+        stimuli = stimuli_of(self.settings_["stimulus"], self.settings_["stimuli"])(scaled.scan)
+        return forecast_frames(scaled, predictors, max([self.settings_.get("memory", 1), *orders]), stimuli)
+
+    def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
+        if self.settings_.get("n_states", 1) < 2:
+            raise InputError(
+                "This dmfa has no brain states. Fit it with --set n_states=6, or another number."
+            )
+        frozen = self._frozen()
+        return (frozen.follow(self._scaled(scan))[2].smoothed for scan in self._applicable(study))
+
+    def _more_scores(self, scaled: ScaledScan) -> dict[str, float]:
+        if "dynamics_" not in vars(self):
+            return {}
+        usable = sum(max(stop - start - self.dynamics_.depth, 0) for start, stop in scaled.scan.segments())
+        return {"state_log_likelihood": self._frozen().follow(scaled)[2].log_likelihood / max(usable, 1)}
 
     def _applicable(self, X: Any) -> Study:
         study = super()._applicable(X)
@@ -189,10 +328,15 @@ class DMFA(VariationalModel):
         return self._frozen().infer(scaled)
 
     def _frame_latents(self, piece: Piece) -> dict[str, Tensor]:
-        return {"states": piece.latents["states"].mean[1:]}
+        return {"states": piece.latents["path"]}
 
     def _for_scoring(self, scaled: ScaledScan, pieces: list[Piece]) -> list[Piece]:
-        frozen = self._frozen()
+        frozen, expected = self._frozen(), self._linear_weights(scaled)
+        pieces = [
+            replace(piece, latents=piece.latents | {"model": frozen, "linear": expected}) for piece in pieces
+        ]
+        if isinstance(frozen, DirectDMFA):
+            return pieces
         projections, gram, _ = scaled.products(frozen.template)
         filtered, steps = frozen.follow(scaled.scan, projections, gram)
         scored = []
@@ -204,19 +348,48 @@ class DMFA(VariationalModel):
                 ),
                 "log_likelihood_smoothed": States(smoothed.mean[:-1], smoothed.covariance[:-1]),
             }
-            scored.append(replace(piece, latents=piece.latents | {"model": frozen, "previous": previous}))
+            scored.append(replace(piece, latents=piece.latents | {"previous": previous}))
         return scored
 
+    def _linear_weights(self, scaled: ScaledScan) -> dict[str, Normal]:
+        """What each linear forecast, and the default dynamics, expect of a cleaned scan's weights."""
+        scan, basis, found = scaled.scan, self._basis, {}
+        stimuli = stimuli_of(self.settings_["stimulus"], self.settings_["stimuli"])(scan)
+        energy = float(self._kernel.maps(self._template.float()).square().sum())
+
+        def normal(components: np.ndarray, variance: float) -> Normal:
+            """The bound sees a covariance only through its trace in the image."""
+            mean = torch.from_numpy(components @ self.mixing_)
+            return Normal(mean[None], torch.full_like(mean[None], 0.5 * np.log(variance / energy + 1e-12)))
+
+        for name, (theirs, linear) in self._baselines(basis).items():
+            values, into = (
+                torch.cat([rows @ theirs.T for rows in scaled.chunks()]).numpy(),
+                (theirs @ basis.T).numpy(),
+            )
+            predicted = linear.predict(past_of(scan, values, stimuli)) + scan_mean(scan, values)
+            variance = np.trace(into.T @ linear.components.innovation @ into)
+            found[f"log_likelihood_{name}"] = normal(predicted @ into, variance)
+        if "dynamics_" in vars(self):
+            found = {
+                "log_likelihood": normal(self._frozen().follow(scaled)[1], self.dynamics_.variance)
+            } | found
+            found["log_likelihood_smoothed"] = normal(
+                self._frozen().follow(scaled, True)[1], self.dynamics_.variance
+            )
+        return found
+
     def _draw_shapes(self, piece: Piece) -> Tensor | None:
-        frozen = piece.latents["model"]
-        if self.settings_["shared_factors"]:
-            return None
-        return frozen.draw_shapes(frozen.spatial.latent(piece.shapes).sample())
+        return None if self.settings_["shared_factors"] else piece.latents["model"].own_shapes(piece)
 
     def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
-        return {
+        drawn = {
             name: piece.latents["model"].expected_weights(states, piece.latents["stimuli"], n_draws)
-            for name, states in piece.latents["previous"].items()
+            for name, states in piece.latents.get("previous", {}).items()
+        }
+        span = slice(piece.start, piece.stop)
+        return drawn | {
+            name: Normal(mean[:, span], std[:, span]) for name, (mean, std) in piece.latents["linear"].items()
         }
 
     def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
@@ -236,19 +409,35 @@ class DMFA(VariationalModel):
             "starts": [piece.start for piece in pieces],
         }
         with suppress(InputError):  # cleaning that cannot be undone leaves no causal forecast to show
-            preview["forecast"] = self._forecast_preview(scaled, pieces)
+            preview["forecast"] = self._forecast_preview(scaled)
         return preview
 
-    def _forecast_preview(self, scaled: ScaledScan, pieces: list[Piece]) -> dict[str, np.ndarray]:
-        """(frames, 3) series at the centres of the three leading factors."""
-        distances = np.linalg.norm(self.space_.coordinates[:, None] - self.centers_[:3], axis=-1)
-        voxels = distances.argmin(0)
+    def _forecast_preview(self, scaled: ScaledScan) -> dict[str, np.ndarray]:
+        """(frames, 3) series at the peaks of the three leading factors."""
+        voxels = self._maps[:3].argmax(axis=1)
         chunks = [
             {name: values[:, voxels] for name, values in {"truth": truth, **forecasts}.items()}
-            for truth, forecasts in forecast_frames(self._frozen(), scaled, pieces)
+            for truth, forecasts in self._forecasts(self._frozen(), scaled)
         ]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def _write_tables(self, folder: Path) -> None:
         super()._write_tables(folder)
         write_table(folder / "clusters.tsv", self.clusters_)
+
+
+def _orthonormal(maps: Tensor) -> np.ndarray:
+    """What to multiply (factors, voxels) maps by. A direction that like factors hardly span is left short."""
+    variances, directions = np.linalg.eigh((maps.double() @ maps.double().T).numpy())
+    return np.asarray((directions / np.sqrt(variances.clip(0) + 1e-6 * variances[-1])).T)
+
+
+def _linearly(linear: LinearForecaster, past: Lagged, values: np.ndarray) -> np.ndarray:
+    return linear.predict(past)
+
+
+def _smoothed(frozen: Any, scaled: ScaledScan, pieces: list[Piece]) -> Iterator[np.ndarray]:
+    for piece, expected in zip(pieces, frozen.smoothed(pieces), strict=True):
+        maps = scaled.kernel.maps(piece.shapes.float())
+        for weights in expected.float().split(32):
+            yield from scaled.restore(weights @ maps)

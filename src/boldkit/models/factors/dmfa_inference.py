@@ -1,6 +1,6 @@
 """Applying a frozen DMFA to one scan. Nothing here is random, and no other scan takes part."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from boldkit.linear.autoregression import Lagged
 from boldkit.models.factors.base import Piece
 from boldkit.models.factors.dmfa_network import SPATIAL_SIZE, DMFANetwork
 from boldkit.models.factors.filtering import Filtered, Observations, States, mixture_of, run_filter
@@ -88,6 +89,51 @@ class FrozenDMFA:
         """Draw each previous state from its posterior and the next from the transition, and emit."""
         return self.network.emission(self.network.transition(before.sample(n_draws), stimuli).sample())
 
+    def predictor(self, scaled: ScaledScan, basis: Tensor) -> Callable[..., np.ndarray]:
+        """From the causally scaled components of a scan's frames, from its second on, to their forecasts."""
+        maps = scaled.kernel.maps(self.template.float()).double()
+        to_projections = basis.double() @ maps.T
+        # With `scaling=scan` the weights also draw the anatomy, which the first frame shows.
+        first = scaled.view.uncleaned(0, 1)[0, scaled.kernel.order]
+        anatomy = (
+            torch.from_numpy((first - first.mean()) / (first.std() or 1))
+            @ basis.T
+            * (scaled.scaling == "scan")
+        )
+
+        def predict(past: Lagged, values: np.ndarray) -> np.ndarray:
+            rows = torch.from_numpy(np.vstack([values[:1], values])).double() + anatomy
+            filtered, steps = self.follow(
+                scaled.scan, rows @ to_projections, maps @ maps.T, torch.arange(len(rows)) > 1
+            )
+            weights = self.network.emission(filtered.predicted.mean[0, steps[1:]]).mean
+            return (weights @ to_projections.T - anatomy).float().numpy()
+
+        return predict
+
+    def smoothed(self, pieces: list[Piece]) -> Iterator[Tensor]:
+        """The authors' prediction of each piece's weights, from states that were fitted to all of it."""
+        for piece in pieces:
+            expected = self.network.transition(piece.latents["states"].mean[:-1], piece.latents["stimuli"])
+            yield self.network.emission(expected.mean).mean
+
+    def own_shapes(self, piece: Piece | None) -> Tensor:
+        """A draw of the factors: near a piece's own, or from the prior."""
+        if self.settings["shared_factors"]:
+            return self.template
+        return self.draw_shapes(
+            self.spatial.latent(piece.shapes).sample() if piece else torch.randn(SPATIAL_SIZE).double()
+        )
+
+    def sample(self, n_frames: int, cluster: int) -> Tensor:
+        states, rest = (
+            [self.network.clusters.sample()[cluster]],
+            torch.zeros(len(self.settings["stimuli"])).double(),
+        )
+        for _ in range(n_frames):
+            states.append(self.network.transition(states[-1], rest).sample())
+        return self.network.emission(torch.stack(states[1:])).sample()
+
     def draw_shapes(self, latent: Tensor) -> Tensor:
         return self.network.in_millimetres(self.network.spatial(latent).sample())
 
@@ -106,7 +152,7 @@ class FrozenDMFA:
             own = States(states.mean[row, : 1 + stop - start], states.covariance[row, : 1 + stop - start])
             projections, gram = products[row]
             weights = weight_posterior(projections, gram, self.network.emission(own.mean[1:]), self.noise)
-            latents = {"states": own, "stimuli": observed.stimuli[row, : stop - start]}
+            latents = {"states": own, "path": own.mean[1:], "stimuli": observed.stimuli[row, : stop - start]}
             pieces.append(Piece(start, stop, shapes[row], weights.mean, latents))
         return pieces
 

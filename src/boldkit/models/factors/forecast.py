@@ -1,26 +1,40 @@
-"""One-step forecasts in a scan's own units. All but `dmfa-smoothed` use earlier frames only.
+"""One-step forecasts in a scan's own units. All but `dmfa-smoothed` use earlier frames only."""
 
-Cleaning looks at the whole scan, so these start from the frames as they were acquired, and centre and
-scale each by the running moments up to it.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from scipy.signal import welch
 
-from boldkit.models.factors.base import Piece
-from boldkit.models.factors.dmfa_inference import FrozenDMFA
-from boldkit.models.factors.kernel import Frames
-from boldkit.models.factors.scaled import ScaledScan, in_space_order
+from boldkit.linear.autoregression import Lagged
+from boldkit.models.factors.forecasters import LinearForecaster
+from boldkit.models.factors.running import running
+from boldkit.models.factors.scaled import ScaledScan
+from boldkit.study import Scan
 
-PREDICTORS = ("dmfa", "dmfa-smoothed", "previous-frame", "running-mean")
-_CHUNK_FRAMES = 32
-_MEMORY = 0.9
+PREDICTORS = (
+    "dmfa",
+    "dmfa-smoothed",
+    "previous-frame",
+    "running-mean",
+    "dmfa-linear",
+    "autoregression",
+    "drift",
+)
+SCORES = ["nrmse", "variance_explained", "beyond_drift"]
+_FILTERED_POWER = 0.004
+
+
+@dataclass(frozen=True)
+class Predictor:
+    basis: np.ndarray
+    """(components, locations), orthonormal."""
+    predict: Callable[[Lagged, np.ndarray], np.ndarray]
+    """From the past, and the frames themselves, of which it may use only the earlier."""
+    linear: LinearForecaster | None
+    """For what the components leave."""
 
 
 @dataclass(frozen=True)
@@ -28,16 +42,14 @@ class Forecast:
     table: pd.DataFrame
     """participant_id, scan, frame, predictor, rmse. A scan's first frame has no forecast."""
     scores: pd.DataFrame
-    """participant_id, scan, predictor, nrmse (per cent), variance_explained."""
-    images: list[nib.Nifti1Image] = field(default_factory=list)
+    """participant_id, scan, predictor, nrmse (per cent), variance_explained, beyond_drift."""
+    images: list[Any] = field(default_factory=list)
     """If asked for, each scan's `dmfa` forecasts, frame for frame. The first volume is empty."""
 
     @property
     def summary(self) -> pd.DataFrame:
         """Each predictor's scores, averaged within each person and then over people."""
-        people = self.scores.groupby(["predictor", "participant_id"], sort=False)[
-            ["nrmse", "variance_explained"]
-        ]
+        people = self.scores.groupby(["predictor", "participant_id"], sort=False)[SCORES]
         return people.mean().groupby("predictor", sort=False).mean().reset_index()
 
     @classmethod
@@ -49,133 +61,79 @@ class Forecast:
         )
 
 
-@dataclass(frozen=True)
-class _Running:
-    """Some frames, with the moments of all frames up to each. Row 0 is the frame before them."""
-
-    frames: np.ndarray
-    mean: np.ndarray
-    centre: np.ndarray
-    scale: np.ndarray
-
-
-def _running(scaled: ScaledScan) -> Iterator[tuple[int, _Running]]:
-    view = scaled.view
-    # Measuring from the first frame keeps float32 exact enough beside a bright mean image.
-    origin = view.uncleaned(0, 1)
-    total, squares = np.zeros_like(origin), 0.0
-    for start in range(1, scaled.scan.n_frames, _CHUNK_FRAMES):
-        frames = view.uncleaned(start - 1, start + _CHUNK_FRAMES)
-        counts = np.arange(start, start + len(frames), dtype=np.float32)[:, None]
-        moved = frames - origin
-        moved[0] = 0  # the last chunk has counted it
-        totals = total + moved.cumsum(0)
-        sums = squares + np.square(moved).sum(1, dtype=float).cumsum()
-        total, squares, shift = totals[-1], sums[-1], totals / counts
-        scatter = (sums - (totals * shift).sum(1, dtype=float)).clip(0) / np.maximum(counts[:, 0] - 1, 1)
-        mean = centre = origin + shift
-        if scaled.scaling == "scan":
-            centre = view.covered * mean[:, view.covered].mean(1, keepdims=True)
-            scatter = scatter + np.square(mean - centre).sum(1, dtype=float)
-        scale = np.sqrt(scatter / view.covered.sum()).astype(np.float32)[:, None]
-        yield start, _Running(frames, mean, centre, scale)
-
-
-class _Drift:
-    """Stands in for detrending: each voxel's line through its earlier frames, which the model never learns.
-
-    A young line is mostly noise, so it counts only as far as it would have mended the latest forecasts.
-    """
-
-    def __init__(self, first: np.ndarray, frame_number: int) -> None:
-        self.count, self.mean_time, self.mean = 1, float(frame_number), first.copy()
-        self.time_squares, self.products = 0.0, np.zeros_like(first)
-        self.mended, self.size = 0.0, 0.0
-
-    def follow(self, forecast: np.ndarray, frame_number: int, truth: np.ndarray) -> np.ndarray:
-        """The forecast with the drift added. Only after that is `truth` taken in."""
-        ahead = float(frame_number - self.mean_time)
-        drift = self.products * (ahead / (self.time_squares or 1))
-        result = forecast + drift * min(max(self.mended / (self.size or 1), 0), 1)
-        self.mended = _MEMORY * self.mended + float(drift @ (truth - forecast))
-        self.size = _MEMORY * self.size + float(drift @ drift)
-        self.count += 1
-        self.mean_time += ahead / self.count
-        self.mean += (truth - self.mean) / self.count
-        self.time_squares += ahead**2 * (1 - 1 / self.count)
-        self.products += ahead * (truth - self.mean)
-        return result
-
-
-def _causal_weights(model: FrozenDMFA, scaled: ScaledScan) -> Tensor:
-    """(frames, factors): the weights that the frames before each lead the model to expect."""
-    kernel, projections, seen = scaled.kernel, [], []
-    for start, running in _running(scaled):
-        new = slice(start > 1, None)
-        scale = running.scale[new]
-        rows = (running.frames - running.centre)[new] / np.where(scale > 0, scale, np.inf)
-        frames = Frames(torch.from_numpy(rows[:, kernel.order])[None])
-        projected, gram = kernel.products(frames, model.template[None].float())
-        projections.append(projected[0].double())
-        seen.append(torch.from_numpy(scale[:, 0] > 0))
-    filtered, steps = model.follow(scaled.scan, torch.cat(projections), gram[0].double(), torch.cat(seen))
-    return model.network.emission(filtered.predicted.mean[0, steps]).mean
-
-
-def _smoothed(model: FrozenDMFA, scaled: ScaledScan, pieces: list[Piece]) -> Iterator[np.ndarray]:
-    """The authors' prediction of each cleaned frame, from states that were fitted to the whole sequence."""
-    for piece in pieces:
-        maps = scaled.kernel.maps(piece.shapes.float())
-        expected = model.network.transition(piece.latents["states"].mean[:-1], piece.latents["stimuli"]).mean
-        for weights in model.network.emission(expected).mean.float().split(_CHUNK_FRAMES):
-            yield from scaled.restore(weights @ maps)
-
-
 def forecast_frames(
-    model: FrozenDMFA, scaled: ScaledScan, pieces: list[Piece]
+    scaled: ScaledScan, predictors: Mapping[str, Predictor], memory: int, stimuli: np.ndarray
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """From the second frame on, chunks of (frames, voxels) truth with each predictor's forecast of it."""
-    weights = _causal_weights(model, scaled).float()
-    maps = torch.from_numpy(in_space_order(scaled.kernel, scaled.kernel.maps(model.template.float())))
-    smoothed = _smoothed(model, scaled, pieces)
-    next(smoothed)
-    numbers = scaled.scan.frame_numbers
-    drift = _Drift(scaled.view.uncleaned(0, 1)[0], numbers[0])
-    for start, running in _running(scaled):
-        truth = running.frames[1:]
-        stop = start + len(truth)
-        removed = truth - scaled.view.signal(start, stop)
-        activity = running.scale[:-1] * (weights[start:stop] @ maps).numpy() * scaled.view.covered
-        forecasts = (
-            np.stack(list(map(drift.follow, running.centre[:-1] + activity, numbers[start:stop], truth))),
-            (np.stack([next(smoothed) for _ in truth]) + removed) * scaled.view.covered,
-            running.frames[:-1],
-            running.mean[:-1],
+    """From the second frame on, chunks of (frames, locations) truth with each predictor's forecast of it."""
+    bases = {id(one.basis): one.basis for one in predictors.values()}
+    is_small = scaled.scan.n_frames * scaled.kernel.n_voxels * memory < 2**24
+    kept = list(running(scaled, memory)) if is_small else None
+    seen = [
+        (
+            part.depth,
+            {key: (part.lags @ basis.T, part.scaled_truth @ basis.T) for key, basis in bases.items()},
         )
-        yield truth, dict(zip(PREDICTORS, forecasts, strict=True))
+        for part in kept or running(scaled, memory)
+    ]
+    depth, gains = np.concatenate([depth for depth, _ in seen]), {}
+    for name, predictor in predictors.items():
+        lags, values = (
+            np.concatenate([own[id(predictor.basis)][side] for _, own in seen]) for side in (0, 1)
+        )
+        gains[name] = predictor.predict(Lagged(lags, depth, stimuli[1:]), values)
+        gains[name] -= predictor.linear.of_the_rest(lags, depth) if predictor.linear else 0
+    done = 0
+    for part in kept or running(scaled, memory):
+        rows, done = slice(done, done + len(part.truth)), done + len(part.truth)
+        scale = np.where(np.isfinite(part.scale), part.scale, 0) * scaled.view.covered
+        forecasts = {"previous-frame": part.previous, "running-mean": part.mean, "drift": part.baseline}
+        for name, predictor in predictors.items():
+            rest = predictor.linear.of_the_rest(part.lags, part.depth) if predictor.linear else 0
+            forecasts[name] = part.baseline + scale * (gains[name][rows] @ predictor.basis + rest)
+        yield part.truth, forecasts
 
 
-def forecast_scan(model: FrozenDMFA, scaled: ScaledScan, pieces: list[Piece], images: bool) -> Forecast:
-    scan, n_voxels = scaled.scan, scaled.view.covered.sum()
+def forecast_scan(
+    scaled: ScaledScan,
+    chunks: Iterator[tuple[np.ndarray, dict[str, np.ndarray]]],
+    smoothed: Iterator[np.ndarray],
+    images: bool,
+) -> Forecast:
+    """`smoothed` gives the authors' prediction of each cleaned frame."""
+    scan, view, start = scaled.scan, scaled.view, 1
     errors, volumes = [], [np.zeros((1, scaled.kernel.n_voxels), dtype=np.float32)]
     total, squares = np.zeros(scaled.kernel.n_voxels), 0.0
-    for truth, forecasts in forecast_frames(model, scaled, pieces):
-        errors.append([np.square(forecast - truth).sum(1, dtype=float) for forecast in forecasts.values()])
+    next(smoothed)
+    for truth, forecasts in chunks:
+        removed, start = truth - view.signal(start, start + len(truth)), start + len(truth)
+        forecasts["dmfa-smoothed"] = np.where(
+            view.covered, np.stack([next(smoothed) for _ in truth]) + removed, truth
+        )
+        names = [name for name in PREDICTORS if name in forecasts]
+        errors.append([np.square(forecasts[name] - truth).sum(1, dtype=float) for name in names])
         total, squares = total + truth.sum(0, dtype=float), squares + np.square(truth, dtype=float).sum()
-        if images:
-            volumes.append(forecasts["dmfa"])
+        volumes += [forecasts["dmfa"]] * images
     error = np.concatenate(errors, axis=1)
-    variance = squares - total @ total / error.shape[1]
+    variance, sums = squares - total @ total / error.shape[1], error.sum(1)
     keys = {"participant_id": scan.participant_id, "scan": scan.name}
     table = {
-        "frame": np.repeat(scan.frame_numbers[1:], len(PREDICTORS)),
-        "predictor": PREDICTORS * error.shape[1],
-        "rmse": np.sqrt(error.T.ravel() / n_voxels),
+        "frame": np.repeat(scan.frame_numbers[1:], len(names)),
+        "predictor": names * error.shape[1],
+        "rmse": np.sqrt(error.T.ravel() / view.covered.sum()),
     }
     scores = {
-        "predictor": PREDICTORS,
-        "nrmse": 100 * np.sqrt(error.sum(1) / squares),
-        "variance_explained": 1 - error.sum(1) / variance if error.shape[1] > 1 and variance > 0 else np.nan,
+        "predictor": names,
+        "nrmse": 100 * np.sqrt(sums / squares),
+        "variance_explained": 1 - sums / variance if error.shape[1] > 1 and variance > 0 else np.nan,
+        "beyond_drift": 1 - sums / (sums[-1] or np.nan),
     }
     image = [scaled.kernel.space.image(np.concatenate(volumes))] if images else []
     return Forecast(pd.DataFrame(keys | table), pd.DataFrame(keys | scores), image)
+
+
+def is_band_passed(scan: Scan) -> bool:
+    """Whether next to no power is left at the highest frequencies, where noise always has some."""
+    if scan.n_frames < 40:
+        return False
+    frequencies, power = welch(scan.stored[:, :: -(-len(scan.std) // 50)].astype(float), nperseg=32, axis=0)
+    return bool(power[frequencies > 0.35].sum() < _FILTERED_POWER * power.sum())

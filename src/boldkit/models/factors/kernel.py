@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from boldkit.study import Volume
+from boldkit.study import Geometry, Volume
 
 CUTOFF = 1e-4
 _STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step
 ROUGH_CUTOFF = 2**-8  # enough to train on noisy scans, and all that bf16 resolves of a factor's peak
 TILE_VOXELS = 512
+_WIDEST_MM = 200.0
 _LOWEST_EXPONENT = -30.0  # further down, products of factors are denormal numbers, which are slow
 
 
@@ -29,6 +31,12 @@ def fwhm_of(log_width: Tensor) -> Tensor:
 
 def log_width_of(fwhm: float) -> float:
     return math.log(fwhm**2 / (4 * math.log(2)))
+
+
+def spacing_of(positions: np.ndarray) -> float:
+    """The usual distance to the nearest neighbour."""
+    some = positions[:: -(-len(positions) // 2000)]
+    return max(float(np.median(KDTree(positions).query(some, 2)[0][:, 1])), 0.1)
 
 
 @dataclass
@@ -58,19 +66,24 @@ class Frames:
 class Kernel:
     """Factors on the voxels of a space, which it visits in `order`, tile by tile."""
 
-    def __init__(self, space: Volume, tile_voxels: int = TILE_VOXELS) -> None:
+    def __init__(self, space: Any, tile_voxels: int = TILE_VOXELS) -> None:
         self.space = space
-        groups = _split(space.coordinates, np.arange(len(space.voxels)), tile_voxels)
+        groups = _split(space.positions, np.arange(len(space.positions)), tile_voxels)
         self.order = np.concatenate(groups)
         ends = np.cumsum([len(group) for group in groups]).tolist()
         self.tiles = [slice(end - len(group), end) for end, group in zip(ends, groups, strict=True)]
-        points = [torch.from_numpy(space.coordinates[group]) for group in groups]
+        points = [torch.from_numpy(space.positions[group]) for group in groups]
         low, high = (torch.stack([end(part, 0) for part in points]) for end in (torch.amin, torch.amax))
         self._middles, self._half_sides = (low + high) / 2, (high - low) / 2
         # Measured from its tile's middle, the expanded square keeps its precision in float32.
         local = torch.cat(points) - self._middles.repeat_interleave(torch.tensor(list(map(len, groups))), 0)
         self._features = torch.cat([local.T, local.square().sum(1)[None], torch.ones(1, len(local))])
         self._cast: dict[Any, list[Tensor]] = {}
+        if not isinstance(space, Volume):
+            self._affine = torch.eye(4, dtype=torch.float64)
+            self._box = torch.stack([low.amin(0), high.amax(0)])
+            self._log_width_range = log_width_of(spacing_of(space.positions) / 2), log_width_of(_WIDEST_MM)
+            return
         self._affine = torch.from_numpy(space.grid.affine)
         self._box = torch.from_numpy(np.stack([space.indices.min(0), space.indices.max(0)])).double()
         sides = (self._box[1] - self._box[0] + 1).numpy() * space.grid.voxel_size
@@ -164,8 +177,32 @@ class Kernel:
         return self._cast[key]
 
 
+class FixedKernel(Kernel):
+    """Free loadings, for regions that have no known places. Shapes mean nothing to it."""
+
+    def __init__(self, space: Geometry, loadings: np.ndarray) -> None:
+        self.space, self.loadings, self.order = space, torch.tensor(loadings), np.arange(space.n_locations)
+
+    def confine(self, shapes: Tensor) -> Tensor:
+        return shapes
+
+    def maps(self, shapes: Tensor) -> Tensor:
+        return self.loadings.to(shapes)
+
+    def products(
+        self, frames: Frames, shapes: Tensor, cutoff: float = CUTOFF, bf16: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        maps, values = self.maps(shapes), shapes.new_empty(frames.values.shape)
+        frames.write(slice(None), values)
+        return values @ maps.T, (maps @ maps.T).expand(len(shapes), -1, -1)
+
+    def derivative_products(self, rows: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
+        maps = torch.nn.functional.pad(self.loadings.double()[:, None], (0, 0, 0, 4))
+        return torch.einsum("tv,kdv->tkd", rows.double(), maps), torch.einsum("kdv,lev->kdle", maps, maps)
+
+
 @lru_cache(maxsize=4)
-def kernel_of(space: Volume) -> Kernel:
+def kernel_of(space: Geometry) -> Kernel:
     return Kernel(space)
 
 

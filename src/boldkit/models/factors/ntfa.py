@@ -36,7 +36,7 @@ class NTFA(VariationalModel):
     trial_type, stimulus and task. A frame belongs to the stimulus that was on `lag` seconds before it.
 
     Args:
-        n_factors, scaling, noise: As for `TFA`.
+        n_factors, scaling, noise, atlas: As for `TFA`.
         embedding_size: Of a participant, and of a stimulus.
         stimulus, lag: As above.
         epochs, batch_size, learning_rate: Of training.

@@ -1,6 +1,7 @@
 """Finding factors with no random start: place each where it explains most, then refine and exchange."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,13 +9,14 @@ from nibabel.affines import from_matvec
 from torch import Tensor
 
 from boldkit.linear.components import sketch
-from boldkit.models.factors.kernel import Kernel, log_width_of
+from boldkit.models.factors.kernel import Kernel, log_width_of, spacing_of
 from boldkit.models.factors.refine import RIDGE, Solution, refine
 from boldkit.study import Grid, Volume
 
 # Candidate widths, as shares of the distance between factors that are spread evenly over the mask.
 _WIDTHS = (0.3, 0.5, 0.8, 1.3)
 _EXCHANGES = 4
+_MOST_POINTS = 2000
 _VOXELS_TO_COARSEN = 300  # for each factor
 
 
@@ -26,14 +28,21 @@ def find_factors(kernel: Kernel, rows: Tensor, n_factors: int) -> Solution:
 def _search(kernel: Kernel, rows: Tensor, n_factors: int) -> Tensor:
     """Shapes near the best. Wide factors are found as well, and far sooner, in blocks of voxels."""
     placed = None
-    if kernel.n_voxels > _VOXELS_TO_COARSEN * n_factors and (blocks := _in_blocks(kernel, rows, n_factors)):
+    is_lattice = isinstance(kernel.space, Volume)
+    if not is_lattice and kernel.n_voxels > 2 * _MOST_POINTS:
+        return _search(*_in_patches(kernel, rows), n_factors)
+    if (
+        is_lattice
+        and kernel.n_voxels > _VOXELS_TO_COARSEN * n_factors
+        and (blocks := _in_blocks(kernel, rows, n_factors))
+    ):
         placed = _search(*blocks, n_factors)
         voxel = kernel.space.grid.voxel_size.min()
         # Averaging two neighbours adds a quarter of their squared distance to a factor's variance.
         placed[:, 3] = (placed[:, 3].exp() - voxel**2 / 2).clamp_min(voxel**2 / 2).log()
         if placed[:, 3].quantile(0.1) > log_width_of(4 * voxel):
             return placed
-    candidates = _Candidates(kernel, n_factors)
+    candidates = (_Candidates if is_lattice else _PointCandidates)(kernel, n_factors)
     if placed is None:
         placed, _ = candidates.pursue(rows, n_factors)
     best = refine(kernel, rows, placed, tolerance=1e-2)
@@ -73,6 +82,21 @@ def _in_blocks(kernel: Kernel, rows: Tensor, n_factors: int) -> tuple[Kernel, Te
     sums = rows.new_zeros(len(rows), len(counts))
     sums.scatter_add_(1, torch.from_numpy(block_of).expand(len(rows), -1), rows)
     return coarse, sums[:, kept[coarse.order]] / torch.from_numpy(counts[kept[coarse.order]])
+
+
+@dataclass(frozen=True, eq=False)
+class _Points:
+    positions: np.ndarray
+
+
+def _in_patches(kernel: Kernel, rows: Tensor) -> tuple[Kernel, Tensor]:
+    patch_of = kernel.space.patches(_MOST_POINTS)
+    sizes = np.bincount(patch_of)
+    coarse = Kernel(
+        _Points(np.transpose([np.bincount(patch_of, axis) / sizes for axis in kernel.space.positions.T]))
+    )
+    sums = rows.new_zeros(len(rows), len(sizes)).index_add_(1, torch.from_numpy(patch_of[kernel.order]), rows)
+    return coarse, (sums / torch.from_numpy(sizes))[:, coarse.order]
 
 
 def prune(crowd: Solution, n_factors: int, enough: float = math.inf) -> Tensor:
@@ -158,3 +182,22 @@ class _Candidates:
             x, y, z = profiles if power == 1 else [profile**power for profile in profiles]
             results.append((y @ ((x @ volumes).view(-1, *self.box[1:]) @ z.T)).view(len(images), -1))
         return results
+
+
+class _PointCandidates(_Candidates):
+    """Factors at a few widths on regions or vertices, which are few enough to build whole."""
+
+    def __init__(self, kernel: Kernel, n_factors: int) -> None:
+        positions = kernel.space.positions[kernel.order]
+        spacing = spacing_of(positions) * math.sqrt(max(len(positions) / n_factors, 1))
+        centres = positions[:: -(-len(positions) // max(1000, 4 * n_factors))]
+        widths = [log_width_of(2 * share * spacing) for share in _WIDTHS]
+        self.shapes = torch.from_numpy(np.vstack([np.insert(centres, 3, width, axis=1) for width in widths]))
+        self.maps = kernel.maps(self.shapes.float())
+        self.norms, self.coordinates = (
+            self.maps.square().sum(1),
+            torch.from_numpy(positions).float().T.contiguous(),
+        )
+
+    def _products(self, images: Tensor) -> Tensor:
+        return images @ self.maps.T

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from boldkit.linear.components import sketch
 from boldkit.models.factors.gaussian import MIN_NOISE, Normal, explained_energy
-from boldkit.models.factors.kernel import Frames, Kernel
+from boldkit.models.factors.kernel import FixedKernel, Frames, Kernel
 from boldkit.models.factors.placement import find_factors, prune
 from boldkit.models.factors.refine import RIDGE, ShapePrior, Solution, refine, units_of
 
@@ -44,6 +44,18 @@ class WeightMoments:
             self.n_frames += len(rows)
             self.n_free += len(rows) * max(kernel.n_voxels - len(shapes), 1)
 
+    @classmethod
+    def joined(cls, parts: Sequence["WeightMoments"]) -> "WeightMoments":
+        whole = cls(parts[0].sums.shape[1])
+        vars(whole).update({name: sum(getattr(part, name) for part in parts) for name in vars(whole)})
+        return whole
+
+    @property
+    def uncertainty(self) -> Tensor:
+        """(2, factors) sampling variances of the prior's means and log stds."""
+        variance = self.prior.std.square()
+        return torch.stack([variance, torch.full_like(variance, 0.5)]) / self.n_frames
+
     @property
     def noise(self) -> float:
         return max(self.error / self.n_free, MIN_NOISE**2) ** 0.5
@@ -62,6 +74,11 @@ def ridge_inverse(gram: Tensor) -> Tensor:
 
 def fit_pooled(kernel: Kernel, read: Reader, settings: dict[str, Any]) -> tuple[Solution, WeightMoments]:
     """If `n_factors` is None, it becomes the number of factors that explain clearly more than noise."""
+    if isinstance(kernel, FixedKernel):
+        solution = refine(
+            kernel, sketch(read(), len(kernel.loadings)), torch.zeros(len(kernel.loadings), 4), steps=0
+        )
+        return solution, _moments(kernel, read, solution)
     most = settings["n_factors"] or min(_MOST_BY_DEFAULT, math.isqrt(kernel.n_voxels))
     rows = sketch(read(), most)
     solution = find_factors(kernel, rows, most)

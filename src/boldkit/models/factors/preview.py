@@ -32,6 +32,12 @@ def preview_slices(kernel: Kernel, real: Tensor, rendered: Tensor) -> dict[str, 
     return {"real": best[: len(real)], "reconstructed": best[len(real) :], "aspect": float(height / width)}
 
 
+def preview_carpets(kernel: Kernel, real: Tensor, rendered: Tensor) -> dict[str, Any]:
+    """(1, locations, frames) of up to 100 locations."""
+    both = [in_space_order(kernel, one)[:, :: -(-kernel.n_voxels // 100)].T[None] for one in (real, rendered)]
+    return {"real": both[0], "reconstructed": both[1], "frames": None, "aspect": None}
+
+
 def labelled_points(points: np.ndarray, scans: Sequence[Scan], **more: np.ndarray) -> dict[str, Any]:
     """Points with their scans' labels, in an order that does not tell whose they are."""
     labels = pd.DataFrame([dict(scan.labels) for scan in scans]).drop(

@@ -1,15 +1,26 @@
 """Principal components: what the best linear code of the same size makes of held-out scans."""
 
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 import torch
 
-from boldkit.linear.components import principal_components
-from boldkit.models.factors.base import FactorModel
+from boldkit.linear.components import principal_components, varimax
 from boldkit.study import Study
 
 _SPARE = 5  # the streamed decomposition keeps several times the components that it is asked for
 
 
-def pca_errors(model: FactorModel, training: Study, held_out: Study) -> list[float]:
+def free_loadings(series: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """(factors, regions): the leading components, turned by varimax so that each keeps to a few regions."""
+    covariance = sum(one.T.astype(float) @ one for one in series)
+    directions = torch.from_numpy(np.linalg.eigh(covariance)[1][:, : -count - 1 : -1].copy())
+    turned = (directions @ varimax(directions)).T.numpy()
+    return (turned / turned[np.arange(count), np.abs(turned).argmax(axis=1)][:, None]).astype(np.float32)
+
+
+def pca_errors(model: Any, training: Study, held_out: Study) -> list[float]:
     """Each held-out scan's `reconstruction_error`, with the model's voxels, scaling and number of factors."""
     n_factors = len(model.shapes_)
     chunks = (rows for scan in training for rows in model._scaled(scan).chunks())

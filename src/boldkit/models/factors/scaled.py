@@ -1,7 +1,7 @@
 """Scans as the factor models read them: scaled, in the kernel's order, and cut into sequences."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boldkit.errors import InputError
 from boldkit.models.factors.kernel import Frames, Kernel
-from boldkit.study import Scan
+from boldkit.study import Parcels, Scan
 
 Scaling = Literal["voxel", "scan"]
 CHUNK_FRAMES = 256
@@ -18,10 +18,17 @@ CHUNK_FRAMES = 256
 class ScaledScan:
     """A scan less its `centre` (each voxel's mean, or one mean for all), over one `scale` for all voxels."""
 
+    scale: Any
+
     def __init__(self, scan: Scan, kernel: Kernel, scaling: Scaling) -> None:
         self.scan, self.kernel, self.scaling = scan, kernel, scaling
         self.view = kernel.space.view(scan)
         mean, std, covered = self.view.mean, self.view.std, self.view.covered
+        if isinstance(kernel.space, Parcels) and scaling == "voxel" and covered.any():
+            # Regions differ in amplitude mostly through their size, so each is z-scored.
+            self.centre, self.scale = mean, std
+            self.gain, self.offset = torch.from_numpy(covered[kernel.order]).float(), torch.zeros(len(mean))
+            return
         self.centre = mean.copy() if scaling == "voxel" else covered * mean[covered].mean()
         self.scale = float(np.sqrt(np.mean((std**2 + (mean - self.centre) ** 2)[covered], dtype=float)))
         if not self.scale > 0:

@@ -25,6 +25,7 @@ class TFA(FactorModel):
         n_factors: How many factors. None, here and below, leaves the value to the preset.
         scaling: "voxel" z-scores each voxel, and "scan" the scan as a whole.
         noise: The noise's standard deviation, in scaled units.
+        atlas: For region series, the label image that places them. Without it, loadings are free.
         preset: "default", which is sized from the data, or "paper".
         random_state: Seeds every random draw.
     """
@@ -44,11 +45,14 @@ class TFA(FactorModel):
     def _infer(self, scaled: ScaledScan) -> list[Piece]:
         shapes = self._shapes_of(scaled)
         projections, gram, _ = scaled.products(shapes)
-        weights = weight_posterior(projections, gram, Normal(*torch.tensor(self.weight_prior_)), self.noise_)
+        weights = weight_posterior(projections, gram, self._prior_of(scaled, shapes), self.noise_)
         return [Piece(0, scaled.scan.n_frames, shapes, weights.mean)]
 
     def _shapes_of(self, scaled: ScaledScan) -> Tensor:
         return self._template
+
+    def _prior_of(self, scaled: ScaledScan, shapes: Tensor) -> Normal:
+        return Normal(*torch.tensor(self.weight_prior_))
 
     def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
         return {"log_likelihood": Normal(*torch.tensor(self.weight_prior_)[:, None, None])}
@@ -59,11 +63,11 @@ class TFA(FactorModel):
 
 
 class HTFA(TFA):
-    """Each person's factors vary around a template, by a spread that is learned.
+    """Each person's factors, and their weights' means and spreads, vary around a template.
 
     Args:
         rounds: The most times that people and the template are fitted in turn.
-        n_factors, scaling, noise, preset, random_state: As for `TFA`.
+        n_factors, scaling, noise, atlas, preset, random_state: As for `TFA`.
     """
 
     rounds: Count | None = None
@@ -80,11 +84,29 @@ class HTFA(TFA):
         hierarchy = fit_hierarchy(
             self._kernel, members, self._template, self.noise_, self.settings_["rounds"]
         )
-        moments = WeightMoments(len(self.shapes_))
-        for read, shapes in zip(members, hierarchy.members, strict=True):
+        own = [WeightMoments(len(self.shapes_)) for _ in members]
+        for moments, read, shapes in zip(own, members, hierarchy.members, strict=True):
             moments.add(self._kernel, read, shapes)
-        self._keep(hierarchy.template, moments)
+        self._keep(hierarchy.template, WeightMoments.joined(own))
         self.spread_ = hierarchy.spread.numpy()
+        found = torch.stack([torch.stack(moments.prior) for moments in own])
+        errors = torch.stack([moments.uncertainty for moments in own]).mean(0)
+        self.weight_prior_ = found.mean(0).numpy()
+        self.weight_spread_ = (found.var(0, correction=0) - errors).clamp_min(1e-6).sqrt().numpy()
+
+    def _prior_of(self, scaled: ScaledScan, shapes: Tensor) -> Normal:
+        """The scan's own means and log stds of the weights, drawn towards the template's."""
+        template = torch.tensor(self.weight_prior_)
+        if "weight_spread_" not in vars(self):  # as in bundles of format 1
+            return Normal(*template)
+        moments, variance = WeightMoments(len(shapes)), torch.tensor(self.weight_spread_) ** 2
+        moments.add(self._kernel, scaled.chunks, shapes)
+        return Normal(*template.lerp(torch.stack(moments.prior), variance / (variance + moments.uncertainty)))
+
+    def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
+        template = torch.tensor(self.weight_prior_)[:, None, None]
+        spread = torch.tensor(vars(self).get("weight_spread_", 0 * self.weight_prior_))[:, None, None]
+        return {"log_likelihood": Normal(*template + spread * torch.randn(2, n_draws, 1, template.shape[-1]))}
 
     def _shapes_of(self, scaled: ScaledScan) -> Tensor:
         prior = ShapePrior.diagonal(self._template, torch.tensor(self.spread_))

@@ -25,7 +25,7 @@ from boldkit.models.factors.pooled import WeightMoments
 from boldkit.models.factors.refine import Solution, units_of
 from boldkit.models.factors.scaled import longest_stretch, sequence_starts
 from boldkit.models.factors.sequences import Sequences
-from boldkit.parameters import Count, Positive
+from boldkit.parameters import Count, Natural, Positive
 from boldkit.study import Study
 from boldkit.training import History, Objective, Runtime, Schedule, Terms, train
 from boldkit.training.objective import backward
@@ -201,7 +201,7 @@ class FactorNetwork(nn.Module):
 class VariationalModel(OnDevice, FactorModel):
     """A factor model with networks."""
 
-    epochs: Count | None = None
+    epochs: Natural | None = None
     batch_size: Count | None = None
     learning_rate: Positive | None = None
     stimulus: str | None = None
@@ -224,14 +224,16 @@ class VariationalModel(OnDevice, FactorModel):
             )
         length = length or shortest // math.ceil(shortest / _LONGEST_DEFAULT)
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
-        batch_size = max(1, min(10, 640 // length, 2**26 // (length * len(self.space_.voxels))))
+        batch_size = max(1, min(10, 640 // length, 2**26 // (length * self.space_.n_locations)))
         steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))
         epochs = min(100, max(20, 300 // steps))
         return {"sequence_length": length, "epochs": epochs, "batch_size": batch_size, "learning_rate": 0.003}
 
     def _train(self, task: FactorObjective) -> History:
+        task.use(Runtime.choose(self.device, self.precision))
+        return self._run(task, task.schedule)
+
+    def _run(self, objective: Objective, schedule: Schedule) -> History:
         if self.devices > 1:
             warn(f"{type(self).__name__} trains on one device, so --devices {self.devices} has no effect.")
-        runtime = Runtime.choose(self.device, self.precision)
-        task.use(runtime)
-        return train(task, task.schedule, runtime, self.random_state)
+        return train(objective, schedule, Runtime.choose(self.device, self.precision), self.random_state)

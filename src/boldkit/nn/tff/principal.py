@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from boldkit.linear.components import in_chunks, principal_components, time_whitening
+from boldkit.linear.components import in_chunks, principal_components, time_whitening, varimax
 from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.cells import Gain
 from boldkit.nn.tff.inference import in_batches
@@ -67,7 +67,7 @@ def _project(
     if not len(rows):  # nothing varies
         return
     directions, spread = nn.functional.normalize(rows).T, rows.norm(dim=1) / count**0.5
-    rotation = _varimax(directions * spread)
+    rotation = varimax(directions * spread)
     rotation = rotation[:, (spread.square() @ rotation.square()).argsort(descending=True)]
     # Whitened, a component holds what its region does not share with the others. For a transformer it goes
     # half way, since the weakest components are mostly noise.
@@ -86,13 +86,3 @@ def _project(
     network.expansion.weight[:, :rank] = (directions * scale) @ rotation
     network.expansion.weight[:, rank:] = 0
     network.expansion.bias[:] = centre
-
-
-def _varimax(loadings: Tensor) -> Tensor:
-    """The rotation that makes each column large in few places, so that components resemble regions."""
-    rotation = torch.eye(loadings.shape[1])
-    for _ in range(40):
-        rotated = loadings @ rotation
-        left, _, right = torch.linalg.svd(loadings.T @ (rotated**3 - rotated * rotated.square().mean(dim=0)))
-        rotation = left @ right
-    return rotation

@@ -1,0 +1,116 @@
+"""What brain states look like, whether they follow the events, and how groups differ in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boldkit.core.states import States
+from boldkit.scoring.state_tests import against_shifts, agreement, group_differences, locking
+from boldkit.study import Attribution, Geometry, Scan, Study
+
+_MOST_NODES, _MOST_CONDITIONS = 300, 60
+TEST_COLUMNS = ["test", "value", "expected", "p"]
+DIFFERENCE_COLUMNS = ["statistic", "state", "next_state", "highest_in", "explained", "p", "p_adjusted"]
+
+
+@dataclass(frozen=True)
+class StateMaps:
+    means: np.ndarray
+    """(states, locations) mean z-scores."""
+    activity: list[Attribution]
+    nodes: pd.DataFrame
+    """`region`, and where they are known `x, y, z`: the regions, or patches of neighbouring locations."""
+    connectivity: np.ndarray
+    """(states, nodes, nodes) correlations within each state."""
+
+
+def state_maps(space: Geometry, study: Study, probabilities: Sequence[np.ndarray]) -> StateMaps:
+    node_of = space.patches(_MOST_NODES)
+    sizes, n_states = np.bincount(node_of), probabilities[0].shape[1]
+    order, firsts = np.argsort(node_of, kind="stable"), np.cumsum(sizes) - sizes
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.add.reduceat(values[:, order], firsts, axis=1) / sizes, dtype=np.float32)
+
+    means, products = np.zeros((n_states, space.n_locations)), np.zeros((n_states, len(sizes), len(sizes)))
+    for series, shares in zip(space.series(study), probabilities, strict=True):
+        means, nodes = means + shares.T.astype("f") @ series, pooled(series)
+        for own, share in zip(products, shares.T, strict=True):
+            rows = nodes[share > 0.01] * np.sqrt(share[share > 0.01, None], dtype="f")
+            own += rows.T @ rows
+    totals = np.concatenate(probabilities).sum(axis=0)[:, None] + 1e-9
+    means = means / totals
+    covariances = products / totals[:, None] - pooled(means)[:, None] * pooled(means)[:, :, None]
+    spreads = np.sqrt(covariances.diagonal(axis1=1, axis2=2).clip(1e-6))
+    activity = [space.to_brain(mean, study) for mean in means]
+    names = [f"patch-{number}" for number in range(len(sizes))]
+    table = pd.DataFrame({"region": names if activity[0].regions is None else activity[0].regions["region"]})
+    if space.coordinates is not None:
+        table[["x", "y", "z"]] = pooled(space.coordinates.T).T
+    return StateMaps(means, activity, table, covariances / spreads[:, None] / spreads[:, :, None])
+
+
+def conditions_of(study: Study, column: str, lag: float) -> tuple[list[str], list[np.ndarray]]:
+    """The column's values, and for each scan each frame's place among them, from 1. 0 is between events."""
+    levels = sorted({value for scan in study for event in scan.events if (value := event.labels.get(column))})
+    levels = levels if len(levels) <= _MOST_CONDITIONS and all(scan.tr for scan in study) else []
+    return levels, [_condition(scan, column, levels, lag) for scan in study]
+
+
+def time_tests(study: Study, states: States, conditions: Sequence[np.ndarray], seed: int) -> pd.DataFrame:
+    paths, rows = [own.argmax(axis=1) for own in states.probabilities], []
+    if any(map(np.any, conditions)):
+        rows.append(("events", *against_shifts(locking(conditions), paths, seed)))
+    lengths = pd.Series(
+        [len(path) if len(scan.segments()) == 1 else 0 for scan, path in zip(study, paths, strict=True)]
+    )
+    alike = {
+        person: path
+        for person, path, length in zip(study.people, paths, lengths, strict=True)
+        if length == lengths.mode()[0] > 0
+    }
+    if len(alike) > 1:
+        rows.append(("people", *against_shifts(agreement, list(alike.values()), seed)))
+    return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def difference_table(states: States, people: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """`people` has `scan`, `participant_id`, `target` and `family`. A person's scans are averaged."""
+    switches = states.transitions.query("state != next_state")
+    parts: dict[str, Any] = {
+        "occupancy": states.occupancy.assign(next_state=-1, value=states.occupancy["occupancy"]),
+        "dwell": states.occupancy.assign(next_state=-1, value=states.occupancy["dwell"]).dropna(),
+        "transition": switches.assign(value=switches["probability"]),
+    }
+    long = pd.concat(parts, names=["statistic"]).reset_index(0).merge(people)
+    wide = long.pivot_table(
+        "value", ["participant_id", "target", "family"], ["statistic", "state", "next_state"], sort=False
+    )
+    target = wide.index.get_level_values("target").to_numpy()
+    if target.dtype.kind == "f":
+        codes, highest = (
+            target,
+            np.where((target - target.mean()) @ wide.fillna(0).to_numpy() > 0, "high", "low"),
+        )
+    else:
+        codes, highest = pd.factorize(target)[0], wide.groupby("target").mean().idxmax().to_numpy()
+    found = group_differences(
+        wide.fillna(wide.mean()).to_numpy(), codes, wide.index.get_level_values("family").to_numpy(), seed
+    )
+    table = wide.columns.to_frame(index=False).assign(
+        highest_in=highest, **dict(zip(DIFFERENCE_COLUMNS[-3:], found, strict=True))
+    )
+    table["next_state"] = table["next_state"].astype("Int64").where(table["next_state"] >= 0)
+    return table.sort_values(["p_adjusted", "p"], kind="stable", ignore_index=True)
+
+
+def _condition(scan: Scan, column: str, levels: list[str], lag: float) -> np.ndarray:
+    found = np.zeros(scan.n_frames, dtype=int)
+    for event in scan.events if levels else ():
+        if (value := event.labels.get(column)) is not None:
+            since = scan.times - lag - event.onset + 1e-6
+            found[(since >= 0) & (since < max(event.duration, scan.tr or 0))] = 1 + levels.index(value)
+    return found

@@ -1,0 +1,44 @@
+"""Clusters of sequences, by how they open."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+from boldkit.storable import storable
+
+OPENING_FRAMES = 5
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Openings:
+    centres: np.ndarray
+    """(clusters, frames, components)."""
+    variance: float
+
+    @classmethod
+    def learn(cls, openings: np.ndarray, count: int, seed: int) -> "Openings":
+        rows = openings.reshape(len(openings), -1)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical sequences
+            kmeans = KMeans(count, n_init=20, random_state=seed % 2**32).fit(rows[:: -(-len(rows) // 2000)])
+        order = list(dict.fromkeys([*kmeans.labels_, *range(count)]))
+        centres, left = kmeans.cluster_centers_[order], rows - kmeans.cluster_centers_[kmeans.predict(rows)]
+        # Only the spread along the lines between the centres bears on which one is meant.
+        directions = np.linalg.svd(centres - centres.mean(axis=0), full_matrices=False)[2][
+            : max(count - 1, 1)
+        ]
+        return cls(
+            centres.reshape(count, *openings.shape[1:]), float(np.square(left @ directions.T).mean()) + 1e-9
+        )
+
+    def probabilities(self, openings: np.ndarray) -> np.ndarray:
+        """(sequences, clusters)."""
+        return np.asarray(
+            softmax(
+                -np.square(openings[:, None] - self.centres).sum(axis=(2, 3)) / (2 * self.variance), axis=1
+            )
+        )

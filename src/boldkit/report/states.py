@@ -1,0 +1,172 @@
+"""The report of `boldkit states`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+
+from boldkit.explaining.state_findings import StateMaps
+from boldkit.readers.names import counted
+from boldkit.report.brain import connectomes, fits_template, signed_maps
+from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
+from boldkit.report.wording import listed, number, p_value, stated_p
+from boldkit.scoring.state_tests import PERMUTATIONS
+from boldkit.study import Study
+
+_MOST_STATES, _MOST_SCANS, _ROWS_SHOWN = 12, 60, 10
+Events = tuple[str, list[str], Sequence[np.ndarray]]
+"""The column, its values, and each scan's frames' places among them."""
+
+
+@figure_style()
+def write_states_report(
+    folder: Path,
+    name: str,
+    study: Study,
+    results: Any,
+    maps: StateMaps,
+    target: str | None,
+    events: Events,
+    seen: int,
+) -> None:
+    visited = results.occupancy.query("visits > 0").groupby("state")["dwell"].mean()
+    table = (
+        results.occupancy.groupby("state")[["occupancy", "visits"]]
+        .mean()
+        .join(visited.rename("dwell (s)"))
+        .reset_index()
+    )
+    lead = [
+        f"{name} finds {len(table)} states in {counted(len(study), 'scan')}.",
+        *_timing(results.timing, events[0]),
+    ]
+    lead += [f"The model was trained on {seen} of these scans."] * bool(seen)
+    sections = [
+        Section("States", ["Means over scans. Dwell is the length of a visit."], _looks(maps), [table]),
+        Section("Over time", pictures=[_over_time(results.probabilities, events)]),
+    ]
+    if target:
+        clear = [_named(row) for row in results.differences.query("p_adjusted <= 0.05").itertuples()]
+        lead.append(
+            f"With {target} differ {listed(clear[:4])}{f', and {len(clear) - 4} more' * (len(clear) > 4)}."
+            if clear
+            else f"No statistic of the states clearly differs with {target}."
+        )
+        sections.append(_differences(results.differences, target))
+    write_page(folder / "report.html", "Brain states", lead, sections, "svg")
+
+
+def _timing(tests: pd.DataFrame, column: str) -> list[str]:
+    sentences = []
+    for test, value, expected, p in tests.itertuples(index=False):
+        if test == "events":
+            claim = f"follow {column}: they share {number(value)} bits with it, against {number(expected)}"
+        else:
+            claim = f"agree between people: two share one {value:.1%} of the time, against {expected:.1%}"
+        claim = claim if p <= 0.05 else f"do not clearly {claim}"
+        sentences.append(f"The states {claim} when each scan is shifted in time ({stated_p(p)}).")
+    return sentences
+
+
+def _looks(maps: StateMaps) -> list[Picture]:
+    titles = [f"state {state}" for state in range(len(maps.means))][:_MOST_STATES]
+    excess = maps.connectivity - maps.connectivity.mean(axis=0)
+    if maps.activity[0].image is not None:
+        pictures = signed_maps(
+            {title: one.image for title, one in zip(titles, maps.activity, strict=False)}, "Mean activity."
+        )
+    else:
+        figure = Figure(figsize=(8, 0.3 * len(maps.means) + 1), layout="constrained")
+        axes, limit = figure.add_subplot(xlabel="region", ylabel="state"), np.abs(maps.means).max()
+        figure.colorbar(axes.imshow(maps.means, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto"), label="z")
+        pictures = [Picture.of(figure, "Mean activity. To see it on the brain, fit the model with --atlas.")]
+    if "x" in maps.nodes and fits_template(maps.activity[0].image):
+        later, earlier = np.tril_indices(len(maps.nodes), -1)
+        names = maps.nodes["region"].to_numpy()
+        ends = pd.DataFrame({"region": names[earlier], "other": names[later]})
+        edges = {
+            title: ends.assign(importance=own[later, earlier])
+            for title, own in zip(titles, excess, strict=False)
+        }
+        return [
+            *pictures,
+            connectomes(
+                edges,
+                maps.nodes,
+                "The correlations that lie furthest above (red) or below (blue) the states' mean.",
+            ),
+        ]
+    figure = Figure(figsize=(8, 2.1 * -(-len(titles) // 4)), layout="constrained")
+    for place, (title, own) in enumerate(zip(titles, maps.connectivity, strict=False), start=1):
+        axes = figure.add_subplot(-(-len(titles) // 4), 4, place, title=title, xticks=[], yticks=[])
+        axes.imshow(own, "RdBu_r", vmin=-1, vmax=1)
+    return [*pictures, Picture.of(figure, "Correlations within each state, from −1 (blue) to 1 (red).")]
+
+
+def _over_time(probabilities: Sequence[np.ndarray], events: Events) -> Picture:
+    """Of the scans that share the commonest timing of events, so that they can be averaged."""
+    column, levels, conditions = events
+    timings = pd.Series([own.tobytes() for own in conditions])
+    alike = np.flatnonzero(timings == timings.mode()[0]).tolist()
+    shares, condition = np.array([probabilities[place] for place in alike]), conditions[alike[0]]
+    colours = [COLOURS[state % len(COLOURS)] for state in range(shares.shape[2])]
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    above, each, mean = figure.subplots(
+        3, sharex=True, height_ratios=[min(len(levels), 6) * 0.22 + 0.01, 2, 2]
+    )
+    for place in range(1, len(levels) + 1):
+        above.fill_between(
+            np.arange(len(condition)), place - 0.4, place + 0.4, condition == place, color="0.35", step="mid"
+        )
+    above.set_yticks(
+        *((range(1, len(levels) + 1), [level[:20] for level in levels]) if len(levels) <= 6 else ([],))
+    )
+    above.set(title=column, visible=bool(levels))
+    paths = shares[:_MOST_SCANS].argmax(axis=2)
+    each.imshow(
+        paths,
+        ListedColormap(colours),
+        vmin=-0.5,
+        vmax=len(colours) - 0.5,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    each.set(ylabel="scans", yticks=[])
+    mean.stackplot(
+        np.arange(shares.shape[1]), shares.mean(axis=0).T, colors=colours, labels=range(len(colours))
+    )
+    mean.set(xlabel="frame", ylabel="share of scans", ylim=(0, 1))
+    mean.legend(title="state", loc="upper left", bbox_to_anchor=(1, 1.05), fontsize=7)
+    return Picture.of(
+        figure, f"The states of the {counted(len(alike), 'scan')} with the commonest length and events."
+    )
+
+
+def _differences(table: pd.DataFrame, target: str) -> Section:
+    rows = [
+        {
+            "statistic": _named(row),
+            f"highest where {target} is": row.highest_in,
+            "variance explained": f"{row.explained:.1%}",
+            "p": p_value(row.p),
+            "adjusted p": p_value(row.p_adjusted),
+        }
+        for row in table[:_ROWS_SHOWN].itertuples()
+    ]
+    note = (
+        f"{target} was shuffled {PERMUTATIONS} times between people, with families kept whole. The adjusted "
+        f"p allows "
+        f"for all {len(table)} statistics, by the largest share of variance among them. differences.tsv has "
+        f"them all."
+    )
+    return Section(f"By {target}", [note], tables=[pd.DataFrame(rows)])
+
+
+def _named(row: Any) -> str:
+    if row.statistic == "transition":
+        return f"the step from state {row.state} to {row.next_state}"
+    return f"the {row.statistic} of state {row.state}"

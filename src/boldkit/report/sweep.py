@@ -1,0 +1,38 @@
+"""The page of a sweep over the number of states."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from boldkit.report.page import Picture, Section, figure_style, write_page
+
+_AXES = {
+    "state_log_likelihood": "held-out log likelihood, less the best",
+    "state_repeatability": "repeatability (ARI)",
+}
+
+
+@figure_style()
+def write_sweep_report(folder: Path, counts: pd.DataFrame) -> None:
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    for axes, (metric, label) in zip(figure.subplots(1, 2), _AXES.items(), strict=True):
+        for model, own in counts.groupby("model"):
+            values = own[metric] - own[metric].max() * (metric == "state_log_likelihood")
+            axes.plot(own["n_states"], values, "o-", label=model)
+        axes.set(xlabel="states", ylabel=label, xticks=counts["n_states"].unique())
+    axes.legend()
+    lead = [
+        f"For {row.model}, held-out people favour {row.n_states} states."
+        for row in counts.query("chosen").itertuples()
+    ]
+    note = (
+        "Repeatability is the adjusted Rand index between two models, of half the training people each, on "
+        "the "
+        "held-out frames. On real scans the likelihood often rises with every state: then choose by "
+        "repeatability."
+    )
+    section = Section(
+        "The number of states", [note], [Picture.of(figure, "Means over the repeats.")], [counts]
+    )
+    write_page(folder / "report.html", "How many states?", lead, [section])

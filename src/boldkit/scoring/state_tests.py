@@ -1,0 +1,66 @@
+"""Permutation tests on brain states: between groups of people, and against shifts in time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+PERMUTATIONS = 999
+
+
+def group_differences(
+    values: np.ndarray, target: np.ndarray, families: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For (people, statistics): the share of each one's variance that the target explains, its p, and p
+    adjusted by the largest share among all. Whole families of one size trade targets, as do their members.
+    """
+    design = target[:, None] if target.dtype.kind == "f" else np.eye(target.max() + 1)[target][:, 1:]
+    basis, centred = np.linalg.qr(design - design.mean(axis=0))[0], values - values.mean(axis=0)
+    members = [np.flatnonzero(families == family) for family in np.unique(families)]
+    blocks = [np.array([one for one in members if len(one) == size]) for size in set(map(len, members))]
+    rng, order, shares = np.random.default_rng(seed), np.arange(len(target)), []
+    for _ in range(1 + PERMUTATIONS):
+        shares.append(
+            np.square(basis[order].T @ centred).sum(axis=0) / (np.square(centred).sum(axis=0) + 1e-12)
+        )
+        for block in blocks:
+            order[block] = rng.permuted(rng.permutation(block), axis=1)
+    least = shares[0] - 1e-12
+    return (
+        shares[0],
+        np.mean(shares >= least, axis=0),
+        np.mean(np.max(shares, axis=1)[:, None] >= least, axis=0),
+    )
+
+
+def against_shifts(
+    statistic: Callable[[Sequence[np.ndarray]], float], paths: Sequence[np.ndarray], seed: int
+) -> tuple[float, float, float]:
+    """The statistic of the scans' states, its mean when each scan is rolled in time at random, and p."""
+    rng, real = np.random.default_rng(seed), statistic(paths)
+    null = np.array(
+        [statistic([np.roll(path, rng.integers(len(path))) for path in paths]) for _ in range(PERMUTATIONS)]
+    )
+    return real, float(null.mean()), float((1 + np.sum(null >= real - 1e-12)) / (1 + PERMUTATIONS))
+
+
+def agreement(paths: Sequence[np.ndarray]) -> float:
+    """How often two scans of one length are in the same state at the same frame."""
+    stack = np.array(paths)
+    counts = np.array([np.sum(stack == state, axis=0) for state in range(stack.max() + 1)])
+    return float(np.mean(np.sum(counts * (counts - 1), axis=0)) / (len(stack) * (len(stack) - 1)))
+
+
+def locking(conditions: Sequence[np.ndarray]) -> Callable[[Sequence[np.ndarray]], float]:
+    """The mutual information in bits between states and each frame's condition."""
+    joined = np.concatenate(conditions)
+
+    def information(paths: Sequence[np.ndarray]) -> float:
+        states = np.concatenate(paths)
+        shape = states.max() + 1, joined.max() + 1
+        joint = np.bincount(states * shape[1] + joined, minlength=shape[0] * shape[1]).reshape(shape) / len(
+            states
+        )
+        apart = joint.sum(axis=0) * joint.sum(axis=1, keepdims=True)
+        return float(np.sum(joint[joint > 0] * np.log2(joint[joint > 0] / apart[joint > 0])))
+
+    return information

@@ -1,0 +1,131 @@
+"""From a model with brain states and scans to each frame's state, and what follows from those."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boldkit.comparison.protocol import grouped, is_trait
+from boldkit.core.estimator import Estimator
+from boldkit.core.registry import name_of
+from boldkit.core.states import StateModel, States
+from boldkit.errors import InputError, warn
+from boldkit.explaining.state_findings import (
+    DIFFERENCE_COLUMNS,
+    conditions_of,
+    difference_table,
+    state_maps,
+    time_tests,
+)
+from boldkit.files import PathLike, write_array, write_table
+from boldkit.outputs import output_folder
+from boldkit.readers.records import columns_of
+from boldkit.readers.selection import find_column
+from boldkit.report.states import write_states_report
+from boldkit.study import Study, labelled
+from boldkit.study.frames import stacked
+from boldkit.study.map_files import write_map
+from boldkit.workflows.apply import opened, scans_for
+from boldkit.workflows.identity import model_identity, study_identity
+
+_WRITTEN = ["report.html", "occupancy.tsv", "transitions.tsv", "differences.tsv", "timing.tsv", "nodes.tsv"]
+
+
+@dataclass(frozen=True)
+class StateResults(States):
+    differences: pd.DataFrame
+    timing: pd.DataFrame
+
+
+def states(
+    bundle: Estimator | PathLike,
+    data: Study | PathLike,
+    out: PathLike | None = None,
+    *,
+    target: str | None = None,
+    groups: str | None = None,
+    events: str | None = None,
+    lag: float = 0.0,
+    seed: int = 0,
+    overwrite: bool = False,
+    **study_options: Any,
+) -> StateResults:
+    """Each frame's brain state. Returns `frames`, `occupancy`, `transitions`, `differences` and `timing`.
+
+    Args:
+        bundle: A fitted `hmm`, or `dmfa` with `n_states`, or its folder.
+        data: A study, or the path of one.
+        out: A folder for the tables, the states' maps and a report.
+        target: A column of the people's labels, by which to test the states' statistics.
+        groups: The column whose groups that test shuffles whole: by default family, or else person.
+        events, lag: The events' column to hold the states against, by default trial_type, and its lag in
+            seconds.
+        seed: For the permutations.
+        overwrite: Whether to replace output that was made from other data.
+        **study_options: For `load_study`. The scans are prepared as the training scans were.
+    """
+    model: Any = opened(bundle, None, None)
+    if not isinstance(model, StateModel):
+        raise InputError(f"{name_of(model)} has no brain states. Fit hmm, or dmfa with --set n_states=6.")
+    if seed < 0 or not np.isfinite(lag):
+        raise InputError(
+            f"--seed is {seed} and --lag is {lag}. Give a seed of 0 or more, and a number of seconds."
+        )
+    study = scans_for(model, data, study_options)
+    people = None if target is None else _people(study, target, groups)
+    known = columns_of(event.labels for scan in study for event in scan.events)
+    others = [name for name in known if name not in ("onset", "duration")]
+    column = find_column(events, known) if events else next(iter({"trial_type"} & set(known) or others), "")
+    found, (levels, conditions) = model.states(study), conditions_of(study, column, lag)
+    if (
+        unvisited := found.occupancy.groupby("state")["visits"]
+        .sum()
+        .loc[lambda visits: visits == 0]
+        .index.tolist()
+    ):
+        warn(f"These states are never visited in these scans, and have an occupancy of 0: {unvisited}.")
+    differences = (
+        pd.DataFrame(columns=DIFFERENCE_COLUMNS) if people is None else difference_table(found, people, seed)
+    )
+    results = StateResults(
+        **vars(found), differences=differences, timing=time_tests(study, found, conditions, seed)
+    )
+    if out is not None:
+        with output_folder(out, "states.tsv", overwrite) as output:
+            output.spare(study.sources, _WRITTEN)
+            if output.claim(
+                [model_identity(model), study_identity(study), target, groups, column, lag, seed], _WRITTEN
+            ):
+                with output.staged() as stage:
+                    _write(stage, model, study, results, target, (study.heading(column), levels, conditions))
+    return results
+
+
+def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
+    samples = labelled(study, f"participants.{target.removeprefix('participants.')}")
+    codes = samples.y if samples.task == "regression" else np.unique(samples.y, return_inverse=True)[1]
+    if not is_trait(samples.study, codes):
+        raise InputError(
+            f"{target} differs between a person's scans, and groups are of people. Choose another."
+        )
+    return samples.study.keys.drop(columns="onset").assign(
+        target=samples.y, family=grouped(samples, groups)[1]
+    )
+
+
+def _write(
+    folder: Path, model: Any, study: Study, results: StateResults, target: str | None, events: Any
+) -> None:
+    maps = state_maps(model.space_, study, results.probabilities)
+    tables = {name: getattr(results, name) for name in ("occupancy", "transitions", "differences", "timing")}
+    for name, table in (tables | {"states": results.frames, "nodes": maps.nodes}).items():
+        write_table(folder / f"{name}.tsv", table)
+    write_array(folder / "connectivity.npy", maps.connectivity.astype(np.float32))
+    if maps.activity[0].image is not None:
+        write_map(folder / "activity", stacked([one.image for one in maps.activity]))
+    if maps.activity[0].regions is not None:
+        write_map(folder / "activity", model.space_.image(maps.means).rename_axis("state").reset_index())
+    seen = int(model.trained_on_[0].has_scans(study).sum())
+    write_states_report(folder, name_of(model), study, results, maps, target, events, seen)
