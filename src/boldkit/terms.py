@@ -12,10 +12,12 @@ _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
     "participant-label|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
-    "adjust|events|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
+    "adjust|mesh|space|surface|events|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
-_VALUES = "all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|regression|predictions\\.tsv"
+_VALUES = (
+    "volume|all|none|motion|simple|scrubbing|run|fp32|paper|slurm|classification|regression|predictions\\.tsv"
+)
 _FLAG = r"(?<![^\s(`])--"
 _RULES = [
     (rf"{_FLAG}set MODEL\.key=value", 'settings={"MODEL": {"key": value}}'),

@@ -42,6 +42,13 @@ class DataOptions:
         list[str] | None,
         _data("Use only scans with this entity or label, as task=rest or site=A,B.", metavar="KEY=VALUE"),
     ] = None
+    space: Annotated[str | None, _data("A template such as fsLR, or volume or surface.", metavar="NAME")] = (
+        None
+    )
+    mesh: Annotated[
+        list[Path] | None,
+        _data("A hemisphere's surface, with the other beside it or given too.", metavar="FILE"),
+    ] = None
     tr: Annotated[
         float | None, _data("Repetition time, where no table or sidecar has it.", metavar="SECONDS")
     ] = None

@@ -24,7 +24,7 @@ from boldkit.files import digest
 from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
-from boldkit.study import Parcels, Study, Volume
+from boldkit.study import Parcels, Study, learn_dense
 from boldkit.training import Runtime
 
 
@@ -157,7 +157,9 @@ def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
     if spec.needs_images and (series := next((scan for scan in study if scan.grid is None), None)):
         fitting = ", ".join(other.name for other in predictive() if not other.needs_images)
         raise InputError(f"{name} needs images, and {series.name} is a region series. Choose from {fitting}.")
-    if "volume" not in spec.geometries and (image := next((scan for scan in study if scan.grid), None)):
+    if not {"volume", "surface"} & set(spec.geometries) and (
+        image := next((scan for scan in study if scan.grid), None)
+    ):
         raise InputError(f"{name} takes only region series, and {image.name} is an image. Leave it out.")
     if spec.needs_time and (single := next((scan for scan in study if scan.n_frames < 2), None)):
         fitting = ", ".join(other.name for other in predictive() if not other.needs_time)
@@ -198,4 +200,4 @@ def _check_fit(contenders: Sequence[Contender], study: Study) -> None:
             checked.add(id(estimator.atlas))
             Parcels.of(study, estimator.atlas).check(study)
     if on_voxels:
-        Volume.learn(study)
+        learn_dense(study)

@@ -16,7 +16,7 @@ from boldkit.explaining.maps import projections
 from boldkit.explaining.reliance import MIN_SAMPLES, centred, reliance_rows
 from boldkit.explaining.stored import read_images, write_images
 from boldkit.files import read_json, write_array, write_json
-from boldkit.study import Attribution, Study, Volume
+from boldkit.study import Attribution, Space, Study
 
 RECORD = "explanation.json"
 _TABLES = ("regions", "edges")
@@ -94,12 +94,15 @@ def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) ->
     return reliance_rows(outputs, *units, protocol.seed, protocol.folds[:1, rows])
 
 
-def outline(attribution: Attribution, space: Volume | None) -> dict[str, Any]:
+def outline(attribution: Attribution, space: Space | None) -> dict[str, Any]:
     """As much of a `located` map as a report shows."""
     shown: dict[str, Any] = {"views": [], "peak": None}
     if space is not None and attribution.image is not None:
         peak = space.sampled(attribution.image).argmax()
-        shown = {"views": projections(attribution.image, space), "peak": space.coordinates[peak].tolist()}
+        shown = {
+            "views": projections(attribution.image, space),
+            "peak": None if space.coordinates is None else space.coordinates[peak].tolist(),
+        }
     tables = {name: getattr(attribution, name) for name in _TABLES}
     return shown | {
         name: [] if table is None else records(table[:_ROWS_SHOWN]) for name, table in tables.items()

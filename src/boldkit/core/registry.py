@@ -27,7 +27,8 @@ class ModelSpec:
         summary: What it is, as it would follow the name in a methods paragraph.
         citations: Full references, each by the words that cite it in `summary`.
         tasks: Among "classification", "regression", and None for learning without a target.
-        geometries: "volume" if it takes images, and "parcels" if it takes region series.
+        geometries: "volume" if it takes images, "surface" if it is also checked on surface data, and
+            "parcels" if it takes region series.
         needs_time: Whether it refuses samples of one frame.
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.

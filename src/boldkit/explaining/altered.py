@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from boldkit.study import Scan, Study, View, Volume
+from boldkit.study import Scan, Study, View
 from boldkit.study.copies import scratch_folder
+from boldkit.study.spaces import own_space
 
 REMOVES = {"swapped": "anatomy", "frozen": "activity", "shuffled": "temporal order"}
 _BYTES_AT_ONCE = 1_000_000_000
@@ -51,7 +52,7 @@ def shuffled(samples: Sequence[Scan], rng: np.random.Generator) -> Arrays:
 def swapped(scan: Scan, donor: Scan) -> Arrays:
     """The scan's percent signal change, on the donor's mean image."""
     assert scan.grid is not None
-    theirs = View(Volume(scan.grid, scan.voxels), donor)
+    theirs = View(own_space(scan), donor)
     own, given = scan.mean, theirs.mean
     # In scans that were centred before they came here, the mean is no scale for the fluctuations.
     scales = theirs.covered & (own > scan.std) & (given > 0)

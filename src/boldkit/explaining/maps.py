@@ -11,22 +11,24 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from boldkit.errors import InputError
-from boldkit.study import Atlas, Attribution, Parcels, Study, Volume
-from boldkit.study.parcels import atlas_space
+from boldkit.explaining.views import surface_views
+from boldkit.readers.surfaces import STRUCTURES
+from boldkit.study import Atlas, Attribution, Parcels, Space, Study, learn_dense
+from boldkit.study.surface import Surface
 
 _KEYS = {"regions": ["region"], "edges": ["region", "other"]}
 _PEAKS, _MM_BETWEEN_PEAKS = 20, 20.0
 _PLACE = ["x", "y", "z"]
 
 
-def space_of(study: Study, atlas: Atlas | None) -> Volume | None:
+def space_of(study: Study, atlas: Atlas | None) -> Space | None:
     """The voxels to draw on: the scans' own, or for region series the atlas's."""
     if images := [scan for scan in study if scan.grid]:
-        return Volume.learn(images)
-    return atlas_space(atlas) if atlas else None
+        return learn_dense(images)
+    return atlas.space if atlas else None
 
 
-def located(found: Attribution, space: Volume | None, atlas: Atlas | None, own: Atlas | None) -> Attribution:
+def located(found: Attribution, space: Space | None, atlas: Atlas | None, own: Atlas | None) -> Attribution:
     """With the image on `space`, and a ranked table of the atlas's regions, its own, or else its peaks.
 
     `own` is the atlas of the model's regions. Edges get the names that the table of regions has.
@@ -43,7 +45,7 @@ def located(found: Attribution, space: Volume | None, atlas: Atlas | None, own: 
 
 def _located(
     found: Attribution,
-    space: Volume | None,
+    space: Space | None,
     atlas: Atlas | None,
     names: dict[str, str] | None,
     peaks: pd.DataFrame | None,
@@ -61,8 +63,9 @@ def _located(
     if atlas is not None:
         regions = _by_atlas(values, space, atlas)
     elif regions is None and peaks is not None:
-        nearest = KDTree(space.coordinates).query(np.nan_to_num(peaks[_PLACE]))[1]
-        regions = peaks.assign(importance=values[nearest])
+        regions = peaks.assign(
+            importance=values[peaks.attrs["places"]] if "places" in peaks.attrs else np.nan
+        )
     elif regions is None:
         regions = _peaks(values, space)
     return Attribution(space.image(values), _ranked(regions), edges)
@@ -71,11 +74,11 @@ def _located(
 def _in_atlas(regions: pd.DataFrame, atlas: Atlas, are_its_own: bool) -> dict[str, str]:
     """The atlas's name for each of the model's regions. Other regions go by what lies at their centre."""
     given = tuple(regions["region"].astype(str))
-    if are_its_own:
+    if are_its_own or atlas.space.coordinates is None:
         return dict(zip(given, Parcels(given, atlas).names(), strict=True))
-    space = atlas_space(atlas)
+    space = atlas.space
     nearest = KDTree(space.coordinates).query(np.nan_to_num(regions[_PLACE]))[1]
-    return dict(zip(given, map(atlas.name, atlas.at(space.coordinates[nearest])), strict=True))
+    return dict(zip(given, map(atlas.name, atlas.volume.flat[space.voxels[nearest]]), strict=True))
 
 
 def _renamed(edges: pd.DataFrame, names: dict[str, str]) -> pd.DataFrame:
@@ -97,7 +100,7 @@ def check_atlas(study: Study, atlas: Atlas) -> None:
 
 
 def over_folds(
-    folds: Iterable[Attribution], space: Volume | None, shared_regions: bool
+    folds: Iterable[Attribution], space: Space | None, shared_regions: bool
 ) -> tuple[Attribution, float | None]:
     """The mean of the folds' maps, each scaled to sum to 1, and their mean correlation in pairs.
 
@@ -115,7 +118,7 @@ def over_folds(
 
 
 class _Means:
-    def __init__(self, space: Volume | None, shared_regions: bool) -> None:
+    def __init__(self, space: Space | None, shared_regions: bool) -> None:
         self.space, self.tables = space, _KEYS if shared_regions else {}
         self.sums: dict[str, pd.Series] = {}
         self.count = 0
@@ -140,9 +143,12 @@ class _Means:
         return Attribution(image, **{name: values.reset_index() for name, values in means.items()})
 
 
-def projections(image: nib.Nifti1Image, space: Volume) -> list[dict[str, Any]]:
+def projections(image: Any, space: Space) -> list[dict[str, Any]]:
     """The map's largest value along each axis, as a share of its peak, with −1 outside the brain."""
     values = space.sampled(image)
+    if isinstance(space, Surface):
+        views = surface_views(space, values / (values.max() or 1))
+        return [view | {"rows": np.nan_to_num(view["rows"], nan=-1).round(2).tolist()} for view in views]
     upright = nib.as_closest_canonical(space.image(1 + values / (values.max() or 1)))
     volume, sizes = np.asarray(upright.dataobj, dtype=float) - 1, upright.header.get_zooms()
     volume = volume[ndimage.find_objects((volume >= 0).astype(int))[0]]
@@ -153,7 +159,7 @@ def projections(image: nib.Nifti1Image, space: Volume) -> list[dict[str, Any]]:
     return views
 
 
-def _painted(regions: pd.DataFrame, space: Volume, atlas: Atlas) -> np.ndarray:
+def _painted(regions: pd.DataFrame, space: Space, atlas: Atlas) -> np.ndarray:
     """(voxels,) values from a table in the order of the series' columns."""
     names = tuple(regions["region"].astype(str))
     labels = Parcels(names, atlas).atlas_labels()
@@ -163,13 +169,13 @@ def _painted(regions: pd.DataFrame, space: Volume, atlas: Atlas) -> np.ndarray:
             "--atlas. Give the atlas that they came from, and series with its labels as their header."
         )
     importance = regions["importance"].groupby(np.array(labels)).max()
-    return np.asarray(importance.reindex(atlas.at(space.coordinates), fill_value=0))
+    return np.asarray(importance.reindex(atlas.on(space.grid, space.voxels), fill_value=0))
 
 
-def _by_atlas(values: np.ndarray, space: Volume, atlas: Atlas) -> pd.DataFrame:
+def _by_atlas(values: np.ndarray, space: Space, atlas: Atlas) -> pd.DataFrame:
     """The mean, so that a large region has no advantage."""
-    voxels = pd.DataFrame({"region": atlas.at(space.coordinates), "importance": values})
-    voxels[_PLACE] = space.coordinates
+    voxels = pd.DataFrame({"region": atlas.on(space.grid, space.voxels), "importance": values})
+    voxels[_PLACE] = np.nan if space.coordinates is None else space.coordinates
     table = voxels[voxels["region"] > 0].groupby("region", as_index=False).mean()
     if table.empty:
         raise InputError(
@@ -181,14 +187,27 @@ def _by_atlas(values: np.ndarray, space: Volume, atlas: Atlas) -> pd.DataFrame:
     return table.round(dict.fromkeys(_PLACE, 1))
 
 
-def _peaks(values: np.ndarray, space: Volume) -> pd.DataFrame:
-    left = values.astype(float)
-    rows: list[tuple[Any, ...]] = []
-    while len(rows) < _PEAKS and left.max() >= 0:
-        place = space.coordinates[left.argmax()]
-        rows.append((f"peak-{len(rows) + 1}", left.max(), *place.round(1)))
-        left[np.linalg.norm(space.coordinates - place, axis=1) < _MM_BETWEEN_PEAKS] = -1
-    return pd.DataFrame(rows, columns=["region", "importance", *_PLACE])
+def _peaks(values: np.ndarray, space: Space) -> pd.DataFrame:
+    """Without a mesh there are no distances, and these are the highest vertices."""
+    left, places = values.astype(float), list[int]()
+    while len(places) < _PEAKS and left.max() >= 0:
+        places.append(int(left.argmax()))
+        left[places[-1]] = -1
+        if space.positions is not None:
+            left[
+                np.linalg.norm(space.positions - space.positions[places[-1]], axis=1) < _MM_BETWEEN_PEAKS
+            ] = -1
+    table = pd.DataFrame(
+        {"region": [f"peak-{n + 1}" for n in range(len(places))], "importance": values[places]}
+    )
+    table[_PLACE] = np.nan if space.coordinates is None else space.coordinates[places].round(1)
+    if isinstance(space, Surface):
+        table["structure"] = [
+            STRUCTURES[number].removeprefix("CIFTI_STRUCTURE_") for number in space.structures[places]
+        ]
+        table["vertex"] = pd.Series(space.axis.vertex[places], dtype="Int64").where(lambda own: own >= 0)
+    table.attrs["places"] = places
+    return table
 
 
 def _ranked(table: pd.DataFrame) -> pd.DataFrame:

@@ -28,7 +28,7 @@ class StateMaps:
 
 
 def state_maps(space: Geometry, study: Study, probabilities: Sequence[np.ndarray]) -> StateMaps:
-    node_of = space.patches(_MOST_NODES)
+    node_of = space.patches(_MOST_NODES, study)
     sizes, n_states = np.bincount(node_of), probabilities[0].shape[1]
     order, firsts = np.argsort(node_of, kind="stable"), np.cumsum(sizes) - sizes
 

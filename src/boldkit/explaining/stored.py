@@ -4,14 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
-
-from boldkit.files import read_output, write_image, write_table
+from boldkit.files import read_output, write_table
 from boldkit.study import Attribution
-from boldkit.study.frames import stacked
+from boldkit.study.map_files import ENDINGS, read_map, write_map
+from boldkit.study.spaces import stacked, unstacked
 
 _TABLES = ("regions", "edges", "patterns", "edge_patterns")
-FILES = ("attribution.nii.gz", "patterns.nii.gz", *(f"{name}.tsv" for name in _TABLES))
+FILES = (
+    *(stem + ending for stem in ("attribution", "patterns") for ending in ENDINGS),
+    *(f"{name}.tsv" for name in _TABLES),
+)
 
 
 def write_attribution(folder: Path, attribution: Attribution) -> None:
@@ -24,16 +26,15 @@ def write_attribution(folder: Path, attribution: Attribution) -> None:
 def write_images(folder: Path, attribution: Attribution) -> None:
     if attribution.image is None:
         return
-    write_image(folder / "attribution.nii.gz", attribution.image)
+    write_map(folder / "attribution", attribution.image)
     if attribution.signed:
-        write_image(folder / "patterns.nii.gz", stacked([one.image for one in attribution.signed.values()]))
+        write_map(folder / "patterns", stacked([one.image for one in attribution.signed.values()]))
 
 
 def read_images(folder: Path, classes: list[str]) -> Attribution:
-    if not (folder / "attribution.nii.gz").exists():
+    if (image := read_map(folder / "attribution")) is None:
         return Attribution(None, signed=dict.fromkeys(classes, Attribution(None)))
-    images: list[Any] = [nib.load(folder / "attribution.nii.gz", mmap=False)]
-    images += nib.four_to_three(nib.load(folder / "patterns.nii.gz", mmap=False)) if classes else []
+    images = [image, *(unstacked(read_map(folder / "patterns")) if classes else [])]
     return Attribution(images[0], signed=dict(zip(classes, map(Attribution, images[1:]), strict=True)))
 
 

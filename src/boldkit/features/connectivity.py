@@ -13,10 +13,10 @@ from boldkit.features.learned import default_count, independent_maps
 from boldkit.features.maps import on_components, on_edges
 from boldkit.features.regions import RegionFeatures
 from boldkit.features.spectra import slow_part
-from boldkit.files import write_image
 from boldkit.parameters import Count, Natural
-from boldkit.study import Attribution, Study, Volume
+from boldkit.study import Attribution, Study, learn_dense
 from boldkit.study.geometry import standardised
+from boldkit.study.map_files import write_map
 
 
 class EdgeFeatures(RegionFeatures):
@@ -95,7 +95,7 @@ class ComponentFeatures(Features):
     random_state: Natural = 0
 
     def _learn(self, study: Study) -> np.ndarray:
-        self.space_ = Volume.learn(study)
+        self.space_ = learn_dense(study)
         count = self.n_components or default_count(self.space_)
         self.components_ = independent_maps(study, self.space_, count, self.random_state)
         return connectomes.correlation_features(self._unmixed(study), self.absolute)
@@ -113,4 +113,4 @@ class ComponentFeatures(Features):
         return on_components(self.space_, study, self.components_, names, weights)
 
     def _write_tables(self, folder: Path) -> None:
-        write_image(folder / "components.nii.gz", self.space_.image(self.components_))
+        write_map(folder / "components", self.space_.image(self.components_))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.study import Attribution, Geometry, Parcels, Study
-from boldkit.study.frames import space_of_image
+from boldkit.study.spaces import space_of_image
 
 # A region's few strongest edges should outweigh the noise in all its others.
 _EDGE_POWER = 4

@@ -5,7 +5,6 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 
@@ -14,9 +13,10 @@ from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.features.spectra import log_powers, on_the_clock
-from boldkit.files import write_image, write_table
+from boldkit.files import write_table
 from boldkit.parameters import Count
-from boldkit.study import Atlas, Attribution, Parcels, Study, Volume
+from boldkit.study import Atlas, Attribution, Parcels, Study, learn_dense
+from boldkit.study.map_files import write_map
 
 
 class OnRegions(Parameterised):
@@ -44,7 +44,7 @@ class OnRegions(Parameterised):
         atlas = None if self.atlas is None else Atlas.read(self.atlas)
         self.region_source_ = "series" if atlas is None else "atlas"
         if atlas is None and all(scan.grid for scan in study):
-            space = Volume.learn(study)
+            space = learn_dense(study)
             atlas = learn_parcels(study, space, self.n_regions or default_count(space))
             self.region_source_ = "learned"
         self.regions_ = Parcels.of(study, atlas)
@@ -59,7 +59,7 @@ class OnRegions(Parameterised):
         table = table.assign(name=self.regions_.names()) if atlas and atlas.names else table
         write_table(folder / "regions.tsv", table)
         if atlas:
-            write_image(folder / "atlas.nii.gz", nib.Nifti1Image(atlas.volume, atlas.grid.affine))
+            write_map(folder / "atlas", atlas.image)
 
 
 class RegionFeatures(OnRegions, Features):

@@ -1,14 +1,11 @@
 """One map for each sample, as features."""
 
-from functools import lru_cache
-
 import numpy as np
-from scipy import ndimage
 
 from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.linear.heads import column_blocks
-from boldkit.study import Attribution, Study, View, Volume
+from boldkit.study import Attribution, Space, Study, View, learn_dense
 
 SHADING_SIGMA_MM = 20.0
 SMOOTHING_SIGMA_VOXELS = 1.0
@@ -28,7 +25,7 @@ class VoxelFeatures(Features):
     standardise: bool = True
 
     def _learn(self, study: Study) -> np.ndarray:
-        self.space_, self.sample_kind_ = Volume.learn(study), sample_kind(study)
+        self.space_, self.sample_kind_ = learn_dense(study), sample_kind(study)
         maps = self._maps(study)
         self.scale_: np.ndarray | float = 1.0
         if self.standardise:
@@ -54,10 +51,8 @@ class VoxelFeatures(Features):
             maps = [view.normalised().mean(axis=0)]
         else:
             maps = [*_anatomy(view, self.space_), _relative(view.std, view.covered)]
-        sigma_mm = SMOOTHING_SIGMA_VOXELS * float(np.min(self.space_.grid.voxel_size))
-        return np.concatenate(
-            [blurred(one, self.space_, sigma_mm) for one in maps] if self.smoothed else maps
-        )
+        sigma_mm = SMOOTHING_SIGMA_VOXELS * self.space_.spacing
+        return np.concatenate([self.space_.blurred(one, sigma_mm) for one in maps] if self.smoothed else maps)
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         return self.space_.to_brain(weights.reshape(-1, self.space_.n_locations).max(axis=0), study)
@@ -74,26 +69,10 @@ def check_kind(study: Study, fitted_on: str) -> None:
         raise InputError(f"The model was fitted on {fitted_on}, and these are {kind}. Give it {fitted_on}.")
 
 
-def blurred(values: np.ndarray, space: Volume, sigma_mm: float) -> np.ndarray:
-    """(voxels,) Gaussian averages that take in nothing from outside the brain."""
-    return _filtered(values, space, sigma_mm) / _coverage(space, sigma_mm)
-
-
-def _filtered(values: np.ndarray, space: Volume, sigma_mm: float) -> np.ndarray:
-    volume = np.zeros(space.grid.shape, dtype=np.float32)
-    volume.flat[space.voxels] = values
-    return ndimage.gaussian_filter(volume, sigma_mm / space.grid.voxel_size).flat[space.voxels]
-
-
-@lru_cache(maxsize=4)
-def _coverage(space: Volume, sigma_mm: float) -> np.ndarray:
-    return _filtered(np.ones(len(space.voxels)), space, sigma_mm)
-
-
-def _anatomy(view: View, space: Volume) -> list[np.ndarray]:
+def _anatomy(view: View, space: Space) -> list[np.ndarray]:
     """The mean image twice over: as it is, and without the slow shading that hides local differences."""
     mean = _relative(view.mean, view.covered)
-    return [mean, mean - blurred(mean, space, SHADING_SIGMA_MM)]
+    return [mean, mean - space.blurred(mean, SHADING_SIGMA_MM)]
 
 
 def _relative(values: np.ndarray, covered: np.ndarray) -> np.ndarray:

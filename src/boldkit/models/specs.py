@@ -31,7 +31,7 @@ _REFERENCES = {
     "hierarchically organized in time. PNAS 114:12827–12832.",
 }
 _SVM = "a support vector machine on the correlations between"
-_IMAGES = ("volume",)
+_IMAGES = ("volume", "surface")
 _TFF = {None: "tff:TFF", "classification": "tff:TFFClassifier", "regression": "tff:TFFRegressor"}
 
 
@@ -42,6 +42,7 @@ def _spec(name: str, where: str | dict[str | None, str], summary: str, **more: A
         else {task: f"boldkit.models.{path}" for task, path in where.items()}
     )
     citations = {cited: reference for cited, reference in _REFERENCES.items() if cited in summary}
+    more.setdefault("geometries", (*_IMAGES, "parcels"))
     return ModelSpec(name, factory, summary, citations, **more)
 
 

@@ -82,7 +82,7 @@ class SwitchingTransition(nn.Module):
         return linear + self.weights[:, -1] + (self.shared(hidden)[:, None] + own) @ self.colouring
 
     def connections(self) -> Tensor:
-        """The summed lengths of each input's, and each output's, weights: few stay above 0 under this penalty."""
+        """The summed lengths of each input's and output's weights, which as a penalty leave few above 0."""
         count = len(self.reads)
         inward = torch.cat([self.first.both.weight, self.second.both.weight[:, :count]])
         return (

@@ -6,11 +6,13 @@ from pathlib import Path
 from boldkit.readers.companions import Companions
 from boldkit.readers.names import entities, split_name
 from boldkit.readers.records import Listing, Record
-from boldkit.readers.versions import FORMAT, last_stages
+from boldkit.readers.surfaces import without_hemisphere
+from boldkit.readers.versions import FORMAT, format_of, last_stages
 
-_BOLD = re.compile(r"sub-[^_]+_(.+_)?(bold|bold_.*preproc)\.nii(\.gz)?")  # the second is early fMRIPrep's
+_BOLD = re.compile(
+    r"sub-[^_]+_(.+_)?(bold|bold_.*preproc)\.(nii(\.gz)?|dtseries\.nii|func\.gii)"
+)  # the second is early fMRIPrep's
 _SERIES = re.compile(r"sub-[^_]+_(?!.*(confound|motion|physio))(.+_)?timeseries\.(tsv|ptseries\.nii)")
-_FORMATS = {".tsv": "table", ".ptseries.nii": "ptseries"}
 
 
 def read_bids(root: Path, files: list[Path]) -> Listing | None:
@@ -24,7 +26,8 @@ def read_bids(root: Path, files: list[Path]) -> Listing | None:
         return None
     stems |= {file: split_name(file.name)[0] for file in files if _SERIES.fullmatch(file.name)}
     for file, stem in stems.items():
-        labels = entity_labels(stem) | {FORMAT: _FORMATS.get(split_name(file.name)[1], "volume")}
+        stem = without_hemisphere(stem, file.suffix)
+        labels = entity_labels(stem) | {FORMAT: format_of(file)}
         if stem.endswith("preproc"):
             labels["desc"] = labels.pop("variant", "preproc")
         below = file.parts[len(root.parts) : -1]

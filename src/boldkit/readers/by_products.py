@@ -7,7 +7,14 @@ from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.confounds import MOTION
-from boldkit.readers.names import IMAGE_ENDINGS, SERIES_ENDINGS, TEXT_ENDINGS, natural_order, split_name
+from boldkit.readers.names import (
+    IMAGE_ENDINGS,
+    SERIES_ENDINGS,
+    SURFACE_ENDINGS,
+    TEXT_ENDINGS,
+    natural_order,
+    split_name,
+)
 from boldkit.readers.phenotypes import ID_COLUMNS
 from boldkit.readers.series import NoSeries, Series
 from boldkit.readers.sources import open_source
@@ -33,7 +40,7 @@ def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
     alike = defaultdict(list)
     for file, (stem, ending) in names.items():
         is_orphan = ending.removesuffix(".gz") in (".img", ".brik") and (file.parent, stem) not in headers
-        if is_orphan or ending in (*IMAGE_ENDINGS, *SERIES_ENDINGS, *TEXT_ENDINGS):
+        if is_orphan or ending in (*IMAGE_ENDINGS, *SURFACE_ENDINGS, *SERIES_ENDINGS, *TEXT_ENDINGS):
             alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", stem), ending].append(file)
     by_kind: dict[int, list[Path]] = defaultdict(list)
     for (pattern, ending), own in alike.items():
@@ -51,6 +58,8 @@ def _kind(file: Path, alike: list[Path], ending: str) -> int:
         return _OTHER
     if _ANATOMY.search(split_name(file.name)[0]) or file.parent.name == "anat":
         return _ANATOMICAL
+    if ending == ".dscalar.nii" or re.search(r"\.(surf|label|shape)\.gii$", file.name):
+        return _MATRIX if ending == ".dscalar.nii" else _OTHER
     try:
         source = open_source(file, file.name)
     except NoSeries as error:

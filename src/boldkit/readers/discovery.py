@@ -27,8 +27,9 @@ from boldkit.readers.phenotypes import (
 from boldkit.readers.records import Listing, Record, columns_of
 from boldkit.readers.selection import select_people, select_scans
 from boldkit.readers.series import read_text_series
+from boldkit.readers.surfaces import is_right_of_a_pair
 from boldkit.readers.tables import read_table
-from boldkit.readers.versions import FORMAT, drop_concatenations, select_versions
+from boldkit.readers.versions import FORMAT, chosen_space, drop_concatenations, select_versions
 
 _MANIFESTS = [f"{stem}.{ending}" for stem in ("manifest", "scans") for ending in ("tsv", "csv", "xlsx")]
 
@@ -40,6 +41,7 @@ class Choice:
     labels: list[Path] = field(default_factory=list)
     participant_label: Sequence[str] = ()
     select: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    space: str | None = None
 
 
 def discover(data: Path, choice: Choice) -> Listing:
@@ -67,6 +69,7 @@ def choose(listing: Listing, choice: Choice) -> None:
     is_folder = listing.layout == "folder of scans"
     entities = columns_of(record.labels for record in listing.records) if has_versions or is_folder else []
     early = {key: values for key, values in choice.select.items() if key in (*entities, "file", "ses")}
+    early |= chosen_space(listing, choice.space) if choice.space else {}
     is_whole = not choice.participant_label and not choice.select and listing.layout != "one scan"
     tables = [*choice.labels, *(table for table in listing.tables if not table.name.startswith("sub-"))]
     unify_people(listing, map(ids_in, tables))
@@ -76,8 +79,8 @@ def choose(listing: Listing, choice: Choice) -> None:
     select_versions(listing, early, entities, has_versions)
     if has_versions or is_folder:
         drop_concatenations(listing)
-        for record in listing.records:
-            record.labels.pop(FORMAT, None)
+    for record in listing.records if listing.layout != "manifest" else ():
+        record.labels.pop(FORMAT, None)
     _join(listing, choice.labels, is_whole)
     unify_groups(listing)
     select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})
@@ -114,7 +117,7 @@ def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
     manifests = [file for file in manifests if file.stem == "manifest" or _has_column(file, ["path"])]
     if manifests and not (data / "dataset_description.json").exists():
         return read_manifest(manifests[0], companions)
-    files = files_under(data)
+    files = [file for file in files_under(data) if not is_right_of_a_pair(file)]
     if known := read_hcp(data, files) or read_abide(data, files) or read_bids(data, files):
         return known
     return read_manifest(manifests[0], companions) if manifests else read_folder(data, files, choice.labels)

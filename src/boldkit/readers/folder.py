@@ -19,7 +19,8 @@ from boldkit.readers.names import (
 from boldkit.readers.phenotypes import ids_in
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.sources import open_source
-from boldkit.readers.versions import last_stages, report_lost
+from boldkit.readers.surfaces import without_hemisphere
+from boldkit.readers.versions import FORMAT, format_of, last_stages, report_lost
 
 _TABLE = re.compile(r"(participants|labels|.*phenotyp.*|oasis_cross.*)\.(tsv|csv|xlsx)(\.gz)?", re.IGNORECASE)
 _PERSON = re.compile(r"(?:^|_)(sub-[^_]+)")
@@ -52,6 +53,7 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
         record = Record(source=source, participant_id=person, name=stem, labels=visit(folders, stem))
         if (twin := Path(record.path).with_name(f"{stem}.tsv.gz")) in present:
             record.confounds = twin  # as NIAK writes them, for COBRE
+        record.labels[FORMAT] = format_of(Path(record.path))
         listing.records.append(record)
     named = [lone_record(file, split_name(file.name)[0]) for file in others if _PERSON.search(file.name)]
     report_lost(listing, named, "has files, but no functional run among them")
@@ -112,7 +114,7 @@ def _is_3d(file: Path) -> bool:
 def _place(root: Path, source: Path | list[Path], stems: Mapping[Path, str] = {}) -> tuple[str, ...]:
     """The folders below the root, and then the scan's stem."""
     first = source[0] if isinstance(source, list) else source
-    stem = stems.get(first) or split_name(first.name)[0]
+    stem = without_hemisphere(stems.get(first) or split_name(first.name)[0], first.suffix)
     if isinstance(source, list):
         stem = re.sub(r"[_-]?(vol|volume|frame)?[_-]?\d+$", "", stem) or first.parent.name
     return (*first.parts[len(root.parts) : -1], stem)

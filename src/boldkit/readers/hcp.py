@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from boldkit.readers.records import Listing, Record
+from boldkit.readers.versions import FORMAT, format_of
 
 _RUN = re.compile(r"[rt]fMRI_(?P<task>[A-Za-z]+)\d*(_.+?)??(_(?P<dir>LR|RL|AP|PA))?")
+_VERSION = r"(?:_Atlas)?(?:_((?:MSMAll_?)?(?:hp\d+_clean(?:_[a-z]*clean)*)?))?(\.dtseries)?\.nii(\.gz)?"
 _TABLE = re.compile(r"(unrestricted|restricted|hcp|behavioral|participants).*\.(csv|tsv)", re.IGNORECASE)
 
 
@@ -16,12 +18,11 @@ def read_hcp(root: Path, files: list[Path]) -> Listing | None:
         if file.parts[-4:-2] != ("MNINonLinear", "Results"):
             continue
         folder, run, person = file.parent, file.parts[-2], file.parts[-5]
-        version = re.fullmatch(
-            rf"{re.escape(run)}(?:_(hp\d+_clean(?:_[a-z]*clean)*))?\.nii(\.gz)?", file.name
-        )
+        version = re.fullmatch(re.escape(run) + _VERSION, file.name)
         if not version:
             continue
-        labels: dict[str, str | None] = {"run": run, "desc": version[1] or "preproc"}
+        labels: dict[str, str | None] = {"run": run, "desc": version[1] or "preproc", FORMAT: format_of(file)}
+        labels |= {"space": "fsLR"} if labels[FORMAT] == "cifti" else {}
         if parts := _RUN.fullmatch(run):
             labels |= {"task": parts["task"].lower(), "dir": parts["dir"]}
         mask, motion = folder / "brainmask_fs.2.nii.gz", folder / "Movement_Regressors.txt"

@@ -25,7 +25,9 @@ class Volumes:
 
     def __init__(self, image: Any, name: str) -> None:
         if not isinstance(image, nib.spatialimages.SpatialImage):
-            raise InputError(f"{name} is surface data, with no voxel grid. Give the volume of that run.")
+            raise InputError(
+                f"{name} is one hemisphere, or no image. Give surface data as CIFTI, or by their path."
+            )
         self.name = name
         self._data: Any = image.dataobj
         self._stored_shape, self.n_frames = extent(image, name)
@@ -42,7 +44,7 @@ class Volumes:
             self.files = [Path(name) for name in names if name and Path(name).exists()]
             proxy: Any = self._data
             n_bytes = math.prod(self._stored_shape) * self.n_frames * proxy.dtype.itemsize
-            _require_length(Path(proxy.file_like), proxy.offset + n_bytes)
+            require_length(Path(proxy.file_like), proxy.offset + n_bytes)
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Successive (frames, z, y, x) float32 arrays: the order in which most files hold them."""
@@ -119,7 +121,7 @@ def _one_ahead(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
             yield chunk
 
 
-def _require_length(path: Path, needed: int) -> None:
+def require_length(path: Path, needed: int) -> None:
     size = require(path)
     if path.suffix.lower() in (".gz", ".mgz", ".bz2", ".zst"):
         with reading(path):

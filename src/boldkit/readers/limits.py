@@ -1,6 +1,7 @@
 """Sizes past which an input is refused from its header, before anything is allocated."""
 
 MAX_VOXELS = 50_000_000
+MAX_VERTICES = 1_000_000
 MAX_FRAMES = 100_000
 MAX_REGIONS = 20_000
 MAX_SERIES_VALUES = 100_000_000

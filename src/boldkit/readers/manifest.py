@@ -8,6 +8,7 @@ from boldkit.readers.names import absolute, some, split_name
 from boldkit.readers.phenotypes import ID_COLUMNS, standard_row
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.sources import frame_files
+from boldkit.readers.surfaces import is_right_of_a_pair, other_hemisphere, without_hemisphere
 from boldkit.readers.tables import read_table
 
 COMPANION_COLUMNS = ("mask", "confounds", "events")
@@ -22,12 +23,17 @@ def read_manifest(path: Path, companions: Companions) -> Listing:
         raise InputError(f"{path} lists no scans. Add a row for each.")
     listing = Listing(path, "manifest")
     seen: dict[tuple[str, str], tuple[Record, int, object]] = {}
+    listed = {
+        _located(path, row["path"]) for row in table.rows if row["path"] and row["path"].endswith(".gii")
+    }
     for line, cells in zip(table.lines, table.rows, strict=True):
         row = standard_row(cells)
         person, place, tr = row.pop(id_column), row.pop("path"), row.pop("tr", None)
         file = _located(path, place) if place else path
         source = frame_files(file)
-        name = split_name(file.name)[0].replace("*", "").strip("_-") or file.parent.name
+        if is_right_of_a_pair(file) and (other := other_hemisphere(file)) and other[0] in listed:
+            continue  # the row of the left hemisphere stands for both
+        name = without_hemisphere(*split_name(file.name)).replace("*", "").strip("_-") or file.parent.name
         record = Record(source=source, participant_id=person or "n/a", name=name)
         given = {name: row.pop(name) for name in COMPANION_COLUMNS if name in row}
         for field, cell in given.items():

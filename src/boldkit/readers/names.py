@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".nii.bz2", ".hdr", ".hdr.gz", ".head", ".mgz", ".mgh")
+SURFACE_ENDINGS = (".dtseries.nii", ".func.gii", ".gii", ".dscalar.nii")
 SERIES_ENDINGS = (".npy", ".1d", ".ptseries.nii")
 TEXT_ENDINGS = (".tsv", ".csv", ".txt")
 

@@ -51,6 +51,7 @@ class Record:
     """Whether the file holds regions × frames."""
     sidecars: list[Path] = field(default_factory=list)
     mask: Any = None
+    mesh: Any = None
     confounds: Path | None = None
     names_confounds: bool = False
     """Whether the user named the confounds, which are otherwise only found beside the scan."""

@@ -14,6 +14,7 @@ from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_REGIONS, MAX_SERIES_VALUES, SHORTEST_TR
 from boldkit.readers.matrices import read_matrix
 from boldkit.readers.names import heading, some
+from boldkit.readers.surfaces import DenseSeries
 from boldkit.readers.tables import MISSING, number
 
 UNNAMED = "column-"
@@ -150,15 +151,18 @@ def _is_word(cell: str) -> bool:
     )
 
 
-def cifti_series(image: nib.Cifti2Image, name: str) -> Series:
+def cifti_series(image: nib.Cifti2Image, name: str) -> "Series | DenseSeries":
     with reading(name):
-        axes = [image.header.get_axis(place) for place in range(image.ndim)]
-    if [type(axis) for axis in axes] != [nib.cifti2.SeriesAxis, nib.cifti2.ParcelsAxis]:
-        raise InputError(
-            f"{name} is CIFTI, but not a parcellated series: dense surface data have no voxel grid. "
-            "Use the volume of that run, or make a .ptseries.nii with `wb_command -cifti-parcellate`."
+        time, *others = (image.header.get_axis(place) for place in range(image.ndim))
+    if not isinstance(time, nib.cifti2.SeriesAxis) or len(others) != 1:
+        kind = {"ScalarAxis": "scalar maps (.dscalar.nii)", "LabelAxis": "labels"}.get(
+            type(time).__name__, "connectivity"
         )
-    time, parcels = axes
+        raise NoSeries(
+            f"{name} is CIFTI that holds {kind}, and no series. Give a .dtseries.nii or .ptseries.nii."
+        )
+    if isinstance(others[0], nib.cifti2.BrainModelAxis):
+        return DenseSeries(image, name, time, others[0])
     tr = round(float(time.step), 6) if time.unit == "SECOND" else 0.0
-    labels = [str(label) for label in parcels.name]
+    labels = [str(label) for label in others[0].name]
     return Series(name, image.dataobj, labels, tr if SHORTEST_TR <= tr <= LONGEST_TR else None)

@@ -14,8 +14,9 @@ from boldkit.readers.images import FrameFiles, Volumes, load_image
 from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, natural_order, split_name
 from boldkit.readers.records import Record
 from boldkit.readers.series import Series, cifti_series, read_npy, read_text_series
+from boldkit.readers.surfaces import HemispherePair, Surfaces, is_right_of_a_pair
 
-Source = Volumes | Series
+Source = Volumes | Series | Surfaces
 
 
 def open_source(source: Any, name: str) -> Source:
@@ -38,12 +39,15 @@ def open_source(source: Any, name: str) -> Source:
     ending = split_name(source.name)[1]
     if ending == ".npy":
         return read_npy(source)
+    if ending.endswith(".gii"):
+        return HemispherePair(source)
     if ending.removesuffix(".gz") in (".1d", *TEXT_ENDINGS):
         return read_text_series(source)
-    if not ending.endswith((*IMAGE_ENDINGS, ".img", ".img.gz", ".brik", ".brik.gz", ".gii")):
+    if not ending.endswith((*IMAGE_ENDINGS, ".img", ".img.gz", ".brik", ".brik.gz")):
         require(source)
         raise InputError(
-            f"{source} is of no type that boldkit reads. A scan is NIfTI, Analyze or AFNI, or a region "
+            f"{source} is of no type that boldkit reads. A scan is NIfTI, Analyze, AFNI, CIFTI or GIFTI, or "
+            f"a region "
             "series in .npy, .1D, .tsv, .csv, .txt or .ptseries.nii."
         )
     opened = open_source(load_image(source), str(source))
@@ -64,6 +68,7 @@ def frame_files(path: Path) -> Path | list[Path]:
         found = list(path.parent.glob("*".join(map(glob.escape, path.name.split("*")))))
     else:
         return path
+    found = [file for file in found if not is_right_of_a_pair(file)]
     # An Analyze or AFNI image is two files.
     one_each = {split_name(file.name)[0]: file for file in sorted(found) if not file.name.startswith(".")}
     files = sorted(one_each.values(), key=natural_order)

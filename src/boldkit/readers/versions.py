@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import some, split_name
+from boldkit.readers.names import SERIES_ENDINGS, SURFACE_ENDINGS, TEXT_ENDINGS, some, split_name
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.readers.selection import NONE, entity, values_of
 from boldkit.readers.sources import open_source
@@ -31,6 +31,35 @@ _STEP = re.compile(
     re.IGNORECASE,
 )
 _JOINED = re.compile(r"concat|merged|all_?runs", re.IGNORECASE)
+
+
+def format_of(path: Path) -> str:
+    ending = split_name(path.name)[1]
+    if ending in SURFACE_ENDINGS:
+        return "gifti" if ending.endswith(".gii") else "cifti"
+    return (
+        "ptseries"
+        if ending == ".ptseries.nii"
+        else "table"
+        if ending in (*SERIES_ENDINGS, *TEXT_ENDINGS)
+        else "volume"
+    )
+
+
+def chosen_space(listing: Listing, space: str) -> dict[str, list[str]]:
+    """The selection that `--space` stands for: a template's name, or else a kind of file."""
+    present = values_of(listing.records, FORMAT)
+    if space.lower() in map(str.lower, values_of(listing.records, "space")):
+        return {"space": [space]}
+    kinds = ["cifti", "gifti"] if space.lower() == "surface" else [space.lower()]
+    kinds = ["volume"] if listing.layout == "HCP" and space.lower().startswith("mni") else kinds
+    if not (found := [kind for kind in kinds if kind in present]):
+        offered = [*values_of(listing.records, "space"), *present]
+        raise InputError(
+            f"No scan in {listing.path} is in --space {space}. There are: "
+            f"{some(one for one in offered if one != NONE)}."
+        )
+    return {FORMAT: found[:1]}
 
 
 def acquisition(words: Iterable[str]) -> frozenset[str]:
@@ -62,7 +91,7 @@ def select_versions(listing: Listing, chosen: Collection[str], keys: Collection[
             listing.report(
                 "warning" if key == "space" else "info",
                 f"There are several values of {key} ({some(values, 25)}), and {evident[0]} is used. "
-                f"Choose another with --select {key}=VALUE.",
+                f"Choose another with {'--space' if key == FORMAT else f'--select {key}=VALUE'}.",
             )
         else:
             undecided.append(
@@ -161,10 +190,8 @@ def _evident(key: str, values: list[str]) -> list[str]:
     if key == "desc" and "preproc" in values:
         return ["preproc"]
     if key == "desc":  # denoisedSmoothed is denoised and more
-        further = [one for one in named if any(other != one and one.startswith(other) for other in named)]
-        return [
-            one for one in further if not any(other != one and other.startswith(one) for other in named)
-        ] or named
+        further = [one for one in named if any(other != one and other in one for other in named)]
+        return [one for one in further if not any(other != one and one in other for other in named)] or named
     if key == "space":
         return [value for value in values if value not in _OWN_SPACES]
     if key == "pipeline":

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from boldkit.explaining.views import surface_views
 from boldkit.report.page import Picture, figure_style
 from boldkit.study import Atlas, Attribution, Grid
+from boldkit.study.surface import Surface
 
 MOST_CLASSES = 8
 _EDGES_SHOWN = 20
@@ -46,6 +48,8 @@ def signed_maps(maps: dict[str, Any], caption: str) -> list[Picture]:
     """A row of slices for each titled image, through its peak. Faint values are left out."""
     from nilearn.plotting import plot_stat_map
 
+    if not isinstance(next(iter(maps.values())), nib.Nifti1Image):
+        return _on_surface(maps, caption)
     maps = {title: image for title, image in maps.items() if np.any(image.dataobj)}
     if not maps:
         return []
@@ -78,6 +82,22 @@ def signed_maps(maps: dict[str, Any], caption: str) -> list[Picture]:
     return [Picture.of(figure, caption + scale + _TEMPLATE * is_known)]
 
 
+def _on_surface(maps: dict[str, Any], caption: str) -> list[Picture]:
+    figure = Figure(figsize=(8.4, 1.7 * len(maps)), layout="constrained")
+    for row, (title, image) in zip(figure.subplots(len(maps), 4, squeeze=False), maps.items(), strict=True):
+        space = Surface.of_image(image)
+        values = space.sampled(image)
+        if not (views := surface_views(space, values / (np.abs(values).max() or 1))):
+            return []
+        for axes, view in zip(row, views, strict=True):
+            drawn = axes.imshow(view["rows"], "coolwarm", vmin=-1, vmax=1, origin="lower")
+            axes.set_axis_off()
+            axes.text(0.5, -0.04, view["title"], transform=axes.transAxes, ha="center", va="top", size=7)
+        row[0].set_title(title, loc="left", weight="bold")
+    figure.colorbar(drawn, ax=figure.axes, shrink=0.7, label="share of the peak")
+    return [Picture.of(figure, caption)]
+
+
 @figure_style()
 def connectomes(tables: dict[str, pd.DataFrame], regions: pd.DataFrame, caption: str) -> Picture:
     """A row for each titled table of `region, other, importance`."""
@@ -108,8 +128,8 @@ def connectomes(tables: dict[str, pd.DataFrame], regions: pd.DataFrame, caption:
 
 def fits_template(image: Any) -> bool:
     """Whether a map fills most of the template's brain in each direction, and little outside it."""
-    if image is None:
-        return False
+    if not isinstance(image, nib.Nifti1Image):
+        return image is not None and Surface.of_image(image).grid.mesh is not None
     places = Grid.of(image.shape, image.affine).coordinates(np.flatnonzero(image.dataobj))
     if not len(places):
         return False

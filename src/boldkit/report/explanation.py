@@ -61,13 +61,14 @@ def map_pictures(name: str, outline: Row, note: str = "") -> list[Picture]:
     for axes, plane, view in zip(panels, planes, views, strict=True):
         drawn = axes.imshow(plane, origin="lower", cmap="magma", vmin=0, vmax=1, aspect=view["aspect"])
         axes.set_axis_off()
-        for edge, side, align in zip((0, 1), _SIDES[view["axis"]], ("left", "right"), strict=True):
+        sides = _SIDES[view["axis"]] if "axis" in view else (view["title"], "")
+        for edge, side, align in zip((0, 1), sides, ("left", "right"), strict=True):
             axes.text(
                 edge, -0.02, side, transform=axes.transAxes, ha=align, va="top", size=7, color="#55616f"
             )
     figure.colorbar(drawn, ax=panels, shrink=0.7, label="share of the peak")
     figure.suptitle(name, x=0, ha="left", weight="bold")
-    through = ", at its largest along each line of sight" if len(views) > 1 else ""
+    through = ", at its largest along each line of sight" if len(views) > 1 and "axis" in views[0] else ""
     return [Picture.of(figure, f"Importance for {name}{through}. {note}".strip())]
 
 

@@ -39,7 +39,7 @@ def _factors(model: Any) -> Section:
 
     centres, widths = model.centers_, model.widths_
     if np.isnan(widths).all():
-        return _loadings(model.components_img_.to_numpy())
+        return _loadings(model._maps)
     figure = Figure(figsize=(9, 3.2))
     voxels = model.space_.coordinates
     inside = ((voxels >= _MNI_BOX[0]) & (voxels <= _MNI_BOX[1])).all(axis=1).mean()
@@ -74,9 +74,7 @@ def _loadings(loadings: np.ndarray) -> Section:
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.add_subplot(xlabel="region", ylabel="factor")
     figure.colorbar(axes.imshow(loadings, "RdBu_r", vmin=-1, vmax=1, aspect="auto"), label="loading")
-    text = (
-        f"{len(loadings)} factors with free loadings, which loadings.tsv lists. For round ones, give --atlas."
-    )
+    text = f"{len(loadings)} factors with free loadings. For round ones, give --atlas or --mesh."
     return Section("Factors", [text], [Picture.of(figure, "Each factor's loading on each region.")])
 
 

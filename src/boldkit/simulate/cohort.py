@@ -1,6 +1,7 @@
 """A simulated cohort, written as BIDS derivatives with a manifest and the truth."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from boldkit.files import PathLike, write_image, write_json, write_table
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, NonNegative, Positive, check_parameters
 from boldkit.progress import track
+from boldkit.simulate.cortex import Cortex
 from boldkit.simulate.person import CENTRES_MM, NETWORK_OF, NETWORKS, TR, Brain, Effect, Person, Site
 
 MANIFEST = "manifest.tsv"
@@ -33,6 +35,7 @@ class _Design:
     n_runs: Count
     seed: Natural
     series: bool
+    surface: Literal["cifti", "gifti"] | None
 
 
 def simulate_study(
@@ -48,6 +51,7 @@ def simulate_study(
     n_runs: int = 1,
     seed: int = 0,
     series: bool = False,
+    surface: Literal["cifti", "gifti"] | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write a simulated study in which `effect` depends on `target`, and return its manifest's path.
@@ -64,16 +68,19 @@ def simulate_study(
         target: The column that the effect depends on: "group" or "age".
         seed: Seeds every random draw.
         series: Whether to write the series of the 24 simulated regions, in place of images.
+        surface: "cifti" or "gifti", for runs on fsaverage5, or with a `voxel_size` over 8 on a coarser mesh.
         overwrite: Whether to replace a study that was simulated with other settings.
     """
     design = _Design(
-        n_people, n_frames, voxel_size, effect, effect_size, target, n_sites, n_runs, seed, series
+        n_people, n_frames, voxel_size, effect, effect_size, target, n_sites, n_runs, seed, series, surface
     )
     check_parameters(design)
     with output_folder(out, MANIFEST, overwrite) as output:
-        brain = Brain(voxel_size)
+        brain = Cortex(voxel_size) if surface and not series else Brain(voxel_size)
         # A study from before there were series must still count as finished.
-        if output.claim({key: value for key, value in asdict(design).items() if value is not False}):
+        if output.claim(
+            {key: value for key, value in asdict(design).items() if value is not False and value is not None}
+        ):
             _write_study(output.folder, design, brain)
     return Path(out, MANIFEST)
 
@@ -102,13 +109,19 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         }
         people.append(row)
         for run in range(1, design.n_runs + 1):
-            write = _write_series if design.series else _write_run
+            write: Any = _write_series if design.series else _write_run
+            write = partial(_write_surface, kind=design.surface) if isinstance(brain, Cortex) else write
             path = write(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
             scans.append({**row, "run": run, "path": path, "tr": TR})
     _remove_other_runs(folder, {str(scan["path"]) for scan in scans})
     affected = CENTRES_MM[regions[: {"none": 0, "coupling": 2, "lead": 2}.get(design.effect, 1)]]
-    write_json(folder / "truth.json", {**asdict(design), "centers_mm": affected.tolist()})
-    write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
+    truth: dict[str, Any] = {"centers_mm": affected.tolist()}
+    if isinstance(brain, Cortex):
+        vertices = brain.vertices[regions[: len(affected)]]
+        truth = {"centers_mm": brain.coordinates[vertices].tolist(), "vertices": vertices.tolist()}
+    else:
+        write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
+    write_json(folder / "truth.json", asdict(design) | truth)
     write_json(folder / "dataset_description.json", _description())
     write_table(folder / "participants.tsv", pd.DataFrame(people))
     write_table(folder / MANIFEST, pd.DataFrame(scans))
@@ -120,6 +133,11 @@ def _write_run(folder: Path, participant_id: str, run: int, brain: Brain, frames
     write_json(folder / f"{stem}_desc-preproc_bold.json", {"RepetitionTime": TR, "TaskName": "rest"})
     write_image(folder / f"{stem}_desc-brain_mask.nii.gz", brain.image)
     return f"{stem}_desc-preproc_bold.nii.gz"
+
+
+def _write_surface(folder: Path, person: str, run: int, brain: Cortex, frames: np.ndarray, kind: Any) -> str:
+    stem = folder / person / "func" / f"{person}_task-rest_run-{run}"
+    return brain.write(stem, frames, kind).relative_to(folder).as_posix()
 
 
 def _write_series(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
@@ -134,9 +152,11 @@ def _remove_other_runs(folder: Path, kept: set[str]) -> None:
     """Runs left from a larger simulation in this folder would be read as part of this one."""
     if (folder / "truth.json").exists() and (folder / MANIFEST).exists():
         earlier = set(pd.read_csv(folder / MANIFEST, sep="\t")["path"])
-        for table in folder.glob("sub-*/func/*_timeseries.tsv"):
-            if table.relative_to(folder).as_posix() in earlier - kept:
-                table.unlink()
+        for file in [
+            file for ending in ("tsv", "nii", "gii") for file in folder.glob(f"sub-*/func/*.{ending}")
+        ]:
+            if file.relative_to(folder).as_posix().replace("hemi-R", "hemi-L") in earlier - kept:
+                file.unlink()
         for bold in folder.glob(f"sub-*/func/*_{_SPACE}_desc-preproc_bold.nii.gz"):
             if bold.relative_to(folder).as_posix() in earlier - kept:
                 for ending in ("preproc_bold.nii.gz", "preproc_bold.json", "brain_mask.nii.gz"):

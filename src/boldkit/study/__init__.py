@@ -4,6 +4,7 @@ from boldkit.readers.events import Event
 from boldkit.readers.records import Exclusion
 from boldkit.study.atlas import Atlas
 from boldkit.study.checking import Findings, check
+from boldkit.study.dense import View
 from boldkit.study.frames import learn_geometry
 from boldkit.study.geometry import Attribution, Geometry
 from boldkit.study.grid import Grid
@@ -11,8 +12,9 @@ from boldkit.study.loading import as_study, load_study, prepare
 from boldkit.study.parcels import Parcels
 from boldkit.study.samples import Labelled, labelled
 from boldkit.study.scan import Scan
+from boldkit.study.spaces import Space, learn_dense
 from boldkit.study.study import Study
-from boldkit.study.volume import View, Volume
+from boldkit.study.volume import Volume
 from boldkit.study.windows import windows
 
 __all__ = [
@@ -26,12 +28,14 @@ __all__ = [
     "Labelled",
     "Parcels",
     "Scan",
+    "Space",
     "Study",
     "View",
     "Volume",
     "as_study",
     "check",
     "labelled",
+    "learn_dense",
     "learn_geometry",
     "load_study",
     "prepare",

@@ -10,13 +10,13 @@ from boldkit.readers.headers import corners
 from boldkit.readers.names import counted, some
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.series import UNNAMED
+from boldkit.study.dense import MIN_OVERLAP
 from boldkit.study.geometry import standardised
-from boldkit.study.grid import Grid
+from boldkit.study.grid import Cortex, Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import Scan
 from boldkit.study.usual import is_too_short
-from boldkit.study.volume import MIN_OVERLAP
 
 _PROBES = 2000
 _SAME_RUN = 0.8
@@ -33,6 +33,11 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
             scan.record.report(
                 "error", f"{scan.record.path} is {kind}, unlike most scans. Give one kind only."
             )
+    elif any(isinstance(scan.grid, Cortex) for scan in images):
+        common = Counter(scan.grid for scan in images).most_common(1)[0][0]
+        for scan in (scan for scan in images if scan.grid != common):
+            message = f"{scan.record.path} is on {scan.grid}, and most scans on {common}."
+            scan.record.report("error", f"{message} Use one mesh or grid, or choose with --space.")
     elif images:
         _compare_grids(listing, images)
     elif series:
@@ -134,7 +139,7 @@ def report_copies(keyed: Iterable[tuple[Record, str]]) -> None:
 
 def compare_brains(stored: Sequence[tuple[Record, Scan]]) -> None:
     """Refuse the scans that miss most of the brain that the others share."""
-    images = [(record, scan, scan.grid) for record, scan in stored if scan.grid]
+    images = [(record, scan, scan.grid) for record, scan in stored if isinstance(scan.grid, Grid)]
     if len(images) < 2:
         return
     common = Counter(grid for _, _, grid in images).most_common(1)[0][0]

@@ -14,8 +14,12 @@ from boldkit.errors import InputError
 from boldkit.readers.images import Volumes
 from boldkit.readers.region_names import region_names
 from boldkit.readers.sources import open_source
+from boldkit.readers.surface_labels import ENDINGS, read_surface_labels
 from boldkit.storable import storable
-from boldkit.study.grid import Grid
+from boldkit.study.grid import Cortex, Grid
+from boldkit.study.spaces import Space
+from boldkit.study.surface import Surface
+from boldkit.study.volume import Volume
 
 MAX_REGIONS = 2000
 
@@ -23,17 +27,33 @@ MAX_REGIONS = 2000
 @storable
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    grid: Grid
+    grid: Any
     volume: np.ndarray
     """Each voxel's label, and 0 outside every region."""
     names: dict[int, str] = field(default_factory=dict)
     """By label, from the atlas's label table."""
+    structures: np.ndarray | None = None
+    """On a surface, each labelled location's number among CIFTI's structures."""
+
+    @classmethod
+    def of(cls, space: Space, volume: np.ndarray) -> "Atlas":
+        """With a label at each of the space's locations."""
+        return cls(space.grid, volume, structures=space.structures if isinstance(space, Surface) else None)
 
     @classmethod
     def read(cls, source: Any) -> "Atlas":
         """From a path or a nibabel image of whole-number labels."""
         if isinstance(source, Atlas):
             return source
+        if isinstance(source, nib.Cifti2Image) or str(source).endswith(ENDINGS):
+            layout, labels, names = read_surface_labels(
+                source if isinstance(source, nib.Cifti2Image) else Path(source)
+            )
+            grid = Cortex.of(layout, "gifti" if str(source).endswith(ENDINGS[1:]) else "cifti", str(source))
+            volume, kept = np.zeros(grid.shape, np.int32), np.flatnonzero((labels > 0) & (layout.places >= 0))
+            volume[layout.places[kept]] = labels[kept]
+            check_count(len(names), str(source))
+            return cls(grid, volume, names, layout.structures[kept[layout.places[kept].argsort()]])
         name = "The atlas" if isinstance(source, nib.spatialimages.SpatialImage) else str(source)
         image = open_source(Path(source) if isinstance(source, str | os.PathLike) else source, name)
         if not isinstance(image, Volumes) or image.n_frames != 1:
@@ -57,6 +77,38 @@ class Atlas:
     @cached_property
     def labels(self) -> np.ndarray:
         return np.unique(self.volume[self.volume > 0])
+
+    @cached_property
+    def space(self) -> Space:
+        places = np.flatnonzero(self.volume)
+        return (
+            Volume(self.grid, places)
+            if self.structures is None
+            else Surface(self.grid, places, self.structures)
+        )
+
+    @property
+    def image(self) -> Any:
+        if self.structures is None:
+            return nib.Nifti1Image(self.volume, self.grid.affine)
+        return self.space.image(self.volume[self.space.voxels])
+
+    def on(self, grid: Any, places: np.ndarray) -> np.ndarray:
+        """The labels at some places of a scan's grid or cortex."""
+        own, is_surface = self.grid, isinstance(grid, Cortex)
+        if not is_surface and isinstance(own, Grid):
+            return self.at(grid.coordinates(places))
+        if not is_surface or not isinstance(own, Cortex) or grid.vertices != own.vertices:
+            raise InputError(
+                f"The atlas is on {own}, and the scans are on {grid}. Use an atlas of the scans' own mesh "
+                f"or grid."
+            )
+        labels, deep = self.volume[places.clip(max=own.n_vertices - 1)], places >= own.n_vertices
+        labels[deep] = 0
+        if grid.subcortex and own.subcortex:
+            below = Atlas(own.subcortex, self.volume[own.n_vertices :].reshape(own.subcortex.shape))
+            labels[deep] = below.on(grid.subcortex, places[deep] - own.n_vertices)
+        return labels
 
     def at(self, coordinates: np.ndarray) -> np.ndarray:
         """The label nearest to each of (points, 3) positions in millimetres."""

@@ -20,6 +20,7 @@ from boldkit.readers.sources import open_source
 from boldkit.readers.tables import number
 from boldkit.study.agreement import report_copies
 from boldkit.study.copies import scratch_folder
+from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.loading import store_and_compare
 from boldkit.study.masking import brain_of
@@ -200,7 +201,9 @@ def _size(survey: Survey) -> int:
 
 
 def _width(found: Inspected, brain_share: float) -> float:
-    return brain_share * math.prod(found.grid.shape) if found.grid else len(found.regions)
+    if isinstance(found.grid, Grid):
+        return brain_share * math.prod(found.grid.shape)
+    return found.n_values / (found.n_frames or 1)
 
 
 def _brain_share(examples: list[Inspected]) -> float:

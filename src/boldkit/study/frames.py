@@ -11,11 +11,10 @@ import numpy as np
 
 from boldkit.study.atlas import Atlas
 from boldkit.study.geometry import Geometry
-from boldkit.study.grid import Grid
 from boldkit.study.parcels import Parcels
 from boldkit.study.scan import Scan
+from boldkit.study.spaces import learn_dense
 from boldkit.study.study import Study
-from boldkit.study.volume import Volume
 
 _VALUES_AT_ONCE = 2**23
 _LARGEST = 6e4  # that float16 holds
@@ -23,7 +22,7 @@ _LARGEST = 6e4  # that float16 holds
 
 def learn_geometry(scans: Sequence[Scan], atlas: Atlas | None = None) -> Geometry:
     """The voxels of images, or else regions: the atlas's, or the columns of series."""
-    return Volume.learn(scans) if atlas is None and all(s.grid for s in scans) else Parcels.of(scans, atlas)
+    return learn_dense(scans) if atlas is None and all(s.grid for s in scans) else Parcels.of(scans, atlas)
 
 
 def spread_over(study: Study, n_frames: int) -> Study:
@@ -32,17 +31,6 @@ def spread_over(study: Study, n_frames: int) -> Study:
     return study[
         np.unique(np.linspace(0, len(study) - 1, max(2, round(share * len(study)))).round().astype(int))
     ]
-
-
-def space_of_image(image: Any) -> Volume:
-    """Every location of a map."""
-    return Volume(Grid.of(image.shape, image.affine), np.arange(np.prod(image.shape[:3])))
-
-
-def stacked(images: Sequence[Any]) -> Any:
-    """One image that holds these maps."""
-    space = space_of_image(images[0])
-    return space.image(np.array([space.sampled(image) for image in images]))
 
 
 class Frames:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 
@@ -20,7 +19,7 @@ class Attribution:
     (`region, other, importance`) are tables, where there are regions.
     """
 
-    image: nib.Nifti1Image | None
+    image: Any
     regions: pd.DataFrame | None = None
     edges: pd.DataFrame | None = None
     signed: Mapping[str, "Attribution"] = field(default_factory=dict, kw_only=True)
@@ -80,7 +79,7 @@ class Geometry(Protocol):
     def mean(self, scan: "Scan") -> np.ndarray:
         """(locations,) over the whole stored scan."""
 
-    def patches(self, most: int) -> np.ndarray:
+    def patches(self, most: int, scans: Sequence["Scan"] = ()) -> np.ndarray:
         """(locations,) numbers from 0, which join neighbours until about `most` groups are left."""
 
     def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -1,11 +1,16 @@
 """Where voxels sit in the world."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine, voxel_sizes
 
+from boldkit.readers.surfaces import Layout
 from boldkit.storable import storable
+from boldkit.study.mesh import FSAVERAGE, Mesh, fsaverage
 
 
 @storable
@@ -40,3 +45,60 @@ class Grid:
     def __str__(self) -> str:
         sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
         return f"{'×'.join(map(str, self.shape))} voxels of {sizes} mm"
+
+
+@storable
+@dataclass(frozen=True)
+class Cortex:
+    """The grid of surface data: the left vertices, the right ones, and any subcortical voxels."""
+
+    vertices: tuple[int, int]
+    subcortex: Grid | None = None
+    format: str = field(default="cifti", compare=False)
+    may_be_fsaverage: bool = field(default=True, compare=False)
+    given_mesh: Mesh | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, layout: Layout, format: str = "cifti", name: str = "") -> "Cortex":
+        subcortex = layout.subcortex and Grid.of(*layout.subcortex)
+        return cls(
+            layout.vertices, subcortex, format, not re.search("fs_?LR|onavg|fsnative|civet", Path(name).name)
+        )
+
+    @property
+    def n_vertices(self) -> int:
+        return sum(self.vertices)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.n_vertices + (int(np.prod(self.subcortex.shape)) if self.subcortex else 0),)
+
+    @property
+    def mesh(self) -> Mesh | None:
+        left, right = self.vertices
+        is_shipped = self.may_be_fsaverage and left == right and left in FSAVERAGE
+        return self.given_mesh or (fsaverage(left) if is_shipped else None)
+
+    def points(self, places: np.ndarray, kind: int = 0) -> np.ndarray | None:
+        """(places, 3), of one of the kinds that a `Mesh` has."""
+        if (mesh := self.mesh) is None:
+            return None
+        points, deep = (
+            mesh.points[kind][places.clip(max=self.n_vertices - 1)].astype(float),
+            places >= self.n_vertices,
+        )
+        if self.subcortex:
+            points[deep] = self.subcortex.coordinates(places[deep] - self.n_vertices)
+        return points
+
+    def __str__(self) -> str:
+        deep = f", and a subcortex of {self.subcortex}" if self.subcortex else ""
+        return f"a mesh of {self.vertices[0]:,} + {self.vertices[1]:,} vertices{deep}"
+
+
+def grid_from(facts: dict[str, Any], mesh: Mesh | None = None) -> Any:
+    """From what `asdict` made of a `Cortex`, or from a grid's shape and affine."""
+    if "vertices" not in facts:
+        return Grid.of(facts["shape"], facts["affine"])
+    deep = facts["subcortex"] and Grid.of(facts["subcortex"]["shape"], facts["subcortex"]["rows"])
+    return Cortex(tuple(facts["vertices"]), deep, facts["format"], facts["may_be_fsaverage"], mesh)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from boldkit.readers.images import Volumes
 from boldkit.readers.names import some
 from boldkit.readers.records import Record
 from boldkit.readers.sources import Source, open_record
+from boldkit.readers.surfaces import Surfaces
 from boldkit.readers.timing import Clock
 from boldkit.study.cleaning import Cleaning
-from boldkit.study.grid import Grid
+from boldkit.study.grid import Cortex, Grid
 from boldkit.study.masking import open_mask
 from boldkit.study.preparation import Preparation
 from boldkit.study.sampling import lattice
@@ -36,7 +37,7 @@ class Inspected:
     """Of the frames that preparing will store."""
     seconds: np.ndarray | None = None
     """Their times, where those are uneven."""
-    grid: Grid | None = None
+    grid: Any = None
     """That it will be stored on."""
     regions: tuple[str, ...] = ()
     events: tuple[Event, ...] = ()
@@ -95,6 +96,20 @@ def _read_header(found: Inspected, source: Source, preparation: Preparation) -> 
         size = preparation.voxel_size
         found.grid = lattice(source, size) if size else Grid.of(source.shape, source.affine)
         found.n_values = source.n_frames * max(math.prod(source.shape), math.prod(found.grid.shape))
+    elif isinstance(source, Surfaces):
+        found.grid = replace(Cortex.of(source.layout, source.format, source.name), given_mesh=record.mesh)
+        found.n_values = source.n_frames * len(source.layout.places)
+        if record.mesh and record.mesh.vertices != found.grid.vertices:
+            raise InputError(
+                f"{source.name} is on {found.grid}, and --mesh has {record.mesh.n_left:,} on the left. Give "
+                f"its own."
+            )
+        if preparation.smoothing and found.grid.mesh is None:
+            raise InputError(
+                f"Smoothing {source.name} takes its mesh. Give --mesh, or leave --smoothing out."
+            )
+        if preparation.voxel_size:
+            record.report("warning", "It is surface data, so the voxel size does not apply.")
     else:
         found.regions = source.regions
         found.n_values = source.n_frames * len(found.regions)

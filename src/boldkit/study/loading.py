@@ -36,7 +36,8 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
         data: A folder of scans, a manifest, or a prepared study.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
         **options: Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select`
-            (as in `{"task": "rest"}`), `skip_bad`. How they are read: `tr`, `mask`, `jobs`. How they are
+            (as in `{"task": "rest"}`), `space`, `skip_bad`. How they are read: `tr`, `mask`, `mesh`, `jobs`.
+            How they are
             prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`,
             `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's
             `preparation_`. `n_regions` shows which way round series without headings are.

@@ -14,9 +14,8 @@ from boldkit.readers.series import UNNAMED
 from boldkit.storable import storable
 from boldkit.study.atlas import Atlas, check_count
 from boldkit.study.geometry import Attribution, relative, standardised
-from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
-from boldkit.study.volume import Volume
+from boldkit.study.spaces import Space, learn_dense
 
 MIN_COVERED = 0.1
 _CHUNK_FRAMES = 64
@@ -80,7 +79,7 @@ class Parcels:
         """(regions, 3) centres in millimetres, if the atlas places nearly all. The rest lie in the middle."""
         if self.atlas is None or (labels := self.atlas_labels()) is None:
             return None
-        centres = _painting(atlas_space(self.atlas), self.atlas, tuple(labels))[2]
+        centres = _painting(self.atlas.space, self.atlas, tuple(labels))[2]
         placed = np.isfinite(centres[:, 0])
         return (
             np.where(placed[:, None], centres, centres[placed].mean(axis=0)) if placed.mean() > 0.9 else None
@@ -90,7 +89,7 @@ class Parcels:
     def positions(self) -> np.ndarray | None:
         return self.coordinates
 
-    def patches(self, most: int) -> np.ndarray:
+    def patches(self, most: int, scans: Sequence[Scan] = ()) -> np.ndarray:
         return np.arange(len(self.labels))
 
     def signal(self, scan: Scan) -> np.ndarray:
@@ -122,7 +121,7 @@ class Parcels:
             return Attribution(None, table)
         images = tuple({scan.folder: scan for scan in scans if scan.grid}.values())
         if not images or any(scan.copies for scan in images):  # a cache would keep the copies
-            space = Volume.learn(images) if images else atlas_space(atlas)
+            space = learn_dense(images) if images else atlas.space
         else:
             space = _space_of(images)
         rows, fading, table[["x", "y", "z"]] = _painting(space, atlas, tuple(labels))
@@ -185,9 +184,9 @@ class Parcels:
             )
         return rows
 
-    def _rows_of_voxels(self, scan: Scan, grid: Grid) -> np.ndarray:
+    def _rows_of_voxels(self, scan: Scan, grid: Any) -> np.ndarray:
         row_of = {label: row for row, label in enumerate(self.labels)}
-        found = self.atlas.at(grid.coordinates(scan.voxels)) if self.atlas else np.zeros(1, dtype=int)
+        found = self.atlas.on(grid, scan.voxels) if self.atlas else np.zeros(1, dtype=int)
         present, place = np.unique(found, return_inverse=True)
         rows = np.array([row_of.get(str(label), -1) if label else -1 for label in present])
         if self.atlas is None or not set(self.labels) <= set(map(str, self.atlas.labels)):
@@ -227,24 +226,22 @@ class RegionView:
         return np.asarray((self._averaging @ self.scan.uncleaned(start, stop).T).T)
 
 
-_space_of = lru_cache(maxsize=1)(Volume.learn)
+_space_of = lru_cache(maxsize=1)(learn_dense)
 
 
 @lru_cache(maxsize=2)
-def atlas_space(atlas: Atlas) -> Volume:
-    return Volume(atlas.grid, np.flatnonzero(atlas.volume))
-
-
-@lru_cache(maxsize=2)
-def _painting(space: Volume, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+def _painting(space: Space, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     """Each voxel's region and the share of its value that it shows, and the regions' (regions, 3) centres."""
-    found = atlas.at(space.coordinates)
+    found = atlas.on(space.grid, space.voxels)
     rows, fading, centres = np.zeros(len(found), int), np.zeros(len(found)), np.full((len(labels), 3), np.nan)
     voxels_of = pd.Series(found).groupby(found).indices
     for row, label in enumerate(labels):
         if (inside := voxels_of.get(label)) is not None:
+            rows[inside], fading[inside] = row, 1
+            if space.coordinates is None:
+                continue
             centres[row] = space.coordinates[inside].mean(axis=0)
-            distances = np.linalg.norm(space.coordinates[inside] - centres[row], axis=1)
+            distances = np.linalg.norm(space.positions[inside] - space.positions[inside].mean(axis=0), axis=1)
             distances -= distances.min()
             rows[inside], fading[inside] = row, 1 - _FADE * distances / (distances.max() or 1.0)
     return rows, fading, centres

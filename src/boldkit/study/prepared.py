@@ -2,24 +2,28 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boldkit.errors import InputError
-from boldkit.files import check_format, read_json, write_json
+from boldkit.files import check_format, read_json, write_array, write_json
 from boldkit.readers.discovery import Choice, choose
 from boldkit.readers.disk import content, reading, stamp
 from boldkit.readers.events import Event
 from boldkit.readers.names import some
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.study.inspection import Inspected
+from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation
 from boldkit.study.store import FORMAT, SCAN_FOLDER, read_scan
 from boldkit.study.survey import Survey, scan_of
 
 INDEX = "study.json"
 SCANS = "scans"
+_MESH = "mesh.npy"
 _REMEDY = "Run `boldkit prepare` again."
 _RECORD_FIELDS = ("participant_id", "name", "origin", "tr", "start_time", "labels")
 
@@ -52,22 +56,28 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
     excluded = [asdict(exclusion) for exclusion in survey.excluded]
     tables = {str(file): content(file) for file in survey.tables if file.is_file()}
     index = {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded, "tables": tables}
+    if mesh := survey.listing.records[0].mesh:
+        write_array(folder / _MESH, mesh.points)
+        index["mesh"] = mesh.n_left
     changes = (Path(path).stat().st_ctime_ns for found in survey.found for path, *_ in found.stamps)
     write_json(folder / INDEX, index | {"last_change": max(changes, default=0)})
 
 
-def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Survey:
+def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: Mesh | None = None) -> Survey:
     index = read_index(folder)
     listing = Listing(folder, "prepared study")
     entries, last_change = {}, index.get("last_change", 0)
     with reading(folder / INDEX):
         survey = Survey(listing, Preparation.of(index["settings"]["preparation"]))
+        if mesh is None and index.get("mesh"):
+            mesh = Mesh(np.load(folder / _MESH), index["mesh"])
         listing.excluded = [Exclusion(**exclusion) for exclusion in index["excluded"]]
         for entry in index["scans"]:
             if not SCAN_FOLDER.fullmatch(entry["folder"]):
                 raise ValueError(f"{entry['folder']!r} is not a scan's folder")
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
+            record.mesh = mesh
             events = tuple(Event(**event) for event in entry["events"])
             stamps = [(path, size, modified) for path, size, modified in entry["sources"]]
             entries[record] = (
@@ -75,7 +85,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None) -> Sur
                 Inspected(record, entry["frames"], events=events, stamps=stamps),
             )
     listing.records = list(entries)
-    choose(listing, choice)
+    choose(listing, replace(choice, space=None) if choice.space == index["settings"].get("space") else choice)
     for record in listing.records:
         name, found = entries[record]
         record.tr = record.tr or default_tr

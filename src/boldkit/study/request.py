@@ -14,6 +14,7 @@ from boldkit.readers.records import repetition_time
 from boldkit.study.agreement import compare_headers, turned_ones
 from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
+from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, is_prepared, open_prepared, read_index
 from boldkit.study.survey import Survey
@@ -31,6 +32,7 @@ class Request:
     """The preparation's options that the user gave."""
     preparation: Preparation
     n_regions: int | None = None
+    mesh: Mesh | None = None
 
     @classmethod
     def of(
@@ -46,6 +48,8 @@ class Request:
         skip_bad: bool = False,
         like: Mapping[str, Any] | None = None,
         n_regions: int | None = None,
+        space: str | None = None,
+        mesh: Any = None,
         **preparation: Any,
     ) -> "Request":
         if not isinstance(data, str | os.PathLike):
@@ -61,6 +65,7 @@ class Request:
             [absolute(table) for table in _listed(labels)],
             [str(label) for label in _listed(participant_label)],
             {key: [str(value) for value in _listed(values)] for key, values in (select or {}).items()},
+            space,
         )
         given = {key: value for key, value in preparation.items() if value is not None}
         return cls(
@@ -73,6 +78,7 @@ class Request:
             given=given,
             preparation=Preparation.of(given, like),
             n_regions=n_regions,
+            mesh=Mesh.read(mesh) if mesh else None,
         )
 
     @property
@@ -85,6 +91,8 @@ class Request:
             "select": dict(self.choice.select),
             "mask": str(self.mask) if isinstance(self.mask, Path) else self.mask is not None,
             "tr": self.tr,
+            "space": self.choice.space,
+            "mesh": self.mesh and self.mesh.key,
             "preparation": self.preparation.as_dict(),
         }
 
@@ -98,8 +106,8 @@ class Request:
             open_mask(self.mask)
         survey = Survey(discover(self.data, self.choice), self.preparation)
         survey.listing.tables += self.choice.labels
-        for record in survey.listing.records if self.mask is not None else ():
-            record.mask = self.mask
+        for record in survey.listing.records:
+            record.mask, record.mesh = record.mask if self.mask is None else self.mask, self.mesh
         survey.read_headers(self.tr, self.jobs)
         turned = set(turned_ones(survey.found, self.n_regions))
         for place, record in [(place, one.record) for place, one in enumerate(survey.found) if one in turned]:
@@ -114,7 +122,7 @@ class Request:
         return survey
 
     def _prepared(self) -> Survey:
-        survey = open_prepared(self.data, self.choice, self.tr)
+        survey = open_prepared(self.data, self.choice, self.tr, self.mesh)
         stored = survey.preparation.as_dict()
         unlike = differences(stored, Preparation.of(self.given, stored).as_dict())
         if self.mask is not None and self.settings["mask"] != read_index(self.data)["settings"]["mask"]:

@@ -5,7 +5,8 @@ A scan's folder never changes once it is written. It holds:
     scan.json            format version, grid or region labels, fingerprint, preparation, files' sizes and
     checksums frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
     mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
-    voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; volumes only
+    voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; not for region series
+    structures.npy       (voxels,) numbers among CIFTI's structures; surfaces only
     frame_numbers.npy    (frames,) each stored frame's place in the acquisition, so that gaps show
     seconds.npy          (frames,) their times; only where those are uneven
     removed_series.npy   (frames, terms) and
@@ -26,7 +27,6 @@ from boldkit.errors import InputError
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
 from boldkit.study.geometry import Geometry
-from boldkit.study.grid import Grid
 
 Labels = Mapping[str, str | None]
 
@@ -51,7 +51,8 @@ class Scan:
     tr: float | None = None
     start_time: float = 0.0
     is_uneven: bool = False
-    grid: Grid | None = None
+    grid: Any = None
+    """A `Grid`, or for surface data a `Cortex`."""
     regions: tuple[str, ...] = ()
     labels: Labels = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)
@@ -84,6 +85,10 @@ class Scan:
     @property
     def voxels(self) -> np.ndarray:
         return _mapped(self.folder, "voxels")
+
+    @property
+    def structures(self) -> np.ndarray:
+        return _mapped(self.folder, "structures")
 
     @property
     def mean(self) -> np.ndarray:

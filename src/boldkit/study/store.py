@@ -20,6 +20,7 @@ from boldkit.files import digest, read_json, write_json
 from boldkit.readers.disk import content
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
+from boldkit.readers.surfaces import Surfaces
 from boldkit.study.copies import remove_scans
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
@@ -99,7 +100,12 @@ def _address(scan: Inspected, files: dict[str, str], preparation: Preparation) -
     record = scan.record
     in_memory = [item for item in (record.source, record.mask) if not isinstance(item, Path | list | None)]
     timing = record.tr if preparation.needs_tr else None
-    frames = [scan.frame_numbers.tolist(), record.volume_times, record.is_turned]
+    frames = [
+        scan.frame_numbers.tolist(),
+        record.volume_times,
+        record.is_turned,
+        record.mesh and record.mesh.key,
+    ]
     return digest(
         [FORMAT, files, [_content(item) for item in in_memory], preparation.as_dict(), timing, frames]
     )
@@ -108,6 +114,8 @@ def _address(scan: Inspected, files: dict[str, str], preparation: Preparation) -
 def _content(item: Any) -> str:
     """Stands in for the content of an image or array that is no file."""
     source = open_source(item, "An item")
+    if isinstance(source, Surfaces):
+        return hashlib.sha256(source.layout.places.tobytes() + source.columns().tobytes()).hexdigest()
     place = source.regions if isinstance(source, Series) else (source.shape, source.affine.tolist())
     hashed = hashlib.sha256(str(place).encode())
     for chunk in source.chunks():

@@ -10,7 +10,7 @@ from boldkit.errors import InputError, warn
 from boldkit.progress import track
 from boldkit.readers.names import counted, some
 from boldkit.readers.records import Exclusion, Listing, Problem, Record
-from boldkit.study.grid import Grid
+from boldkit.study.grid import grid_from
 from boldkit.study.inspection import Inspected, inspect
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import Scan
@@ -123,7 +123,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         tr=facts["preparation"].get("resample_tr", record.tr),
         start_time=record.start_time,
         is_uneven="seconds.npy" in facts["files"],
-        grid=Grid.of(grid["shape"], grid["affine"]) if grid else None,
+        grid=grid_from(grid, record.mesh) if grid else None,
         regions=found.regions or tuple(facts.get("regions", ())),
         labels=record.labels,
         headings=record.headings,
@@ -166,7 +166,7 @@ def _each(function: Callable[..., T], items: Sequence[Any], shared: tuple, jobs:
 
 
 def _report_values(record: Record, facts: dict[str, Any]) -> None:
-    noun = "voxel" if "grid" in facts else "region"
+    noun = "region" if "grid" not in facts else "location" if "vertices" in facts["grid"] else "voxel"
     if facts["n_constant"] and facts["n_frames"] > 1:
         record.report(
             "warning",

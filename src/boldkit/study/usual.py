@@ -10,6 +10,7 @@ from boldkit.errors import InputError, warn
 from boldkit.readers.names import counted, some
 from boldkit.storable import storable
 from boldkit.study.geometry import standardised
+from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
 
 _MOST_SCANS, _MOST_VOXELS, _MOST_REGIONS = 40, 1500, 60
@@ -21,7 +22,7 @@ _CLEAR_LIKENESS = 0.4
 @dataclass(frozen=True, eq=False)
 class Usual:
     probes: np.ndarray
-    """(points, 3) places in the brain, or the labels of some regions."""
+    """(points, 3) places in the brain, or the numbers of some vertices, or the labels of some regions."""
     template: np.ndarray
     """The mean image at those places, or the mean correlations between those regions."""
     least_overlap: float = 0.0
@@ -38,7 +39,10 @@ class Usual:
             alike = [scan.voxels for scan in stored if scan.grid == first.grid]
             votes = np.bincount(np.concatenate(alike))
             voxels = np.random.default_rng(0).permutation(np.flatnonzero(2 * votes >= votes.max()))
-            usual = cls(first.grid.coordinates(voxels[:_MOST_VOXELS]), np.zeros(0))
+            voxels = voxels[:_MOST_VOXELS]
+            usual = cls(
+                first.grid.coordinates(voxels) if isinstance(first.grid, Grid) else voxels, np.zeros(0)
+            )
         else:
             probes = np.array(first.regions[:: -(-len(first.regions) // _MOST_REGIONS)])
             usual = cls(probes, np.zeros(0), n_regions=len(first.regions))
@@ -100,12 +104,17 @@ class Usual:
                 scan.whole().stored[:, [column_of[label] for label in self.probes]].astype("f")
             )
             return (scores.T @ scores / len(scores))[np.tril_indices(len(self.probes), -1)]
-        if scan.grid is None:
+        if scan.grid is None or isinstance(scan.grid, Grid) != (self.probes.ndim == 2):
             return None
-        nearest = np.floor(apply_affine(np.linalg.inv(scan.grid.affine), self.probes) + 0.5001).astype(int)
-        flat = np.ravel_multi_index(tuple(nearest.T), scan.grid.shape, mode="clip")
+        flat, inside = self.probes, np.ones(len(self.probes), bool)
+        if isinstance(scan.grid, Grid):
+            nearest = np.floor(apply_affine(np.linalg.inv(scan.grid.affine), self.probes) + 0.5001).astype(
+                int
+            )
+            flat = np.ravel_multi_index(tuple(nearest.T), scan.grid.shape, mode="clip")
+            inside = ((nearest >= 0) & (nearest < scan.grid.shape)).all(axis=1)
         columns = np.searchsorted(scan.voxels, flat).clip(max=len(scan.voxels) - 1)
-        inside = ((nearest >= 0) & (nearest < scan.grid.shape)).all(axis=1) & (scan.voxels[columns] == flat)
+        inside &= scan.voxels[columns] == flat
         return np.where(inside, scan.mean[columns] / (np.abs(scan.mean).mean() or 1.0), np.nan)
 
 

@@ -1,11 +1,10 @@
 """The geometry of images: the voxels that a model works on, and any scan seen through them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby, product
-from typing import Any
+from itertools import product
 
 import nibabel as nib
 import numpy as np
@@ -14,26 +13,21 @@ from scipy import ndimage, sparse
 
 from boldkit.errors import InputError, warn
 from boldkit.storable import storable
-from boldkit.study.geometry import Attribution, relative
+from boldkit.study.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
-
-MIN_OVERLAP = 0.5
-_CHUNK_FRAMES = 64
 
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Volume:
+class Volume(Dense):
     grid: Grid
-    voxels: np.ndarray
-    """Ascending flat, C-ordered positions on the grid."""
 
     @classmethod
     def learn(cls, scans: Sequence[Scan]) -> "Volume":
         """The commonest grid, and on it the voxels that at least half of the scans cover."""
         stored = list({scan.folder: scan for scan in scans}.values())
-        grid = Counter(_grid_of(scan) for scan in stored).most_common(1)[0][0]
+        grid = Counter(grid_of(scan) for scan in stored).most_common(1)[0][0]
         everywhere = np.arange(np.prod(grid.shape))
         covered = np.zeros(len(everywhere), dtype=np.int32)
         for scan in stored:
@@ -60,7 +54,7 @@ class Volume:
                 "to each other. Use scans in the same template space as the training scans."
             )
         coarser_or_finer = [
-            scan for scan in stored if not np.allclose(_grid_of(scan).voxel_size, self.grid.voxel_size, 0.01)
+            scan for scan in stored if not np.allclose(grid_of(scan).voxel_size, self.grid.voxel_size, 0.01)
         ]
         if coarser_or_finer:
             warn(
@@ -98,120 +92,47 @@ class Volume:
         position = np.round(apply_affine(np.linalg.inv(image.affine), self.coordinates), 3)
         return np.asarray(ndimage.map_coordinates(volume, position.T, order=1, mode="grid-constant"))
 
-    @property
-    def n_locations(self) -> int:
-        return len(self.voxels)
-
-    def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
-        for _, parts in groupby(scans, lambda scan: scan.folder):
-            view = None
-            for scan in parts:
-                view = view or View(self, scan.whole())
-                scores = view.normalised(scan.start, scan.stop)
-                yield scores * relative(view.std) if scaled else scores
-
-    def signal(self, scan: Scan) -> np.ndarray:
-        return self.view(scan).signal()
-
-    def mean(self, scan: Scan) -> np.ndarray:
-        return self.view(scan).mean
-
-    def patches(self, most: int) -> np.ndarray:
+    def patches(self, most: int, scans: Sequence[Scan] = ()) -> np.ndarray:
         """Cubes of voxels."""
         side = int(np.ceil((len(self.voxels) / most) ** (1 / 3)))
         cubes = np.ravel_multi_index((self.indices // side).T, self.grid.shape)
         return np.unique(cubes, return_inverse=True)[1]
 
-    def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return {"grid": self.grid}, {"voxels": self.voxels}
+    def mixing(self, scan: Scan) -> sparse.csr_matrix:
+        return _interpolation(scan, self.grid, self.voxels)
 
-    def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
-        return Attribution(self.image(values))
+    def neighbours(self) -> sparse.csr_matrix:
+        from sklearn.neighbors import kneighbors_graph  # slow to import
 
-    def view(self, scan: Scan) -> "View":
-        return _view(self, scan) if scan.copies is None else View(self, scan)  # a cache would keep the copies
-
-
-class View:
-    """A scan on a space's voxels, with the same readers as the scan. Voxels that it lacks read 0."""
-
-    def __init__(self, space: Volume, scan: Scan) -> None:
-        self.scan = scan
-        self._columns: np.ndarray | None = None
-        self._mixing: sparse.csr_matrix | None = None
-        self.covered = np.ones(len(space.voxels), dtype=bool)
-        if _grid_of(scan) != space.grid:
-            self._mixing = _interpolation(scan, space.grid, space.voxels)
-            self.covered = self._mixing.getnnz(axis=1) > 0
-        elif not np.array_equal(scan.voxels, space.voxels):
-            self._columns = np.searchsorted(scan.voxels, space.voxels).clip(max=len(scan.voxels) - 1)
-            self.covered = scan.voxels[self._columns] == space.voxels
+        return kneighbors_graph(self.indices, min(6, len(self.voxels) - 1))
 
     @property
-    def overlap(self) -> float:
-        return float(self.covered.mean())
+    def spacing(self) -> float:
+        return float(np.min(self.grid.voxel_size))
 
-    @property
-    def mean(self) -> np.ndarray:
-        return self._project(self.scan.mean)
-
-    @property
-    def std(self) -> np.ndarray:
-        return self._project(self.scan.std) if self._mixing is None else self._mixed_std
-
-    def compact(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The z-scores as float16, possibly read-only: the cheapest form to copy to a device."""
-        if self._mixing is None:
-            return self._project(self.scan.stored[start:stop])
-        return self.normalised(start, stop).astype(np.float16)
-
-    def normalised(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        if self._mixing is None:
-            return self.compact(start, stop).astype(np.float32)
-        mixed = self._project(self.scan.normalised(start, stop) * self.scan.std)
-        return np.divide(mixed, self.std, out=np.zeros_like(mixed), where=self.std > 0)
-
-    def signal(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self._project(self.scan.signal(start, stop))
-
-    def uncleaned(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self._project(self.scan.uncleaned(start, stop))
-
-    def _project(self, values: np.ndarray) -> np.ndarray:
-        if self._mixing is not None:
-            return np.ascontiguousarray((self._mixing @ values.T).T)
-        if self._columns is None:
-            return values
-        taken = np.take(values, self._columns, axis=-1)
-        taken[..., ~self.covered] = 0
-        return taken
-
-    @cached_property
-    def _mixed_std(self) -> np.ndarray:
-        # Neighbours are correlated to an unknown degree, so their mixture's deviation has to be measured.
-        whole = self.scan.whole()
-        squares = np.zeros(len(self.covered))
-        for start in range(0, whole.n_frames, _CHUNK_FRAMES):
-            mixed = self._project(whole.normalised(start, start + _CHUNK_FRAMES) * whole.std)
-            squares += np.square(mixed).sum(axis=0)
-        return np.sqrt(squares / whole.n_frames).astype(np.float32)
+    def blurred(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
+        """(voxels,) Gaussian averages that take in nothing from outside the brain."""
+        return _filtered(values, self, sigma_mm) / _coverage(self, sigma_mm)
 
 
-_view = lru_cache(maxsize=64)(View)
+def _filtered(values: np.ndarray, space: Volume, sigma_mm: float) -> np.ndarray:
+    volume = np.zeros(space.grid.shape, dtype=np.float32)
+    volume.flat[space.voxels] = values
+    return ndimage.gaussian_filter(volume, sigma_mm / space.grid.voxel_size).flat[space.voxels]
 
 
-def _grid_of(scan: Scan) -> Grid:
-    if scan.grid is None:
-        raise InputError(
-            f"{scan.name} is a region series, with no voxel coordinates, and this model needs images. "
-            "Give it images, or choose a model for regions, such as tangent."
-        )
-    return scan.grid
+@lru_cache(maxsize=4)
+def _coverage(space: Volume, sigma_mm: float) -> np.ndarray:
+    return _filtered(np.ones(len(space.voxels)), space, sigma_mm)
 
 
 def _interpolation(scan: Scan, grid: Grid, voxels: np.ndarray) -> sparse.csr_matrix:
     """(voxels, the scan's voxels) trilinear weights, which never average in what lies outside the brain."""
-    source = _grid_of(scan)
+    source = grid_of(scan)
+    if not isinstance(source, Grid):
+        raise InputError(
+            f"{scan.name} is surface data, and the others, or the model's, are volumes. Use --space volume."
+        )
     position = np.round(apply_affine(np.linalg.inv(source.affine), grid.coordinates(voxels)), 3)
     column_of = np.full(np.prod(source.shape), -1)
     column_of[scan.voxels] = np.arange(len(scan.voxels))

@@ -3,7 +3,8 @@
 import hashlib
 import io
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,12 +14,16 @@ from boldkit.errors import InputError
 from boldkit.readers.images import Volumes
 from boldkit.readers.records import Record
 from boldkit.readers.sources import open_record
+from boldkit.readers.surfaces import Surfaces
 from boldkit.study.cleaning import Cleaning
 from boldkit.study.geometry import standardised
+from boldkit.study.grid import Cortex
 from boldkit.study.inspection import cleaning_of
-from boldkit.study.masking import brain_of
+from boldkit.study.masking import LEAD_FRAMES, brain_of
+from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation
 from boldkit.study.sampling import Sampler
+from boldkit.study.surface import Surface
 
 _BLOCK_VALUES = 1 << 22
 
@@ -51,6 +56,8 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
     """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json."""
     source = open_record(record)
     cleaning = cleaning_of(replace(record, problems=[]), source, preparation)  # they have been told
+    if isinstance(source, Surfaces):
+        return _write_surfaces(source, record.mesh, preparation, cleaning, folder)
     with tempfile.TemporaryFile(dir=folder) as spool:
         if isinstance(source, Volumes):
             sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
@@ -66,13 +73,50 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
             facts |= {"seems_turned": True} if source.labels is None and _runs_along_rows(values) else {}
             n_voxels = values.shape[1]
         spool.seek(0)
-        std = _write_cleaned(
-            _Matrix(spool, source.n_frames, n_voxels, np.float32), n_voxels, cleaning, folder
+        read = _Matrix(spool, source.n_frames, n_voxels, np.float32).read
+        return facts | _write_cleaned(source.name, read, n_voxels, cleaning, folder)
+
+
+def _write_surfaces(
+    source: Surfaces, mesh: Mesh | None, preparation: Preparation, cleaning: Cleaning, folder: Path
+) -> dict[str, Any]:
+    """CIFTI holds each location's frames together, so blocks of locations are read straight from the file."""
+    layout, values = source.layout, source.columns()
+    with np.errstate(over="ignore", invalid="ignore"):
+        finite = np.isfinite(values.sum(axis=1))
+    present = (
+        (values[:, :LEAD_FRAMES] != 0).any(axis=1)
+        & np.isfinite(values[:, :LEAD_FRAMES]).any(axis=1)
+        & (layout.places >= 0)
+    )
+    rows = np.flatnonzero(present & finite)
+    if not len(rows):
+        raise InputError(f"{source.name} holds only zeros or NaN. Export it again.")
+    rows = rows[np.argsort(layout.places[rows])]
+    grid = Cortex.of(layout, source.format, source.name)
+    space, hashed = (
+        Surface(replace(grid, given_mesh=mesh), layout.places[rows], layout.structures[rows]),
+        _hash_of((len(rows), source.n_frames)),
+    )
+    smoothed = None
+    if preparation.smoothing:
+        smoothed = space.blurred(
+            values[rows].astype(np.float32), preparation.smoothing / np.sqrt(8 * np.log(2))
         )
-    if not np.isfinite(std).all():
-        raise InputError(f"{source.name} holds values too large to be a signal. Check how it was exported.")
-    n_frames = len(cleaning.frame_numbers)
-    return {**facts, "n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
+
+    def read(first: int, width: int) -> np.ndarray:
+        block = values[rows[first : first + width]].astype(np.float32, copy=False)
+        hashed.update(block.data)
+        return (block if smoothed is None else smoothed[first : first + width]).T
+
+    facts = _write_cleaned(source.name, read, len(rows), cleaning, folder)
+    _save(folder, "voxels", space.voxels)
+    _save(folder, "structures", space.structures)
+    return facts | {
+        "fingerprint": hashed.hexdigest()[:20],
+        "grid": asdict(grid),
+        "n_not_finite": int((present & ~finite).sum()),
+    }
 
 
 def _runs_along_rows(values: np.ndarray) -> bool:
@@ -114,7 +158,9 @@ def _spool_volumes(
         spool.truncate()
 
 
-def _write_cleaned(frames: _Matrix, n_voxels: int, cleaning: Cleaning, folder: Path) -> np.ndarray:
+def _write_cleaned(
+    name: str, read: Callable[[int, int], np.ndarray], n_voxels: int, cleaning: Cleaning, folder: Path
+) -> dict[str, Any]:
     n_frames = len(cleaning.frame_numbers)
     width = max(16, _BLOCK_VALUES // max(n_frames, int(cleaning.kept[-1]) + 1))
     means, stds, weights = [], [], []
@@ -123,8 +169,8 @@ def _write_cleaned(frames: _Matrix, n_voxels: int, cleaning: Cleaning, folder: P
         np.lib.format.write_array_header_1_0(file, header)
         stored = _Matrix(file, n_frames, n_voxels, np.float16)
         for first in range(0, n_voxels, width):
-            cleaned = cleaning.apply(frames.read(first, width))
-            stored.write(first, cleaned.z_scores)
+            cleaned = cleaning.apply(read(first, width))
+            stored.write(first, np.ascontiguousarray(cleaned.z_scores))
             means.append(cleaned.mean)
             stds.append(cleaned.std)
             weights.append(cleaned.removed_weights)
@@ -136,7 +182,9 @@ def _write_cleaned(frames: _Matrix, n_voxels: int, cleaning: Cleaning, folder: P
     if cleaning.can_be_undone:
         _save(folder, "removed_series", cleaning.removed_series)
         _save(folder, "removed_weights", np.hstack(weights))
-    return np.concatenate(stds)
+    if not np.isfinite(std := np.concatenate(stds)).all():
+        raise InputError(f"{name} holds values too large to be a signal. Check how it was exported.")
+    return {"n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
 
 
 def _hash_of(shape: tuple[int, ...]) -> Any:

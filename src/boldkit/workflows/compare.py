@@ -35,7 +35,7 @@ from boldkit.study import Atlas, Study, labelled, load_study
 from boldkit.training import Runtime
 from boldkit.training.logs import check_tensorboard
 from boldkit.workflows.apply import fitted_model, regions_of
-from boldkit.workflows.identity import model_identity
+from boldkit.workflows.identity import mesh_key, model_identity
 
 _WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
 
@@ -204,6 +204,7 @@ def _jobs(
             scan.start,
             scan.stop,
             scan.tr,
+            mesh_key(scan),
             *map(scan.labels.get, columns),
         ]
         for scan in study

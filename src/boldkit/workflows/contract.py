@@ -43,6 +43,7 @@ def check_model(model: str | ModelSpec, parameters: Mapping[str, Any] | None = N
                 n_frames=24,
                 voxel_size=24,
                 series=geometry == "parcels",
+                surface="cifti" if geometry == "surface" else None,
             )
             study = load_study(manifest)
             for task in spec.tasks:

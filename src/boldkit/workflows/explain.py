@@ -71,7 +71,9 @@ def explain(
         scans = scans_for(model, data, study_options, output.scratch / "study")
         output.spare(scans.sources, _WRITTEN)
         study, observed = new_samples(model, scans)
-        drawn_by = atlas and digest([atlas.grid.rows, atlas.volume.tobytes(), atlas.names])
+        drawn_by = atlas and digest(
+            [str(atlas.grid), getattr(atlas.grid, "rows", None), atlas.volume.tobytes(), atlas.names]
+        )
         is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
         space = space_of(study, atlas or model._atlas())
         found = located(model.explain(study), space, atlas, model._atlas())

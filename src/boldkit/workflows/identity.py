@@ -10,7 +10,7 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.fingerprint import fingerprint
 from boldkit.models.external import External
 from boldkit.storable import encode
-from boldkit.study import Study
+from boldkit.study import Scan, Study
 
 _INCIDENTAL = ("device", "devices", "precision", "atlas", "init", "pickled", "folder")
 
@@ -31,6 +31,11 @@ def model_identity(model: Estimator) -> Any:
     ]
 
 
+def mesh_key(scan: Scan) -> str | None:
+    mesh = getattr(scan.grid, "given_mesh", None)
+    return mesh.key if mesh else None
+
+
 def study_identity(study: Study) -> Any:
     # A scan's folder is named after its source and preparation.
     return [
@@ -43,6 +48,7 @@ def study_identity(study: Study) -> Any:
             scan.tr,
             scan.labels,
             scan.events,
+            mesh_key(scan),
         ]
         for scan in study
     ]

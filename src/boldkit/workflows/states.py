@@ -25,8 +25,8 @@ from boldkit.readers.records import columns_of
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
 from boldkit.study import Study, labelled
-from boldkit.study.frames import stacked
 from boldkit.study.map_files import write_map
+from boldkit.study.spaces import stacked
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 

@@ -29,6 +29,4 @@ def explain(
             print(sentence)
     if found.image is None:
         print("Region series have no place in the brain. For an image, give their --atlas.")
-    print(
-        f"Wrote {'' if found.image is None else 'attribution.nii.gz, '}regions.tsv and report.html to {out}"
-    )
+    print(f"Wrote {'' if found.image is None else 'the maps, '}regions.tsv and report.html to {out}")

@@ -25,6 +25,7 @@ def simulate(
     sites: Annotated[int | None, _flag("How many sites (2).")] = None,
     runs: Annotated[int | None, _flag("Scans for each person (1).")] = None,
     series: Annotated[bool | None, _flag("Write region series in place of images.", "--series")] = None,
+    surface: Annotated[str | None, _flag("Write surface data: cifti or gifti.")] = None,
     signal_to_noise: Annotated[float | None, _flag("For sources: a ratio of deviations (20).")] = None,
     seed: Annotated[int, typer.Option(help="Seed of every random draw.")] = 0,
     overwrite: Overwrite = False,
@@ -39,6 +40,7 @@ def simulate(
             "n_sites": sites,
             "n_runs": runs,
             "series": series,
+            "surface": surface,
         },
         "sources": {"signal_to_noise": signal_to_noise},
     }

@@ -186,7 +186,10 @@ class FactorModel(Estimator):
             )
             raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
         if self.space_.positions is None:
-            self.loadings_ = free_loadings(self.space_.series(spread_over(study, 50_000)), n_factors)
+            some = spread_over(study, min(50_000, 2**28 // n_voxels))
+            parts = [part for scan in some for part in scan.parts(2**24 // n_voxels)]
+            self.loadings_ = free_loadings(self.space_.series(parts), n_factors or min(50, n_voxels))
+            self.settings_["n_factors"] = len(self.loadings_)
 
     def _preset(self, study: Study) -> dict[str, Any]:
         raise NotImplementedError

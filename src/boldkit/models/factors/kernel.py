@@ -95,6 +95,12 @@ class Kernel:
 
     def confine(self, shapes: Tensor) -> Tensor:
         """Keep centres in the mask's bounding box, and widths between one voxel and twice that box."""
+        for centre, radius in getattr(self.space, "spheres", ()):
+            # On a sphere, moving a centre inward is the same as widening its factor.
+            away = shapes[..., :3] - shapes.new_tensor(centre)
+            depth = away.norm(dim=-1, keepdim=True).clamp_min(1) / radius
+            moved = torch.cat([shapes.new_tensor(centre) + away / depth, shapes[..., 3:] - depth.log()], -1)
+            shapes = torch.where(depth < 4, moved, shapes)
         axes, origin = self._affine[:3, :3].to(shapes), self._affine[:3, 3].to(shapes)
         position = ((shapes[..., :3] - origin) @ axes.inverse().T).clamp(*self._box.to(shapes))
         return torch.cat([position @ axes.T + origin, shapes[..., 3:].clamp(*self._log_width_range)], -1)

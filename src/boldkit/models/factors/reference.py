@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from boldkit.linear.components import principal_components, varimax
+from boldkit.linear.components import in_chunks, principal_components, varimax
 from boldkit.study import Study
 
 _SPARE = 5  # the streamed decomposition keeps several times the components that it is asked for
@@ -14,8 +14,9 @@ _SPARE = 5  # the streamed decomposition keeps several times the components that
 
 def free_loadings(series: Iterable[np.ndarray], count: int) -> np.ndarray:
     """(factors, regions): the leading components, turned by varimax so that each keeps to a few regions."""
-    covariance = sum(one.T.astype(float) @ one for one in series)
-    directions = torch.from_numpy(np.linalg.eigh(covariance)[1][:, : -count - 1 : -1].copy())
+    rows = principal_components(in_chunks(map(torch.from_numpy, series), 512), count, max(count, 300 - count))
+    directions = torch.nn.functional.normalize(rows).T.double()
+    count = len(rows)
     turned = (directions @ varimax(directions)).T.numpy()
     return (turned / turned[np.arange(count), np.abs(turned).argmax(axis=1)][:, None]).astype(np.float32)
 

@@ -133,6 +133,8 @@ def preset_for(
         values = replace(values, encoder="patches", batch_size=8, pretrain_dropout=0.0, dropout=0.0)
     if extent is None:
         values = replace(values, encoder="linear", perceptual_loss=False, anatomy="none", reconstruct="voxel")
+        if study[0].grid and values.preset == "default":  # a surface has a mean image
+            values = replace(values, anatomy=(LINEAR if linear else TFFSettings()).anatomy)
     elif values.preset == "default":
         patch = 1 if math.prod(extent) <= _POSITIONS_WITHOUT_PATCHES else 2
         while math.prod(-(-side // patch) for side in extent) > _MOST_POSITIONS:
@@ -160,7 +162,7 @@ def _needs_volumes(given: dict[str, Any]) -> bool:
 def check_settings(settings: TFFSettings, images: bool) -> None:
     if settings.encoder != "linear" and not images:
         raise InputError(
-            f"The {settings.encoder} encoder needs images, and these are series. Leave it unset."
+            f"The {settings.encoder} encoder needs volumes, and these are series or surfaces. Leave it unset."
         )
     if settings.encoder == "linear" and settings.perceptual_loss:
         raise InputError("The perceptual loss needs images, and an encoder of volumes. Switch it off.")

@@ -30,7 +30,7 @@ class Cells:
 
     @classmethod
     def learn(cls, scans: Sequence[Scan], space: Geometry) -> "Cells":
-        cell_of = space.patches(MOST_CELLS)
+        cell_of = space.patches(MOST_CELLS, scans)
         cells = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32))
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (cells._frames.deviation(scan) for scan in stored)

@@ -1,0 +1,237 @@
+"""The geometry of surface data: the vertices and subcortical voxels that a model works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from boldkit.errors import InputError, warn
+from boldkit.readers.surfaces import STRUCTURES, Layout
+from boldkit.storable import storable
+from boldkit.study.dense import MIN_OVERLAP, Dense, grid_of
+from boldkit.study.grid import Cortex
+from boldkit.study.mesh import SPHERE_CENTRES
+from boldkit.study.scan import Scan
+
+_NEIGHBOURS = 6
+_FRAMES_TO_GROUP, _PROFILE = 400, 24
+_TEMPLATE = "MayBeFsaverage"
+
+
+@dataclass(frozen=True)
+class Hemispheres:
+    """A map as two GIFTI images."""
+
+    left: Any
+    right: Any
+    extra: dict[str, Any]
+
+    def get_fdata(self) -> np.ndarray:
+        """(maps, vertices), the left ones first."""
+        return np.hstack([[one.data for one in side.darrays] for side in (self.left, self.right)])
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Surface(Dense):
+    grid: Cortex
+    structures: np.ndarray
+    """(locations,) numbers among CIFTI's structures."""
+
+    @classmethod
+    def learn(cls, scans: Sequence[Scan]) -> "Surface":
+        """The places that at least half of the scans cover."""
+        stored, grid = list({scan.folder: scan for scan in scans}.values()), grid_of(scans[0])
+        covered, structures = np.zeros(grid.shape, np.int32), np.zeros(grid.shape, np.uint8)
+        for scan in stored:
+            if grid_of(scan) != grid:
+                raise other_mesh(scan, grid, "the first scan's")
+            covered[scan.voxels] += 1
+            structures[scan.voxels] = scan.structures
+        places = np.flatnonzero(2 * covered >= len(stored))
+        return cls(grid, places, structures[places])
+
+    @classmethod
+    def of_image(cls, image: Any) -> "Surface":
+        if "space" in image.extra:
+            return image.extra["space"]
+        if isinstance(image, Hemispheres):
+            sides = (len(side.darrays[0].data) for side in (image.left, image.right))
+            layout, kind, notes = Layout.of_hemispheres(*sides), "gifti", image.left.meta
+        else:
+            layout, kind = Layout.of_axis(image.header.get_axis(1), "The map"), "cifti"
+            notes = image.header.matrix.metadata or {}
+        grid, order = (
+            replace(Cortex.of(layout, kind), may_be_fsaverage=notes.get(_TEMPLATE) != "False"),
+            layout.places.argsort(),
+        )
+        return cls(grid, layout.places[order], layout.structures[order])
+
+    def check(self, scans: Sequence[Scan]) -> None:
+        for scan in {scan.folder: scan for scan in scans}.values():
+            if (overlap := self.view(scan).overlap) < MIN_OVERLAP:
+                raise InputError(
+                    f"{scan.name} has data at only {overlap:.0%} of the model's vertices. Leave it out."
+                )
+
+    def mixing(self, scan: Scan) -> sparse.csr_matrix:
+        """A scan without the subcortex, or with one where the model has none, keeps its vertices."""
+        grid = grid_of(scan)
+        if (
+            not isinstance(grid, Cortex)
+            or grid.vertices != self.grid.vertices
+            or (grid.subcortex and self.grid.subcortex)
+        ):
+            raise other_mesh(scan, self.grid, "the model's")
+        _, rows, columns = np.intersect1d(self.voxels, scan.voxels, assume_unique=True, return_indices=True)
+        if self.grid.subcortex:
+            warn("Some scans have no subcortex, which the model reads, so results for them may be off.")
+        return sparse.csr_matrix(
+            (np.ones(len(rows), "f"), (rows, columns)), (len(self.voxels), len(scan.voxels))
+        )
+
+    @cached_property
+    def coordinates(self) -> Any:
+        return self.grid.points(self.voxels)
+
+    @cached_property
+    def positions(self) -> Any:
+        """Each hemisphere on a sphere of its own."""
+        return self.grid.points(self.voxels, 1)
+
+    @cached_property
+    def spheres(self) -> list[tuple[np.ndarray, float]]:
+        """Their centres and radii."""
+        first = self.grid.points(np.array([0, self.grid.vertices[0]]), 1)
+        return list(zip(SPHERE_CENTRES, np.linalg.norm(first - SPHERE_CENTRES, axis=1).tolist(), strict=True))
+
+    @cached_property
+    def spacing(self) -> float:
+        if self.positions is None:
+            return 0.0
+        return float(
+            np.median(np.linalg.norm(self.positions[self._nearest[:, 1:]] - self.positions[:, None], axis=2))
+        )
+
+    def image(self, values: np.ndarray) -> Any:
+        """CIFTI scalar maps, or `Hemispheres`, of (locations,) or (maps, locations) values."""
+        rows, grid = np.atleast_2d(values).astype(np.float32), self.grid
+        notes = {_TEMPLATE: str(grid.may_be_fsaverage)}
+        if grid.format == "cifti":
+            order = np.argsort(self.structures, kind="stable")  # CIFTI keeps each structure in one piece
+            image = nib.Cifti2Image(
+                rows[:, order], (nib.cifti2.ScalarAxis(list(map(str, range(len(rows))))), self.axis[order])
+            )
+            image.nifti_header.set_intent("ConnDenseScalar")
+            image.header.matrix.metadata, image.extra["space"] = nib.cifti2.Cifti2MetaData(notes), self
+            return image
+        whole = np.zeros((len(rows), grid.n_vertices), np.float32)
+        whole[:, self.voxels] = rows
+        left, right = (
+            nib.GiftiImage(
+                meta=nib.gifti.GiftiMetaData(notes, AnatomicalStructurePrimary=side),
+                darrays=[nib.gifti.GiftiDataArray(row, "shape") for row in part],
+            )
+            for side, part in zip(
+                ("CortexLeft", "CortexRight"), np.split(whole, grid.vertices[:1], axis=1), strict=True
+            )
+        )
+        return Hemispheres(left, right, {"space": self})
+
+    def sampled(self, image: Any) -> np.ndarray:
+        """(locations,) values of an image's first map."""
+        return self.all_maps(image)[0]
+
+    def all_maps(self, image: Any) -> np.ndarray:
+        values, theirs = image.get_fdata().astype(np.float32), Surface.of_image(image)
+        whole = np.zeros((len(values), max(self.grid.shape[0], theirs.grid.shape[0])), np.float32)
+        places = (
+            slice(values.shape[1])
+            if isinstance(image, Hemispheres)
+            else theirs.voxels[np.argsort(theirs.structures, kind="stable")]
+        )
+        whole[:, places] = values
+        return whole[:, self.voxels]
+
+    def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {"grid": self.grid}, {"voxels": self.voxels, "structures": self.structures}
+
+    def patches(self, most: int, scans: Sequence[Scan] = ()) -> np.ndarray:
+        """Neighbours along the cortex. Without a mesh, a hemisphere's locations with like signals."""
+        points = self.positions if self.positions is not None else self._profiles(scans)
+        size, patch_of, count = -(-self.n_locations // most), np.zeros(self.n_locations, int), 0
+        for part in range(3):
+            for members in _halved(points, np.flatnonzero(self.structures.clip(max=2) == part), size):
+                patch_of[members], count = count, count + 1
+        return patch_of
+
+    def neighbours(self) -> sparse.csr_matrix | None:
+        return None if self.positions is None else self._averaging
+
+    def blurred(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
+        """(locations, …) values spread along the cortex, or without a mesh over a whole hemisphere."""
+        if self.positions is None:
+            parts = self.structures.clip(max=2)
+            return (np.bincount(parts, values) / np.bincount(parts))[parts] if sigma_mm else values
+        steps = (sigma_mm / self.spacing) ** 2 * 2 * (_NEIGHBOURS + 1) / _NEIGHBOURS
+        for step in range(int(np.ceil(steps))):
+            values = values + min(steps - step, 1) * (self._averaging @ values - values)
+        return values
+
+    @cached_property
+    def _nearest(self) -> np.ndarray:
+        return np.asarray(KDTree(self.positions).query(self.positions, _NEIGHBOURS + 1)[1])
+
+    @cached_property
+    def _averaging(self) -> sparse.csr_matrix:
+        size, count = self._nearest.shape
+        weights = np.full(size * count, 1 / count, np.float32)
+        return sparse.csr_matrix((weights, self._nearest.ravel(), np.arange(size + 1) * count), (size, size))
+
+    @cached_property
+    def axis(self) -> Any:
+        grid, deep = self.grid, self.structures > 1
+        vertices = np.where(deep, -1, self.voxels - grid.vertices[0] * (self.structures == 1))
+        voxels = np.full((len(deep), 3), -1)
+        volume = {}
+        if grid.subcortex and deep.any():
+            voxels[deep] = grid.subcortex.indices(self.voxels[deep] - grid.n_vertices)
+            volume = {"affine": grid.subcortex.affine, "volume_shape": grid.subcortex.shape}
+        counts = dict(zip(STRUCTURES, grid.vertices, strict=False))
+        return nib.cifti2.BrainModelAxis(
+            np.array(STRUCTURES)[self.structures], voxels, vertices, nvertices=counts, **volume
+        )
+
+    def _profiles(self, scans: Sequence[Scan]) -> np.ndarray:
+        if not scans:
+            return np.arange(self.n_locations, dtype=float)[:, None]
+        from sklearn.utils.extmath import randomized_svd  # slow to import
+
+        some = [scans[place] for place in np.unique(np.linspace(0, len(scans) - 1, 20).astype(int))]
+        views = map(self.view, some)
+        frames = np.vstack([view.normalised(0, _FRAMES_TO_GROUP // len(some)) for view in views])
+        _, sizes, rows = randomized_svd(frames, min(_PROFILE, len(frames)), n_iter=2, random_state=0)
+        return np.asarray(rows.T * sizes)
+
+
+def other_mesh(scan: Scan, expected: Cortex, whose: str) -> InputError:
+    return InputError(
+        f"{scan.name} is on {scan.grid}, and {whose} is {expected}. Use scans on one mesh, or choose with "
+        f"--space."
+    )
+
+
+def _halved(points: np.ndarray, members: np.ndarray, size: int) -> list[np.ndarray]:
+    """Cut across the longest side until no part has more than `size` members."""
+    if len(members) <= size:
+        return [members] * bool(len(members))
+    own = points[members]
+    ranked = members[np.argsort(own[:, own.var(axis=0).argmax()], kind="stable")]
+    parts = -(-len(members) // size)
+    middle = len(members) * (parts // 2) // parts
+    return _halved(points, ranked[:middle], size) + _halved(points, ranked[middle:], size)
