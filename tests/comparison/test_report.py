@@ -61,6 +61,7 @@ def test_no_effect_is_no_claim(write_series, people, tmp_path):
 def test_the_report_is_redrawn_from_the_folder_alone(anatomical, cli, tmp_path):
     for name in ("comparison.json", "scores.tsv"):
         shutil.copy(anatomical / name, tmp_path)
+    shutil.copytree(anatomical / "maps", tmp_path / "maps")
     assert cli("report", tmp_path).status == 0
     assert (tmp_path / "report.html").read_text() == (anatomical / "report.html").read_text()
 

@@ -10,6 +10,7 @@ from boldkit import load
 from boldkit.errors import BoldkitWarning, InputError
 from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
 from boldkit.models.factors.dmfa_network import DMFAObjective
+from boldkit.nn.transition import TransitionObjective
 from boldkit.training import loop, resumable
 
 MODELS = {
@@ -71,11 +72,13 @@ def test_scrubbed_frames_leave_one_row_for_each_kept_frame(make, turning, tmp_pa
 
 
 @each_model
-def test_more_factors_than_voxels_and_region_series_are_refused(make, turning):
+def test_more_factors_than_voxels_are_refused_and_unplaced_regions_get_free_loadings(make, turning):
     with pytest.raises(InputError, match=r"more factors than the \d+ voxels"):
         make(n_factors=5000).fit(turning.study)
-    with pytest.raises(InputError, match="region series, with no voxel coordinates"):
-        make().fit([np.random.default_rng(0).normal(size=(40, 8))])
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(2, 12))
+    series = [rng.normal(size=(40, 2)) @ loadings + 0.1 * rng.normal(size=(40, 12)) for _ in range(4)]
+    assert make(n_factors=2).fit(series[:3]).evaluate(series[3:])["reconstruction_error"].mean() < 0.2
 
 
 @each_model
@@ -133,9 +136,12 @@ def test_unknown_stimuli_are_warned_of(turning):
         model.transform([replace(turning.study[0], labels={"site": "c"})])
 
 
-def test_an_interrupted_dmfa_resumes_to_the_same_model(turning, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("objective", "form"), [(DMFAObjective, {"anneal_epochs": 0}), (TransitionObjective, {})]
+)
+def test_an_interrupted_dmfa_resumes_to_the_same_model(objective, form, turning, tmp_path, monkeypatch):
     def fitted():
-        return DMFA(n_factors=4, epochs=3, batch_size=3).fit(turning.study)
+        return DMFA(n_factors=4, epochs=3, batch_size=3, **form).fit(turning.study)
 
     def failing(task, batch, progress):
         steps.append(progress)
@@ -143,14 +149,15 @@ def test_an_interrupted_dmfa_resumes_to_the_same_model(turning, tmp_path, monkey
             raise KeyboardInterrupt
         return step(task, batch, progress)
 
-    undisturbed, step, steps = fitted(), DMFAObjective.step, []
+    undisturbed, step, steps = fitted(), objective.step, []
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(DMFAObjective, "step", failing)
+    monkeypatch.setattr(objective, "step", failing)
     with pytest.raises(KeyboardInterrupt), resumable(tmp_path):
         fitted()
     with resumable(tmp_path):
         resumed = fitted()
-    assert len(steps) == 3 * 3 + 1
+    assert steps[4] == steps[5] and len(set(steps)) == len(steps) - 1  # only the broken step is repeated
     assert resumed.history_ == undisturbed.history_
-    np.testing.assert_equal(resumed.network_, undisturbed.network_)
+    networks = [model.network_ if form else model.dynamics_.network for model in (resumed, undisturbed)]
+    np.testing.assert_equal(*networks)
     np.testing.assert_array_equal(resumed.centers_, undisturbed.centers_)

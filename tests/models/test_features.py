@@ -2,14 +2,16 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import boldkit
 from boldkit.errors import BoldkitWarning, InputError
-from boldkit.features.connectomes import edges, shrunk_correlation, standardised, tangent_features, whitener
+from boldkit.features.connectomes import edges, standardised
 from boldkit.features.learned import independent_maps, learn_parcels
+from boldkit.features.tangent_space import shrunk, tangent_vectors, whitener
 from boldkit.study import Atlas, Parcels, Volume, as_study
 
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])
@@ -34,11 +36,10 @@ def test_tangent_features_are_nilearns():
     series = [
         standardised(rng.normal(size=(60, 8)) @ (mixing + rng.normal(0, 0.1, (8, 8)))) for _ in range(20)
     ]
-    matrices = [shrunk_correlation(one) for one in series]
+    matrices = [shrunk(one) for one in series]
+    found = np.array(list(tangent_vectors(matrices, whitener(matrices, True), torch.device("cpu"))))
     expected = ConnectivityMeasure(kind="tangent", standardize=False).fit_transform(series)
-    assert tangent_features(matrices, whitener(matrices)) == pytest.approx(
-        np.array([edges(matrix) for matrix in expected]), abs=5e-3
-    )
+    assert found == pytest.approx(np.array([edges(matrix) for matrix in expected]), abs=5e-3)
 
 
 def test_each_label_is_a_column_even_where_the_scan_lacks_it(study):

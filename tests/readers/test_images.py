@@ -231,10 +231,11 @@ def test_real_images_load_with_nibabels_values(real_data):
     )
 
 
-def test_real_cifti_loads_when_parcellated_and_is_refused_when_dense(real_data):
+def test_real_cifti_loads_parcellated_and_dense(real_data):
     (parcellated,), (dense,) = (real_data.glob(f"formats/cifti/*.{kind}series.nii") for kind in ("pt", "dt"))
     (scan,) = load_study(parcellated)
     np.testing.assert_allclose(scan.uncleaned(), nib.load(parcellated).get_fdata(), atol=1e-3)
     assert scan.regions[:2] == ("MEDIAL.WALL", "BA2_FRB08")
-    with pytest.raises(InputError, match="dense surface data"):
-        load_study(dense)
+    (scan,) = load_study(dense)
+    means = nib.load(dense).get_fdata().mean(axis=0)
+    assert set(np.round(scan.mean[::500].astype(float), 2)) <= set(np.round(means, 2))

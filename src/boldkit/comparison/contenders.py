@@ -27,6 +27,8 @@ from boldkit.models.specs import CONTROLS
 from boldkit.study import Parcels, Study, learn_dense
 from boldkit.training import Runtime
 
+NO_CONFOUNDS = Confounds((), None)
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -46,7 +48,7 @@ def make_contenders(
     shared: Mapping[str, Any],
     protocol: Protocol,
     *,
-    confounds: Confounds,
+    confounds: Confounds = NO_CONFOUNDS,
     covariates: Sequence[str] | None = None,
     init: Any = None,
     allow_seen: bool = False,

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +140,7 @@ class Fold(Job):
                 validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
                 made_by=summary.name,
             )
-            write_json(self.folder / "outcome.json", asdict(outcome))
+            write_json(self.folder / "outcome.json", vars(outcome), indent=None)
             if self.explains:
                 altered = rescored(model, self.test, outputs, scratch)
                 FoldExplanation(model.explain(self.test), altered).write(self.folder)

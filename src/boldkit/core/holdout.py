@@ -41,6 +41,15 @@ def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[Spli
     return [(train, held) for train, held in splits if set(targets[train]) == set(targets)]
 
 
+def some_units(targets: np.ndarray, units: np.ndarray, most: int, seed: int) -> np.ndarray | slice:
+    """The positions of about `most` samples, or all if so few would leave too little to tune on."""
+    if (parts := round(len(targets) / most)) < 2 or len(set(units)) < parts * INNER_FOLDS:
+        return slice(None)
+    rows = np.flatnonzero((folds := assign_folds(targets, units, parts, seed)) == folds[0])
+    counts = np.bincount(targets[rows], minlength=targets.max() + 1) if are_classes(targets) else len(rows)
+    return rows if np.min(counts) >= 4 * INNER_FOLDS else slice(None)
+
+
 def hold_out(scans: Sequence[Scan], targets: np.ndarray | None, share: float, seed: int) -> Split:
     """Positions to train on and to validate on. The latter are spread evenly over the targets.
 

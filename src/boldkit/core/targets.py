@@ -30,6 +30,10 @@ def loss(outputs: np.ndarray, targets: np.ndarray, doubt: float | None = None) -
     return float(-np.mean(balancing_weights(targets) * np.sum(soft * logs, axis=1)))
 
 
+def squared_error(outputs: np.ndarray, targets: np.ndarray) -> float:
+    return float(balancing_weights(targets) @ np.square(outputs - as_columns(targets)).sum(axis=1))
+
+
 def softened(targets: np.ndarray, classes: int, doubt: float | None = None) -> np.ndarray:
     """(samples, classes). As in Platt scaling, a few well-separated samples must not claim certainty."""
     doubt = classes / (len(targets) + classes) if doubt is None else doubt

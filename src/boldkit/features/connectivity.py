@@ -1,10 +1,14 @@
 """Features of the connections between regions or components."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 
 from boldkit.features import connectomes
@@ -13,10 +17,14 @@ from boldkit.features.learned import default_count, independent_maps
 from boldkit.features.maps import on_components, on_edges
 from boldkit.features.regions import RegionFeatures
 from boldkit.features.spectra import slow_part
+from boldkit.features.tangent_space import Connectome, shrunk, steady, tangent_vectors, whitener
 from boldkit.parameters import Count, Natural
-from boldkit.study import Attribution, Study, learn_dense
+from boldkit.progress import track
+from boldkit.study import Attribution, Scan, Study, learn_dense
 from boldkit.study.geometry import standardised
 from boldkit.study.map_files import write_map
+from boldkit.study.memo import remembered
+from boldkit.training import Runtime
 
 
 class EdgeFeatures(RegionFeatures):
@@ -49,12 +57,14 @@ class TangentFeatures(EdgeFeatures):
             and "slow" first drops what is faster than the haemodynamic response.
         mean: Of the training scans' connectomes: "geometric" or "arithmetic".
         amplitudes: Whether each region's log amplitude follows the pairs.
+        device: "cuda" takes the matrices' logarithms on a GPU.
         atlas, n_regions: As for `RegionFeatures`.
     """
 
     estimate: Literal["shrunk", "steady", "slow"] = "shrunk"
     mean: Literal["geometric", "arithmetic"] = "geometric"
     amplitudes: bool = False
+    device: str = field(default="cpu", metadata={"stored": False})
 
     keeps_amplitudes = True
 
@@ -63,22 +73,30 @@ class TangentFeatures(EdgeFeatures):
         return self._measured(study, learn=True)
 
     def _measured(self, study: Study, learn: bool = False) -> np.ndarray:
-        estimate = (
-            connectomes.shrunk_correlation if self.estimate == "shrunk" else connectomes.steady_correlation
-        )
-        matrices, amplitudes = [], []
+        size, pairs = self.regions_.n_locations, math.comb(self.regions_.n_locations, 2)
+        values = np.empty((len(study), pairs + size * self.amplitudes), np.float32)
+        device = Runtime.choose(self.device).device if self.device.startswith("cuda") else torch.device("cpu")
+
+        def estimates(title: str) -> Iterator[Connectome]:
+            for row, scan in zip(values, track(study, title, len(study)), strict=True):
+                what = self.regions_.key, self.estimate, scan.start, scan.stop, scan.tr
+                rows, floor, amplitudes = remembered(scan, what, partial(self._estimated, scan))
+                row[pairs:] = amplitudes[: len(row) - pairs]
+                yield Connectome(rows, floor)
+
         with threadpool_limits(1, user_api="blas"):  # threads cost more than they give on small matrices
-            for series, tr in self._series(study):
-                matrices.append(
-                    estimate(slow_part(standardised(series), tr) if self.estimate == "slow" else series)
-                )
-                amplitudes.append(connectomes.log_amplitudes(series))
-            if learn and self.mean == "geometric":
-                self.whitening_ = connectomes.whitener(matrices)
-            elif learn:
-                self.whitening_ = connectomes.inverse_root(np.mean(matrices, axis=0))
-            edges = connectomes.tangent_features(matrices, self.whitening_)
-        return np.hstack([edges, np.array(amplitudes)], dtype=np.float32) if self.amplitudes else edges
+            if learn:
+                self.whitening_ = whitener(estimates("Mean connectome"), self.mean == "geometric")
+            for place, vector in enumerate(
+                tangent_vectors(estimates("Connectomes"), self.whitening_, device)
+            ):
+                values[place, :pairs] = vector
+        return values
+
+    def _estimated(self, scan: Scan) -> tuple[np.ndarray, ...]:
+        (series,) = self.regions_.series([scan], scaled=True)
+        used = slow_part(standardised(series), scan.tr) if self.estimate == "slow" else series
+        return *(shrunk if self.estimate == "shrunk" else steady)(used), connectomes.log_amplitudes(series)
 
 
 class ComponentFeatures(Features):

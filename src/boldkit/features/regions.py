@@ -93,15 +93,18 @@ class RegionFeatures(OnRegions, Features):
             yield on_the_clock(series, scan.frame_numbers) if self.keeps_gaps else series, scan.tr
 
     def _measured(self, study: Study) -> np.ndarray:
-        rows = [np.asarray(self.measure(*pair), dtype=np.float32).ravel() for pair in self._series(study)]
-        for scan, row in zip(study, rows, strict=True):
-            if len(row) != len(rows[0]) or not np.isfinite(row).all():
+        values = np.empty((len(study), 0), np.float32)
+        for place, (scan, pair) in enumerate(zip(study, self._series(study), strict=True)):
+            row = np.asarray(self.measure(*pair), dtype=np.float32).ravel()
+            values = values if place else np.empty((len(study), len(row)), np.float32)
+            if len(row) != values.shape[1] or not np.isfinite(row).all():
                 raise InputError(
-                    f"{type(self).__name__}.measure must give {len(rows[0])} finite values for every sample, "
-                    f"and for {scan.name} gives {np.isfinite(row).sum()} among {len(row)}. "
+                    f"{type(self).__name__}.measure must give {values.shape[1]} finite values for every "
+                    f"sample, and for {scan.name} gives {np.isfinite(row).sum()} among {len(row)}. "
                     "Allow for empty regions, which read 0."
                 )
-        return np.array(rows)
+            values[place] = row
+        return values
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         if len(weights) % self.regions_.n_locations:

@@ -1,14 +1,18 @@
 """A scan's series by frequency."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from scipy import fft
+from scipy.signal import welch
+
+from boldkit.study import Scan
 
 USUAL_TR = 2.0
 SLOW_HZ = 0.125
 BAND_EDGES_HZ = (0.0, 0.03, 0.06, SLOW_HZ, np.inf)
-_POWER_FLOOR = 0.01
+_POWER_FLOOR, _FILTERED_POWER = 0.01, 0.004
 
 
 def on_the_clock(series: np.ndarray, frame_numbers: np.ndarray) -> np.ndarray:
@@ -41,3 +45,23 @@ def _cosines(series: np.ndarray, tr: float | None) -> tuple[np.ndarray, np.ndarr
     return fft.dct(series, axis=0, norm="ortho"), np.arange(len(series)) / (
         2 * len(series) * (tr or USUAL_TR)
     )
+
+
+def is_band_passed(scan: Scan) -> bool:
+    """Whether next to no power is left at the highest frequencies, where noise always has some."""
+    if scan.n_frames < 40:
+        return False
+    frequencies, power = welch(scan.stored[:, :: -(-len(scan.std) // 50)].astype(float), nperseg=32, axis=0)
+    return bool(power[frequencies > 0.35].sum() < _FILTERED_POWER * power.sum())
+
+
+def are_band_passed(scans: Sequence[Scan]) -> bool:
+    return bool(np.mean([is_band_passed(scan) for scan in scans[:: -(-len(scans) // 15)]]) > 0.5)
+
+
+def state_components(n_frames: int, band_passed: bool) -> int:
+    """How many components brain states read.
+
+    Filtered frames repeat one another, and with many components their states learn to tell people apart.
+    """
+    return int(np.clip(n_frames // 100, 2, 8 if band_passed else 24))

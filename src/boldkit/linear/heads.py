@@ -1,6 +1,8 @@
 """From features to predictions: the fitted form that ridge regression and support vector machines share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from scipy.special import softmax
 
 from boldkit.storable import storable
 
-_BLOCK = 8192
+_BLOCK, _ROWS = 8192, 48
 
 
 @storable
@@ -29,13 +31,10 @@ class Head:
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
         """(samples, outputs). Row by row, so that no sample's rounding depends on its company."""
-        if self.selected is not None:
-            features = features[:, self.selected]
-        rows = (row.astype(np.float64) - self.centre for row in features)
+        columns = slice(None) if self.selected is None else self.selected
+        rows: Iterator[np.ndarray] = (row[columns].astype(np.float64) - self.centre for row in features)
         if self.support is not None and self.gamma is not None:
-            support = self.support.astype(np.float64)
-            lengths = np.einsum("ij,ij->i", support, support)
-            rows = (np.exp(-self.gamma * (lengths - 2 * support @ row + row @ row)) for row in rows)
+            rows = _nearness(rows, self.support.astype(np.float64), self.gamma)
         return np.array([row @ self.weights for row in rows]) + self.intercept
 
     def predict(self, features: np.ndarray) -> np.ndarray:
@@ -48,6 +47,15 @@ class Tuned:
     settings: dict[str, Any]
     held_out: np.ndarray
     """(samples, outputs) for the training samples, each from a fit that left its unit out."""
+
+
+def _nearness(rows: Iterator[np.ndarray], support: np.ndarray, gamma: float) -> Iterator[np.ndarray]:
+    """Each row's Gaussian kernel with the support vectors. Blocks have one size, and so round alike."""
+    lengths, block = np.einsum("ij,ij->i", support, support), np.zeros((_ROWS, support.shape[1]))
+    while some := list(islice(rows, _ROWS)):
+        block[: len(some)] = some
+        distances = lengths - 2 * (block @ support.T) + np.einsum("ij,ij->i", block, block)[:, None]
+        yield from np.exp(-gamma * distances[: len(some)])
 
 
 def finished(outputs: np.ndarray, sharpness: float | None) -> np.ndarray:
@@ -70,4 +78,5 @@ def weighted_rows(features: np.ndarray, centre: np.ndarray, weights: np.ndarray)
 
 
 def column_blocks(features: np.ndarray) -> list[slice]:
-    return [slice(start, start + _BLOCK) for start in range(0, features.shape[1], _BLOCK)]
+    width = max(min(_BLOCK, _BLOCK * 1024 // len(features)), 64)
+    return [slice(start, start + width) for start in range(0, features.shape[1], width)]

@@ -13,6 +13,7 @@ import numpy as np
 from boldkit.core.holdout import inner_splits
 from boldkit.core.targets import are_classes, as_columns, balancing_weights
 from boldkit.linear.heads import Head, Tuned, centred_gram, column_blocks, weighted_rows
+from boldkit.linear.krylov import fit_large, is_large
 from boldkit.linear.tuning import calibrate, choose
 
 # Both are in units of a sample's mean squared length, so that the features' scale does not matter.
@@ -160,6 +161,8 @@ def fit_ridge(
     features: np.ndarray, targets: np.ndarray, units: np.ndarray, penalty: float | None = None
 ) -> Tuned:
     """With each class weighing the same."""
+    if is_large(features, targets):
+        return fit_large(features, targets, units, [penalty] if penalty else PENALTIES)
     return Tuner(features, units, penalty, balancing_weights(targets)).fit(targets)
 
 
@@ -170,10 +173,13 @@ def needs_weights(targets: np.ndarray) -> bool:
 
 def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, units: np.ndarray, seed: int) -> Tuned:
     """With a steeper cut-off, for connectomes, whose weak components are nearly all noise."""
+    if is_large(features, targets):
+        return fit_large(features, targets, units, CUT_OFFS, STEEPNESS, seed)
     gram = centred_gram(features, features.mean(axis=0, dtype=np.float64))
 
     def path_of(rows: np.ndarray) -> RidgePath:
-        return RidgePath(features[rows], balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
+        own = features if len(rows) == len(features) else features[rows, :0]  # tuning reads only `gram`
+        return RidgePath(own, balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
 
     splits, wanted = inner_splits(targets, units, seed), as_columns(targets)
     outputs: dict[float, list[np.ndarray]] = {cut_off: [] for cut_off in CUT_OFFS}
@@ -185,10 +191,6 @@ def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, units: np.ndarray
     path = path_of(np.arange(len(targets)))
     head = replace(path.head(wanted, cut_off * path.unit, STEEPNESS), sharpness=sharpness)
     return Tuned(head, {"penalty": float(cut_off)}, held_out)
-
-
-def squared_error(outputs: np.ndarray, targets: np.ndarray) -> float:
-    return float(balancing_weights(targets) @ np.square(outputs - as_columns(targets)).sum(axis=1))
 
 
 def _equal_sized(units: np.ndarray) -> list[np.ndarray]:

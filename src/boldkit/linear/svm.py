@@ -1,5 +1,7 @@
 """Support vector machines whose kernel and C are chosen by inner cross-validation."""
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -29,9 +31,10 @@ def fit_svm(
     splits = inner_splits(targets, units, seed)
     grid = list(product([kernel] if kernel else KERNELS, [cost] if cost else COSTS))
     outputs: dict[tuple[str, float], list[np.ndarray]] = {candidate: [] for candidate in grid}
-    whole = _Kernels(features, targets, np.arange(len(targets)), share)
+    kernels_on = partial(_Kernels, features, targets, share=share, names=[kernel] if kernel else KERNELS)
+    whole = kernels_on(np.arange(len(targets)))
     for train, held in splits:
-        kernels = whole if share == 1 else _Kernels(features, targets, train, share)
+        kernels = whole if share == 1 else kernels_on(train)
         for (name, cost), parts in outputs.items():
             dual, intercept = _solve(kernels.named[name][np.ix_(train, train)], targets[train], cost)
             parts.append(kernels.named[name][np.ix_(held, train)] @ dual + intercept)
@@ -54,17 +57,24 @@ def fit_svm(
 class _Kernels:
     """Between all samples, on the features that those at `train` find most relevant."""
 
-    def __init__(self, features: np.ndarray, targets: np.ndarray, train: np.ndarray, share: float) -> None:
+    def __init__(
+        self, features: np.ndarray, targets: np.ndarray, train: np.ndarray, share: float, names: Sequence[str]
+    ) -> None:
         self.selected = (
             None if share == 1 else strongest(by_relevance(features[train], targets[train]), share)
         )
         self.features = features if self.selected is None else features[:, self.selected]
         self.centre = self.features.mean(axis=0, dtype=np.float64)
         gram = centred_gram(self.features, self.centre)
-        lengths = np.diag(gram)
-        self.gamma = 1 / (float(lengths.mean()) or 1.0)
-        distances = lengths[:, None] + lengths - 2 * gram
-        self.named = {"linear": self.gamma * gram, "rbf": np.exp(-self.gamma * distances)}
+        self.gamma = 1 / (float(np.diag(gram).mean()) or 1.0)
+        gram *= self.gamma
+        self.named = {"linear": gram} if "linear" in names else {}
+        if "rbf" in names:
+            lengths, near = np.diag(gram).copy(), gram.copy() if self.named else gram
+            near *= 2
+            near -= lengths
+            near -= lengths[:, None]
+            self.named["rbf"] = np.exp(near, out=near)
 
 
 def _solve(kernel: np.ndarray, targets: np.ndarray, cost: float) -> tuple[np.ndarray, np.ndarray]:

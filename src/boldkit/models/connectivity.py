@@ -1,15 +1,17 @@
 """The linear baselines on connectivity: `tangent`, `roi-svm` and `ica-svm`."""
 
 import math
+from dataclasses import field
 from typing import Literal
 
 import numpy as np
 
-from boldkit.core.holdout import tuning_units
+from boldkit.core.holdout import some_units, tuning_units
+from boldkit.core.targets import squared_error
 from boldkit.features import ComponentFeatures, CorrelationFeatures, TangentFeatures
 from boldkit.features.regions import OnRegions
 from boldkit.linear.heads import Tuned
-from boldkit.linear.ridge import squared_error
+from boldkit.linear.krylov import LARGE
 from boldkit.linear.screening import KeptShare, clearly_best_share
 from boldkit.linear.svm import fit_svm
 from boldkit.models.linear_model import FeatureModel, LinearModel
@@ -24,10 +26,11 @@ class Tangent(LinearModel):
     """
 
     amplitudes: bool | None = None
+    device: str = field(default="auto", metadata={"stored": False})
 
     def make_features(self) -> TangentFeatures:
         """With the amplitudes, which fitting may drop."""
-        return TangentFeatures(amplitudes=True)
+        return TangentFeatures(amplitudes=True, device=self.device)
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
@@ -57,10 +60,12 @@ class CorrelationSvm(FeatureModel):
         return self.preset == "paper" if self.absolute is None else bool(self.absolute)
 
     def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        share = self.edge_share or (
-            1.0 if self.preset == "paper" else clearly_best_share(values, targets, units, self.random_state)
-        )
-        svm = fit_svm(values, targets, units, self.random_state, self.kernel, self.cost, share)
+        seed, rows = self.random_state, some_units(targets, units, LARGE, self.random_state)
+        some = values[rows], targets[rows], units[rows], seed
+        share = self.edge_share or (1.0 if self.preset == "paper" else clearly_best_share(*some))
+        svm = fit_svm(*some, self.kernel, self.cost, share)
+        if len(some[1]) < len(targets):  # the search grows faster than the study, and its answer does not
+            svm = fit_svm(values, targets, units, seed, svm.settings["kernel"], svm.settings["cost"], share)
         return Tuned(svm.head, {"absolute": self._drops_signs, **svm.settings}, svm.held_out)
 
 

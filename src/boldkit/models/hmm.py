@@ -11,6 +11,7 @@ import torch
 from boldkit.core.states import StateModel
 from boldkit.core.summary import Embedding
 from boldkit.errors import InputError
+from boldkit.features.spectra import are_band_passed, state_components
 from boldkit.linear.components import in_chunks, principal_components
 from boldkit.linear.regimes import Regression, fit_regimes
 from boldkit.parameters import Count
@@ -26,7 +27,7 @@ class HMM(StateModel):
 
     Args:
         n_states: How many states.
-        n_components: The principal components of the z-scored scans that it reads: by default up to 24.
+        n_components: The principal components that it reads: up to 24, or 8 if they are filtered.
         atlas: For region series, the label image that maps are drawn on.
         preset, random_state: As for every model.
     """
@@ -57,7 +58,7 @@ class HMM(StateModel):
         self.space_ = learn_geometry(study, self._atlas() if study[0].regions else None)
         self.space_.check(study)
         n_frames = sum(scan.n_frames for scan in study)
-        count = self.n_components or int(np.clip(n_frames // 100, 2, 24))
+        count = self.n_components or state_components(n_frames, are_band_passed(study))
         parts = [part for scan in spread_over(study, _FRAMES_FOR_COMPONENTS) for part in scan.parts(256)]
         rows = principal_components(
             in_chunks(map(torch.from_numpy, self.space_.series(parts)), 512), count, 3 * count

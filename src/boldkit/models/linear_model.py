@@ -12,11 +12,13 @@ from sklearn.base import clone
 from boldkit.core.adjustment import Adjustment, Confounds
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
+from boldkit.core.targets import squared_error
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
 from boldkit.linear.heads import Tuned, finished
+from boldkit.linear.krylov import is_large
 from boldkit.linear.patterns import Pattern
-from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights, squared_error
+from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights
 from boldkit.linear.tuning import calibrate
 from boldkit.parameters import Positive
 from boldkit.study import Attribution, Study
@@ -117,7 +119,7 @@ class LinearModel(OnRegions, FeatureModel):
     penalty: Positive | None = None
 
     def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        if needs_weights(targets):
+        if needs_weights(targets) or is_large(values, targets):
             return fit_ridge(values, targets, units, self.penalty)
         return Tuner(values, units, self.penalty).fit(targets)
 
@@ -135,7 +137,7 @@ class LinearModel(OnRegions, FeatureModel):
             return [(tuner, tuner.path.in_basis(theirs)) for tuner, theirs in made]
 
         def refit(targets: np.ndarray) -> np.ndarray:
-            if needs_weights(targets):
+            if needs_weights(targets) or is_large(values, targets):
                 heads = [(self._fit_head(own, targets, units), theirs) for own, theirs in choices]
                 fits = [(tuned.head.outputs(theirs), tuned.held_out) for tuned, theirs in heads]
             else:

@@ -26,6 +26,7 @@ from boldkit.study import Atlas, Attribution, Parcels, Study
 MIN_CONNECTIVITY_FRAMES = 16
 ON_REQUEST = ["tff"]
 """Members that cost too much to try unasked."""
+_HARDWARE = {"device": "cpu", "precision": "fp32"}  # which a bundle does not store
 
 _tangent = partial(features.TangentFeatures, mean="arithmetic")
 _OF_SERIES: dict[str, Callable[[], Features]] = {
@@ -65,14 +66,14 @@ class ModelMember:
     """A registered model that can tell how it does on samples left out of its fit."""
 
     def evidence(self, study: Study) -> np.ndarray:
-        return np.asarray(self.model_._evidence(study))
+        return np.asarray(self.model_.set_params(**_HARDWARE)._evidence(study))
 
     @property
     def spread(self) -> float:
         return self.spread_
 
     def _explain(self, study: Study) -> Attribution:
-        return self.model_._explain(study)
+        return self.model_.set_params(**_HARDWARE)._explain(study)
 
     def _keep(self, model: Any) -> np.ndarray:
         held_out = model._held_out_evidence()
@@ -109,7 +110,7 @@ def fit_member(
     if name not in _FEATURES:
         task, whole = "classification" if are_classes(targets) else "regression", ModelMember()
         atlas = _drawn_on(study, regions)
-        model = make_model(name, task, random_state=seed, atlas=atlas, device="cpu", precision="fp32")
+        model = make_model(name, task, random_state=seed, atlas=atlas, **_HARDWARE)
         if confounds:
             model.set_params(adjust=list(confounds.covariates), harmonize=confounds.site)
         return whole, whole._keep(model.fit(study, targets))

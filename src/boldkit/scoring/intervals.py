@@ -9,7 +9,7 @@ from scipy import stats
 from boldkit.scoring.metrics import ERRORS, SHARES
 
 RESAMPLES = 2000
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 6_000_000
 _TAILS = (0.025, 0.975)
 _TINY = 1e-12
 

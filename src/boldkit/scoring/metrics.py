@@ -9,6 +9,7 @@ the folds are `left_out` groups, such as sites, the same goes for every metric t
 """
 
 import numpy as np
+from scipy import sparse
 
 SHARES = ("accuracy", "balanced_accuracy", "auc", "precision", "recall", "f1", "specificity")
 ERRORS = ("mae", "mse", "nmse", "brier")
@@ -45,9 +46,10 @@ def classification_metrics(
     totals, calls, hits = counts(weights)
     even_totals, even_calls, even_hits = counts(_evened(observed, weights, folds) if left_out else weights)
     recall, others = _ratio(even_hits, even_totals), even_totals.sum(axis=1, keepdims=True) - even_totals
-    areas = []
+    areas, columns, fold_of = [], np.ascontiguousarray(weights.T), np.unique(folds, return_inverse=True)[1]
+    sizes = _summed(columns, fold_of, fold_of.max() + 1)
     for code in scored:
-        area = _auc(observed == code, probabilities[:, code], weights, folds)
+        area = _auc(observed == code, probabilities[:, code], columns, fold_of, sizes)
         sides = [(part[:, code], part.sum(axis=1) - part[:, code]) for part in (even_totals, right, wrong)]
         for total, won, lost in zip(*sides, strict=True):
             area = area + _ratio(won * (1 - area) - lost * area, 2 * total)  # a pair has two sides
@@ -117,21 +119,33 @@ def _evened(observed: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.
     return np.asarray(weights * (shares * inverses * np.nan_to_num(scales)[:, class_of])[:, cell_of])
 
 
-def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """The chance that a positive outranks a negative of its fold, ties counting half (van Elteren's)."""
-    order = np.lexsort((scores, folds))
-    is_new_fold = np.append(True, np.diff(folds[order]) != 0)
-    ties = np.flatnonzero(is_new_fold | np.append(True, np.diff(scores[order]) != 0))
-    ranked, firsts = weights[:, order], np.flatnonzero(is_new_fold[ties])
-    positives = np.add.reduceat(ranked * is_positive[order], ties, axis=1)
-    negatives = np.add.reduceat(ranked, ties, axis=1) - positives
-    beaten = np.cumsum(negatives, axis=1) - negatives / 2
-    wins, high, low = (
-        np.add.reduceat(part, firsts, axis=1) for part in (positives * beaten, positives, negatives)
+def _auc(
+    is_positive: np.ndarray, scores: np.ndarray, columns: np.ndarray, folds: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """The chance that a positive outranks a negative of its fold, ties counting half (van Elteren's).
+
+    `columns` are (samples, weightings), `folds` count from 0, and `sizes` are their (folds, weightings) sums.
+    """
+    ranks = folds * len(scores) + np.unique(scores, return_inverse=True)[1]
+    levels = np.unique(ranks[is_positive])
+    # Negatives matter only by where they lie among the positives: between two of their levels, or on one.
+    steps = 2 * len(levels) + 1
+    places = np.searchsorted(levels, ranks) + np.searchsorted(levels, ranks, "right")
+    sums = _summed(columns, np.where(is_positive, steps + places // 2, places), steps + len(levels))
+    positives, beaten = sums[steps:], np.cumsum(sums[:steps], axis=0)[1::2] - sums[1:steps:2] / 2
+    wins, high = (
+        _summed(part, levels // len(scores), len(sizes)) for part in (positives * beaten, positives)
     )
-    wins -= high * (np.cumsum(low, axis=1) - low)  # the negatives of earlier folds
-    sizes = np.maximum(high + low, 1e-12)
-    return _ratio(np.sum(wins / sizes, axis=1), np.sum(high * low / sizes, axis=1))
+    low = sizes - high
+    wins -= high * (np.cumsum(low, axis=0) - low)  # the negatives of earlier folds
+    low, sizes = np.where(low > 1e-9 * sizes, low, 0), np.maximum(sizes, 1e-12)
+    return _ratio(np.sum(wins / sizes, axis=0), np.sum(high * low / sizes, axis=0))
+
+
+def _summed(rows: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
+    """The sum of the rows in each of `count` bins."""
+    members = sparse.csc_matrix((np.ones(len(bins)), bins, np.arange(len(bins) + 1)), (count, len(bins)))
+    return np.asarray(members @ rows)
 
 
 def _by_fold(values: np.ndarray, folds: np.ndarray) -> np.ndarray:

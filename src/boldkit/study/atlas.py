@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import joblib
 import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
@@ -15,7 +16,7 @@ from boldkit.readers.images import Volumes
 from boldkit.readers.region_names import region_names
 from boldkit.readers.sources import open_source
 from boldkit.readers.surface_labels import ENDINGS, read_surface_labels
-from boldkit.storable import storable
+from boldkit.storable import encode, storable
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.spaces import Space
 from boldkit.study.surface import Surface
@@ -77,6 +78,12 @@ class Atlas:
     @cached_property
     def labels(self) -> np.ndarray:
         return np.unique(self.volume[self.volume > 0])
+
+    @cached_property
+    def key(self) -> str:
+        """The same for atlases that divide the same places in the same way."""
+        arrays: dict[str, np.ndarray] = {}
+        return str(joblib.hash([self.volume, encode(self.grid, arrays), arrays]))
 
     @cached_property
     def space(self) -> Space:

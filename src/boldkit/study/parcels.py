@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from boldkit.errors import InputError, warn
+from boldkit.files import digest
 from boldkit.readers.series import UNNAMED
 from boldkit.storable import storable
 from boldkit.study.atlas import Atlas, check_count
 from boldkit.study.geometry import Attribution, relative, standardised
+from boldkit.study.memo import remembered
 from boldkit.study.scan import Scan
 from boldkit.study.spaces import Space, learn_dense
 
@@ -41,7 +43,9 @@ class Parcels:
                 f"The study mixes region series with images, such as {image.name}. "
                 "Give the series' atlas with --atlas, or use one kind."
             )
-        labels = tuple(dict.fromkeys(label for scan in scans for label in scan.regions))
+        labels = tuple(
+            dict.fromkeys(label for own in dict.fromkeys(s.regions for s in scans) for label in own)
+        )
         if atlas is not None and _are_unnamed(labels) and len(labels) != len(atlas.labels):
             _refuse_if_turned(scans[0], len(atlas.labels))
         check_count(len(labels), scans[0].name)
@@ -127,21 +131,33 @@ class Parcels:
         rows, fading, table[["x", "y", "z"]] = _painting(space, atlas, tuple(labels))
         return Attribution(space.image(values[rows] * fading), table)
 
+    @cached_property
+    def key(self) -> str:
+        return digest([self.labels, self.atlas and self.atlas.key])
+
     def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
         folder, whole = None, np.empty(0)
         for scan in scans:
             if scan.folder != folder:
-                folder, whole = scan.folder, self._extract(scan.whole(), scaled)
+                folder, whole = scan.folder, self._whole_series(scan, scaled)
             yield whole[scan.start : scan.stop]
+
+    def _whole_series(self, scan: Scan, scaled: bool) -> np.ndarray:
+        if scan.grid is None and scan.onset is None:  # reading it again costs about as much as copying it
+            return self._extract(scan.whole(), scaled)
+        kept = remembered(scan, (self.key, scaled), lambda: (self._extract(scan.whole(), scaled),))
+        return kept[0].copy()
+
+    def _empty(self, scan: Scan) -> tuple[np.ndarray]:
+        if scan.whole().n_frames < 2:
+            raise InputError(f"{scan.name} has one frame, and this model needs time. Try voxel-linear.")
+        return (self._averaging(scan) @ scan.std == 0,)
 
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
         """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
-        stored = list({scan.folder: scan for scan in scans}.values())
         counts = np.zeros(len(self.labels), dtype=int)
-        for scan in stored:
-            if scan.whole().n_frames < 2:
-                raise InputError(f"{scan.name} has one frame, and this model needs time. Try voxel-linear.")
-            counts += self._averaging(scan) @ scan.std == 0
+        for scan in {scan.folder: scan for scan in scans}.values():
+            counts += remembered(scan, (self.key, "empty"), partial(self._empty, scan))[0]
         empty = {label: int(count) for label, count in zip(self.labels, counts, strict=True) if count}
         if empty:
             listed = ", ".join(list(empty)[:12]) + (", …" if len(empty) > 12 else "")
@@ -152,10 +168,13 @@ class Parcels:
         return empty
 
     def _extract(self, scan: Scan, scaled: bool) -> np.ndarray:
-        averaging = self._averaging(scan).multiply(scan.std).tocsr()
-        starts = range(0, scan.n_frames, _CHUNK_FRAMES)
-        parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
-        signal = np.hstack(parts).T
+        if scan.grid is None and scan.regions == self.labels:
+            signal = scan.normalised() * scan.std
+        else:
+            averaging = self._averaging(scan).multiply(scan.std).tocsr()
+            starts = range(0, scan.n_frames, _CHUNK_FRAMES)
+            parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
+            signal = np.hstack(parts).T
         scores = standardised(signal)
         if scaled:
             scores *= relative(signal.std(axis=0, dtype=np.float64))
@@ -163,6 +182,8 @@ class Parcels:
 
     def _averaging(self, scan: Scan) -> sparse.csr_matrix:
         """(regions, the scan's voxels or columns) weights."""
+        if scan.grid is None and scan.regions == self.labels:
+            return _identity(len(self.labels))
         rows = self._rows_of_columns(scan) if scan.grid is None else self._rows_of_voxels(scan, scan.grid)
         columns = np.flatnonzero(rows >= 0)
         weights = 1 / np.bincount(rows[columns])[rows[columns]]
@@ -227,6 +248,7 @@ class RegionView:
 
 
 _space_of = lru_cache(maxsize=1)(learn_dense)
+_identity = lru_cache(maxsize=1)(partial(sparse.identity, dtype=np.float32, format="csr"))
 
 
 @lru_cache(maxsize=2)

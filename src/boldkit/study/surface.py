@@ -163,6 +163,8 @@ class Surface(Dense):
 
     def patches(self, most: int, scans: Sequence[Scan] = ()) -> np.ndarray:
         """Neighbours along the cortex. Without a mesh, a hemisphere's locations with like signals."""
+        if self.n_locations <= most:
+            return np.arange(self.n_locations)
         points = self.positions if self.positions is not None else self._profiles(scans)
         size, patch_of, count = -(-self.n_locations // most), np.zeros(self.n_locations, int), 0
         for part in range(3):

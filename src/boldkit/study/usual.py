@@ -64,7 +64,11 @@ class Usual:
     def warn_of_misfits(self, scans: Sequence[Scan]) -> None:
         misfits = {}
         for scan in {scan.folder: scan for scan in scans if scan.copies is None}.values():
-            if scan.regions and is_too_short(count := scan.whole().n_frames, self.n_frames):
+            if (
+                self.n_regions
+                and scan.regions
+                and is_too_short(count := scan.whole().n_frames, self.n_frames)
+            ):
                 raise InputError(
                     f"{scan.name} has only {counted(count, 'frame')}, too few for a series. Leave it out."
                 )
@@ -119,7 +123,7 @@ class Usual:
 
 
 def is_too_short(n_frames: int, usual: float) -> bool:
-    return n_frames < min(usual / 4, 10)
+    return n_frames < min(usual / 4, 8)
 
 
 def _likeness(profile: np.ndarray, template: np.ndarray) -> float:

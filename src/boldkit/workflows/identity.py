@@ -8,6 +8,7 @@ import numpy as np
 from boldkit.core.bundle import model_tag
 from boldkit.core.estimator import Estimator
 from boldkit.core.fingerprint import fingerprint
+from boldkit.files import digest
 from boldkit.models.external import External
 from boldkit.storable import encode
 from boldkit.study import Scan, Study
@@ -37,6 +38,9 @@ def mesh_key(scan: Scan) -> str | None:
 
 
 def study_identity(study: Study) -> Any:
+    # The events of a run share one list, which must not be written out for each of them.
+    lists = {id(scan.events): scan.events for scan in study}
+    events = {key: digest(own) for key, own in lists.items()}
     # A scan's folder is named after its source and preparation.
     return [
         [
@@ -47,7 +51,7 @@ def study_identity(study: Study) -> Any:
             scan.stop,
             scan.tr,
             scan.labels,
-            scan.events,
+            events[id(scan.events)],
             mesh_key(scan),
         ]
         for scan in study

@@ -16,6 +16,7 @@ from torch import Tensor
 from boldkit.core.states import StateModel
 from boldkit.core.summary import FitSummary
 from boldkit.errors import InputError, warn
+from boldkit.features.spectra import are_band_passed, is_band_passed
 from boldkit.files import write_table
 from boldkit.linear.autoregression import Lagged
 from boldkit.models.factors.base import Piece
@@ -30,7 +31,6 @@ from boldkit.models.factors.forecast import (
     Predictor,
     forecast_frames,
     forecast_scan,
-    is_band_passed,
 )
 from boldkit.models.factors.forecasters import (
     LinearForecaster,
@@ -65,6 +65,11 @@ PAPER = {
     "learning_rate": 0.01,
 }
 DIRECT = {"n_states": 1, "memory": None, "epochs": 40, "batch_size": 12, "learning_rate": 0.008}
+_NO_PAST = (
+    "These scans are band-passed, so each frame holds some of the next. DMFA's transition network is "
+    "therefore not trained, and its states are those of a hidden Markov model of the factors' weights. "
+    "To train it anyway, set epochs."
+)
 
 
 class DMFA(VariationalModel, StateModel):
@@ -121,9 +126,8 @@ class DMFA(VariationalModel, StateModel):
             scan.uncleaned(0, 1)  # refuses, before any work, cleaning that cannot be undone
         if filtered := [scan.name for scan in study if is_band_passed(scan)]:
             warn(
-                f"{len(filtered)} of {len(study)} scans seem to be band-passed or low-pass filtered, so "
-                f"each frame "
-                "already holds some of the next. No predictor's score is then that of a true forecast."
+                f"{len(filtered)} of {len(study)} scans seem to be band-passed or low-pass filtered, so each "
+                "frame already holds some of the next. No predictor's score is then that of a true forecast."
             )
         frozen = self._frozen()
         parts = [
@@ -153,7 +157,9 @@ class DMFA(VariationalModel, StateModel):
         if (gain := self.settings_.get("training_gain")) is None:
             return super().summary()
         note = "Training did not improve on the linear start for held-out sequences, so the start is kept."
-        if gain:
+        if self.settings_.get("states_read_no_past"):
+            note = _NO_PAST
+        elif gain:
             note = f"Training raised the likelihood of held-out sequences by {gain:.2g} nats a frame."
         return replace(super().summary(), notes=[note])
 
@@ -172,6 +178,12 @@ class DMFA(VariationalModel, StateModel):
             n_sequences = sum(len(sequence_starts(scan, preset["sequence_length"])) for scan in study)
             preset |= {"state_size": None, "transition_width": None, "n_clusters": min(2, n_sequences)}
             preset |= {"emission_width": None, "anneal_epochs": 0} if self._is_variational else DIRECT
+            if not self._is_variational:
+                # A filter gives each frame away to those before it, which would decide the likelihood.
+                blind = (
+                    (self.n_states or 1) > 1 and not (self.memory or self.epochs) and are_band_passed(study)
+                )
+                preset |= {"states_read_no_past": blind} | ({"epochs": 0} if blind else {})
         stimuli = stimulus_levels(study, self.stimulus)
         return preset | {"shared_factors": False, "stimulus": None, "stimuli": stimuli}
 
@@ -210,6 +222,8 @@ class DMFA(VariationalModel, StateModel):
         if not self._is_variational:
             self.dynamics_, history = fit_dynamics(frames, self.linear_, settings, self._run, seed)
             self.history_ = {"DMFA": history}
+            if settings["states_read_no_past"]:
+                warn(_NO_PAST)
             self.openings_ = self._learn_openings(study)
         table, self.initial_states_ = self._clusters(study)
         self.sequences_ = {name: column.to_numpy() for name, column in table.items()}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from boldkit.features.spectra import state_components
 from boldkit.linear.autoregression import LONGEST, Lagged, Stretch
 from boldkit.linear.markov import Decoded
 from boldkit.linear.regimes import Regimes, Regression, fit_regimes
@@ -20,7 +21,6 @@ from boldkit.nn.transition import SwitchingTransition, TransitionObjective
 from boldkit.storable import storable
 from boldkit.training import History, Objective, Schedule, load_weights, seeded, weights_of
 
-MOST_STATE_SIZE = 24
 _LONGEST_SEQUENCE, _MOST_HELD_FRAMES = 400, 8_000
 _MEMORY, _PATIENCE = 4, 6
 # Each earlier frame enters more faintly, or a small study's network learns them by heart.
@@ -121,7 +121,7 @@ def fit_dynamics(
 ) -> tuple[Dynamics, History]:
     """Also fills in those `settings` that are sized from the data."""
     n_frames, variances = sum(map(len, frames.train)), frames.covariance.diagonal()
-    most = np.clip(n_frames // 100, 2, MOST_STATE_SIZE)
+    most = state_components(n_frames, settings["states_read_no_past"])
     size = settings["state_size"] = int(min(settings["state_size"] or most, len(variances)))
     relevance = _relevance(variances, linear.components.innovation.diagonal())[:size]
     shortest = max(int(np.median([len(one) for one in frames.train])) // 3, 1)
@@ -130,7 +130,7 @@ def fit_dynamics(
     unit = float(np.sqrt(variances[:size] @ variances[:size] / (variances[:size].sum() or 1))) or 1.0
     dynamics = Dynamics(linear, size, memory, unit, relevance, len(settings["stimuli"]), width=width)
     parts = [_Prepared(dynamics, part) for part in (frames.train, _some(frames.held or frames.train))]
-    dynamics = _with_regimes(dynamics, parts[0], settings["n_states"], seed)
+    dynamics = _with_regimes(dynamics, parts[0], settings["n_states"], settings["states_read_no_past"], seed)
     known, held = (part.regression(dynamics) for part in parts)
     objective = TransitionObjective(dynamics.untrained(seed), known, held, settings["batch_size"])
     start, before = weights_of(objective.module), objective.validate(torch.device("cpu"))["validation_loss"]
@@ -179,12 +179,12 @@ def _some(stretches: Sequence[Stretch]) -> Sequence[Stretch]:
     return stretches[:: -(-sum(map(len, stretches)) // _MOST_HELD_FRAMES)]
 
 
-def _with_regimes(dynamics: Dynamics, known: _Prepared, n_states: int, seed: int) -> Dynamics:
+def _with_regimes(dynamics: Dynamics, known: _Prepared, n_states: int, no_past: bool, seed: int) -> Dynamics:
     """A single regime is the linear forecast itself. Several read no earlier frame, or one, or two."""
     n_stimuli = known.past.stimuli.shape[1]
     kinds = [(True, 0)] if n_states == 1 else [(False, 0), (False, 1), (True, min(2, dynamics.memory))]
     choices = []
-    for adds, lags in kinds:
+    for adds, lags in kinds[:1] if no_past else kinds:
         data = known.regression(replace(dynamics, adds_to_linear=adds))
         choices.append(
             replace(data, inputs=data.inputs[:, : (n_stimuli + lags * dynamics.size) * (n_states > 1)])

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.signal import welch
 
 from boldkit.linear.autoregression import Lagged
 from boldkit.models.factors.forecasters import LinearForecaster
 from boldkit.models.factors.running import running
 from boldkit.models.factors.scaled import ScaledScan
-from boldkit.study import Scan
 
 PREDICTORS = (
     "dmfa",
@@ -24,7 +22,6 @@ PREDICTORS = (
     "drift",
 )
 SCORES = ["nrmse", "variance_explained", "beyond_drift"]
-_FILTERED_POWER = 0.004
 
 
 @dataclass(frozen=True)
@@ -129,11 +126,3 @@ def forecast_scan(
     }
     image = [scaled.kernel.space.image(np.concatenate(volumes))] if images else []
     return Forecast(pd.DataFrame(keys | table), pd.DataFrame(keys | scores), image)
-
-
-def is_band_passed(scan: Scan) -> bool:
-    """Whether next to no power is left at the highest frequencies, where noise always has some."""
-    if scan.n_frames < 40:
-        return False
-    frequencies, power = welch(scan.stored[:, :: -(-len(scan.std) // 50)].astype(float), nperseg=32, axis=0)
-    return bool(power[frequencies > 0.35].sum() < _FILTERED_POWER * power.sum())

@@ -1,0 +1,86 @@
+"""The jobs that `benchmarks.jobs` times. Those that it also gives to boldkit 0.1 use only public names."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+
+def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> dict[str, float]:
+    import boldkit
+
+    settings = {"best": {"members": "response"}} if model == "best" else {}
+    scores = boldkit.compare(manifest, target, [model], out, jobs=1, settings=settings).scores
+    models = json.loads(Path(out, "comparison.json").read_text())["models"].values()
+    own = scores[scores["model"] == model].set_index("metric")["value"]
+    return {"models": sum(sum(one["seconds"]) for one in models), **own[["auc", "balanced_accuracy"]]}
+
+
+def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
+    """What a user would write, on the folds that boldkit used. It draws no report and gives no intervals."""
+    from nilearn.connectome import ConnectivityMeasure
+    from scipy.signal import detrend
+    from sklearn.linear_model import RidgeClassifierCV
+    from sklearn.metrics import balanced_accuracy_score
+    from sklearn.pipeline import make_pipeline
+
+    table = pd.read_csv(manifest, sep="\t", dtype=str)
+    folds = pd.read_csv(Path(out, "folds.tsv"), sep="\t", dtype=str).set_index("participant_id")["fold"]
+    table = table[table["participant_id"].isin(folds.index)]
+    series = [detrend(np.load(Path(manifest).parent / path).astype(float), axis=0) for path in table["path"]]
+    series = [one / np.maximum(one.std(axis=0), 1e-9) for one in series]
+    y, folds, scores = table["diagnosis"].to_numpy(), folds[table["participant_id"]].to_numpy(), []
+    for fold in np.unique(folds):
+        train, test = (
+            [series[place] for place in np.flatnonzero(rows)] for rows in (folds != fold, folds == fold)
+        )
+        model = make_pipeline(
+            ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True),
+            RidgeClassifierCV(np.logspace(-2, 4, 12), class_weight="balanced"),
+        ).fit(train, y[folds != fold])
+        outputs, truth = model.decision_function(test), y[folds == fold] == model.classes_[1]
+        scores.append((roc_auc_score(truth, outputs), balanced_accuracy_score(truth, outputs > 0)))
+    return dict(zip(("auc", "balanced_accuracy"), np.mean(scores, axis=0), strict=True))
+
+
+def fit(manifest: str, name: str, tested: str) -> dict[str, float]:
+    """The first people are held out."""
+    import boldkit
+
+    study, count = boldkit.load_study(manifest), int(tested)
+    y, start = study.labels["diagnosis"].to_numpy(), time.perf_counter()
+    model = boldkit.make_model(name, "classification").fit(study[count:], y[count:])
+    found = {"fit": time.perf_counter() - start}
+    if count:
+        found["auc"] = roc_auc_score(y[:count], model.predict_proba(study[:count])[:, 1])
+    return found
+
+
+def start(manifest: str, _: str, out: str) -> dict[str, float]:
+    import boldkit
+    from boldkit.training.loop import Loop
+
+    moments, step = [time.perf_counter()], Loop.step
+
+    def counted(*arguments: object) -> object:
+        moments.append(time.perf_counter())
+        if len(moments) > 40:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    Loop.step = counted
+    with suppress(KeyboardInterrupt):
+        boldkit.fit(manifest, "tff", out, target="kind")
+    return {"before": moments[1] - moments[0], "step": statistics.median(np.diff(moments[1:]))}
+
+
+if __name__ == "__main__":
+    result = globals()[sys.argv[1]](*sys.argv[2:])
+    print(json.dumps(result | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}))

@@ -1,0 +1,128 @@
+"""python -m benchmarks.jobs NAME [DATA]: whole jobs, each in a fresh process on one thread.
+
+    nilearn DATA   a 5-fold tangent comparison, from files to report, against nilearn and scikit-learn
+    regions        one fit at 1,000 regions and 715 people, against boldkit 0.1
+    people         one fit at 7,150 people, against boldkit 0.1 at 715
+    film DATA      the time outside the models in a comparison of 13,583 events, against boldkit 0.1
+    events         a fit with ten times the events, up to the start of training, and one of its steps
+
+DATA holds abide and qtab_movie. All other series are simulated.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+RELEASE = "579fa75"
+ROOT = Path(__file__).parents[1]
+
+
+def cohort(folder: Path, people: int, regions: int, frames: int = 200, events: int = 0) -> Path:
+    """Networks that differ between people, and one weak extra network in the patients."""
+    rng = np.random.default_rng(0)
+    networks, extra = rng.normal(0, 0.3, (12, regions)), rng.normal(0, 0.06, regions) * (111 / regions) ** 0.5
+    folder.mkdir(parents=True)
+    rows = []
+    for number in range(people):
+        own = np.vstack([networks + rng.normal(0, 0.1, networks.shape), number % 2 * extra])
+        series = rng.normal(size=(frames, 13)) @ own + rng.normal(size=(frames, regions))
+        np.save(folder / f"{number}.npy", series.astype("f"))
+        rows.append(
+            {"participant_id": f"p{number}", "path": f"{number}.npy", "tr": 2, "diagnosis": "ab"[number % 2]}
+        )
+        if events:
+            table = {"onset": 8 * np.arange(events), "duration": 8, "kind": rng.choice(["x", "y"], events)}
+            pd.DataFrame(table).to_csv(folder / f"{number}.tsv", sep="\t", index=False)
+            rows[-1]["events"] = f"{number}.tsv"
+    pd.DataFrame(rows).to_csv(folder / "scans.tsv", sep="\t", index=False)
+    return folder / "scans.tsv"
+
+
+def timed(job: str, *arguments: object, source: Path = ROOT) -> dict[str, float]:
+    """Runs a function of `benchmarks.job_runs` with the boldkit of `source`."""
+    environment = os.environ | {"PYTHONPATH": f"{source / 'src'}{os.pathsep}{ROOT}", "OMP_NUM_THREADS": "1"}
+    command, start = (
+        [sys.executable, "-m", "benchmarks.job_runs", job, *map(str, arguments)],
+        time.perf_counter(),
+    )
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    found = {"wall": time.perf_counter() - start} | json.loads(done.stdout.splitlines()[-1])
+    print(
+        " ",
+        "0.1" if source != ROOT else "",
+        job,
+        *arguments[1:2],
+        {key: round(v, 3) for key, v in found.items()},
+    )
+    print(
+        *(f"    {line}\n" for line in done.stderr.splitlines() if line.startswith("Estimate")),
+        end="",
+        flush=True,
+    )
+    return found
+
+
+def released(scratch: Path) -> Path:
+    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=True)
+    (scratch / "release").mkdir()
+    subprocess.run(["tar", "x", "-C", scratch / "release"], input=archive.stdout, check=True)
+    return scratch / "release"
+
+
+def nilearn(scratch: Path, data: str) -> None:
+    for manifest in (Path(data, "abide/scans.tsv"), cohort(scratch / "400", 200, 400)):
+        out = Path(tempfile.mkdtemp(dir=scratch))
+        ours, theirs = timed("compare", manifest, "tangent", out), timed("by_hand", manifest, "nilearn", out)
+        print(f"{manifest.parent.name}: {theirs['wall'] / ours['wall']:.1f} times as fast")
+
+
+def regions(scratch: Path) -> None:
+    """0.1 would take 7 GB, so it fits a tenth of the people. Its time is at least linear in them."""
+    theirs = timed("fit", cohort(scratch / "few", 72, 1000), "tangent", 0, source=released(scratch))
+    ours = timed("fit", cohort(scratch / "all", 715, 1000), "tangent", 0)
+    print(f"{theirs['fit'] * 715 / 72 / ours['fit']:.1f} times as fast")
+
+
+def people(scratch: Path, *models: str) -> None:
+    old, few, many = released(scratch), cohort(scratch / "few", 815, 111), cohort(scratch / "many", 7250, 111)
+    for model in models or ("tangent", "roi-svm", "best"):
+        theirs, ours = timed("fit", few, model, 100, source=old), timed("fit", many, model, 100)
+        print(f"{model}: {ours['fit'] / theirs['fit']:.1f} times as long")
+
+
+def film(scratch: Path, data: str) -> None:
+    manifest = Path(data, "qtab_movie/scans.tsv")
+    theirs, ours = (
+        timed("compare", manifest, "best", scratch / name, "moment", source=source)
+        for name, source in (("old", released(scratch)), ("new", ROOT))
+    )
+    print(f"{(ours['wall'] - ours['models']) / (theirs['wall'] - theirs['models']):.2f} of the time")
+
+
+def events(scratch: Path) -> None:
+    sizes = {"events": [(6, 100), (6, 1000)], "people": [(60, 10), (600, 10)]}
+    for kind, pair in sizes.items():
+        few, many = (
+            timed(
+                "start",
+                cohort(scratch / f"{people}-{count}", people, 50, 4 * count, count),
+                kind,
+                scratch / f"o{people}-{count}",
+            )
+            for people, count in pair
+        )
+        print(f"ten times the {kind}:", {key: round(many[key] / few[key], 2) for key in ("before", "step")})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        globals()[sys.argv[1]](Path(name), *sys.argv[2:])
