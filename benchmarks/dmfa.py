@@ -64,7 +64,7 @@ def simulated_study(folder, n_people, n_voxels=N_VOXELS, n_sources=N_FACTORS, n_
 def run(arguments):
     runtime = Runtime.choose(arguments.device, arguments.precision)
     with tempfile.TemporaryDirectory() as folder, seeded(0):
-        model = DMFA(n_factors=N_FACTORS)
+        model = DMFA(n_factors=N_FACTORS, anneal_epochs=0)
         task = model._task(model._begin(simulated_study(folder, N_SCANS)))
         ours, fp32 = epoch_of(task, runtime), Runtime(runtime.device)
         result, tuned = (

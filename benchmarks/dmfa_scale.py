@@ -28,7 +28,7 @@ def measure(scans):
     """The peak private megabytes of a whole fit, and an epoch's CPU seconds."""
     keep_freed_memory()
     DMFA(n_factors=2, epochs=1).fit(scans[:1])  # torch imports much on its first step
-    model = TimedDMFA(n_factors=30, epochs=EPOCHS)
+    model = TimedDMFA(n_factors=30, epochs=EPOCHS, anneal_epochs=0)
     return peak_private_memory(lambda: model.fit(Study(scans))), model.epoch_seconds
 
 

@@ -77,7 +77,7 @@ def start(manifest: str, _: str, out: str) -> dict[str, float]:
 
     Loop.step = counted
     with suppress(KeyboardInterrupt):
-        boldkit.fit(manifest, "tff", out, target="kind")
+        boldkit.fit("tff", manifest, out, target="kind")
     return {"before": moments[1] - moments[0], "step": statistics.median(np.diff(moments[1:]))}
 
 

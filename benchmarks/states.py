@@ -71,7 +71,12 @@ if __name__ == "__main__":
             print(boldkit.DMFA(atlas=placed).fit(known).forecast(held).summary.to_string(), flush=True)
     elif job == "likelihoods":
         for kind in ("dmfa", "ntfa", "htfa", "tfa"):
-            scores = boldkit.make_model(kind, atlas=image).fit(known).evaluate(held).drop(columns="scan")
+            scores = (
+                boldkit.make_model(kind, atlas=image, n_factors=20)
+                .fit(known)
+                .evaluate(held)
+                .drop(columns="scan")
+            )
             print(kind, scores.groupby("participant_id").mean().mean().round(4).to_dict(), flush=True)
     else:
         states(known, held, image, Path(f"states-{job}"), target="sex", lag=6 if job == "pain" else 0)

@@ -12,7 +12,8 @@ _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
     "participant-label|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
-    "adjust|mesh|space|surface|events|harmonize|figures|permutations|subgroups|task|tensorboard|threads|tr|voxel-size"
+    "adjust|mesh|space|surface|events|harmonize|figures|licence|permutations|subgroups|task|tensorboard|"
+    "threads|tr|voxel-size"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
 _VALUES = (
@@ -21,6 +22,7 @@ _VALUES = (
 _FLAG = r"(?<![^\s(`])--"
 _RULES = [
     (rf"{_FLAG}set MODEL\.key=value", 'settings={"MODEL": {"key": value}}'),
+    (rf"{_FLAG}set (\w+)\.(\w+)=(\w+)", r'settings={"\1": {"\2": "\3"}}'),
     (rf"{_FLAG}set (\w+)=false", r"\1=False"),
     (rf"{_FLAG}set (?=\w+=)", ""),
     (rf"with {_FLAG}set\b", "in the model's parameters"),
@@ -33,7 +35,10 @@ _RULES = [
     (rf"{_FLAG}({_OPTIONS})(?![\w/-])", lambda found: f"`{found[1].replace('-', '_')}`"),
     (r"`boldkit pretrain`", '`boldkit.fit("tff", …)`'),
     (r"`boldkit fit (\w+)`", r'`boldkit.fit("\1", …)`'),
-    (r"`boldkit (check|compare|embed|explain|fit|forecast|prepare|states)(?: --json)?`", r"`boldkit.\1`"),
+    (
+        r"`boldkit (check|compare|embed|explain|export|fit|forecast|prepare|states)(?: --json)?`",
+        r"`boldkit.\1`",
+    ),
 ]
 
 

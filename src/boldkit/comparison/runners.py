@@ -6,19 +6,25 @@ folder, which other machines must therefore share.
 
 from __future__ import annotations
 
+import getpass
 import os
+import re
 import signal
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import torch
+from filelock import FileLock, Timeout
 from joblib import Parallel, delayed
 
 from boldkit.allocator import keep_freed_memory
@@ -31,7 +37,8 @@ if TYPE_CHECKING:
 
 Ended = Iterator[tuple["Job", str | None]]
 _KILLED = "Its process was killed, most often for lack of memory. Lower --jobs, or raise --voxel-size."
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _MOST_REQUEUES = 10, 10
+_USERS_OWN = re.compile(r"SBATCH_|SLURM_(CONF|CLUSTERS|ACCOUNT|JWT)")
 _SLURM_DEFAULTS = {"job_name": "boldkit", "time": 240, "mem": "8G"}
 
 
@@ -104,9 +111,40 @@ def _in_worker(job: Job) -> str | None:
     keep_freed_memory()
     before, console.quiet = console.quiet, True
     try:
-        return job()
+        with _own_gpu():
+            return job()
     finally:
         console.quiet = before
+
+
+@contextmanager
+def _own_gpu() -> Iterator[None]:
+    """The jobs on a machine number themselves by the locks that they hold, and so spread over its GPUs."""
+    if (gpus := torch.cuda.device_count()) < 2:
+        yield
+        return
+    for seat in count():
+        lock = FileLock(
+            Path(tempfile.gettempdir(), f"boldkit-{getpass.getuser()}-seat-{seat}"), blocking=False
+        )
+        with suppress(Timeout):
+            lock.acquire()
+            break
+    try:
+        with torch.cuda.device(seat % gpus):
+            yield
+    finally:
+        lock.release()
+
+
+class _Requeued:
+    """When its time runs out, submitit queues again what has a `checkpoint`. The job resumes from its own."""
+
+    def __call__(self, job: Job) -> str | None:
+        return _in_worker(job)
+
+    def checkpoint(self, job: Job) -> Any:
+        return _extra("submitit").helpers.DelayedSubmission(self, job)
 
 
 def _dask_client(address: str) -> Any:
@@ -139,7 +177,7 @@ def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
 
 def _slurm_executor(settings: Mapping[str, Any], logs: Path) -> Any:
     try:
-        executor = _extra("submitit").SlurmExecutor(logs)
+        executor = _extra("submitit").SlurmExecutor(logs, max_num_timeout=_MOST_REQUEUES)
         executor.update_parameters(**{**_SLURM_DEFAULTS, **settings})
     except RuntimeError as error:
         raise InputError(f"SLURM was not found ({error}). Run this on the cluster, or use --jobs.") from error
@@ -156,7 +194,10 @@ def _on_slurm(jobs: Sequence[Job], executor: Any) -> Ended:
     submitit = _extra("submitit")
     executor.update_parameters(**{"cpus_per_task": jobs[0].threads, **executor.parameters})
     try:
-        waiting = dict(zip(executor.map_array(_in_worker, jobs), jobs, strict=True))
+        chosen = {name: value for name, value in os.environ.items() if _USERS_OWN.match(name)}
+        with submitit.helpers.clean_env():  # a job that submits jobs would hand them its own size
+            os.environ.update(chosen)
+            waiting = dict(zip(executor.map_array(_Requeued(), jobs), jobs, strict=True))
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"SLURM refused the jobs ({error}). Mend the slurm settings.") from error
     try:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +45,7 @@ class Frames:
         self._columns = geometry.n_locations if pooling is None else pooling.shape[0]
         self._stored: dict[Path, tuple[int, np.ndarray]] = {}
         self._file: Any = None
-        self._owner = 0
+        self._owner, self._turn = 0, threading.Lock()
 
     def __reduce__(self) -> Any:
         return Frames, self._recipe
@@ -52,15 +53,17 @@ class Frames:
     def read(self, scan: Scan, start: int, stop: int, out: np.ndarray | None = None) -> np.ndarray:
         """(frames, columns) float16. Frames count from the sample's first."""
         out = np.empty((stop - start, self._columns), np.float16) if out is None else out
-        offset = self._entry(scan)[0] + 2 * self._columns * (scan.start + start)
-        # Unlike a memory map, reading keeps the file out of the process's memory.
-        self._file.seek(offset)
-        self._file.readinto(out.data)
+        with self._turn:
+            offset = self._entry(scan)[0] + 2 * self._columns * (scan.start + start)
+            # Unlike a memory map, reading keeps the file out of the process's memory.
+            self._file.seek(offset)
+            self._file.readinto(out.data)
         return out
 
     def deviation(self, scan: Scan) -> np.ndarray:
         """(columns,) over the whole stored scan."""
-        return self._entry(scan)[1]
+        with self._turn:
+            return self._entry(scan)[1]
 
     def _entry(self, scan: Scan) -> tuple[int, np.ndarray]:
         if self._owner != os.getpid():  # a forked worker must not share its parent's place in the file

@@ -1,7 +1,7 @@
 """From DATA, or a list of scans in any form, to a study."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from boldkit.readers.names import absolute, counted, some, split_name
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.sources import frame_files
 from boldkit.study.agreement import compare_brains, refuse_still, report_copies, report_versions
+from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
 from boldkit.study.request import Request
@@ -37,11 +38,17 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
         **options: Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select`
             (as in `{"task": "rest"}`), `space`, `skip_bad`. How they are read: `tr`, `mask`, `mesh`, `jobs`.
-            How they are
-            prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`, `fd_threshold`,
-            `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from `like`, a model's
-            `preparation_`. `n_regions` shows which way round series without headings are.
+            How they are prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`,
+            `fd_threshold`, `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from
+            `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
     """
+    return load_if(lambda found: None, data, out, **options)
+
+
+def load_if(
+    check: Callable[[list[Inspected]], None], data: PathLike | Study, out: PathLike | None, **options: Any
+) -> Study:
+    """`load_study`, with a `check` of the headers before any scan is prepared."""
     if isinstance(data, Study):
         if given := [
             name for name, value in options.items() if value and name not in ("like", "jobs", "n_regions")
@@ -51,6 +58,7 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
     request = Request.of(data, **options)
     survey = request.survey()
     survey.stop_at_errors(request.skip_bad)
+    check([one for one in survey.found if not one.record.errors])
     if is_prepared(request.data):
         report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
     elif out is None:

@@ -5,6 +5,7 @@ A scan's folder is named after its content and never changes, so nothing here ca
 
 from collections.abc import Callable, Hashable
 from random import Random
+from threading import Lock
 
 import numpy as np
 
@@ -19,7 +20,7 @@ Arrays = tuple[np.ndarray, ...]
 
 class Memo:
     def __init__(self, budget: int) -> None:
-        self.budget, self._chooser = budget, Random(0)
+        self.budget, self._chooser, self._turn = budget, Random(0), Lock()
         self.clear()
 
     def clear(self) -> None:
@@ -33,9 +34,15 @@ class Memo:
             return compute()
         if (found := self._kept.get(key := (scan.folder, what))) is not None:
             return found
-        found = self._kept[key] = compute()
+        found = compute()
         for array in found:
             array.flags.writeable = False
+        with self._turn:
+            if self._kept.setdefault(key, found) is found:
+                self._count(key, found)
+        return found
+
+    def _count(self, key: Hashable, found: Arrays) -> None:
         self._keys.append(key)
         self._bytes += _size(found)
         while self._bytes > self.budget:
@@ -43,7 +50,6 @@ class Memo:
             place = self._chooser.randrange(len(self._keys))
             self._keys[place], self._keys[-1] = self._keys[-1], self._keys[place]
             self._bytes -= _size(self._kept.pop(self._keys.pop()))
-        return found
 
 
 def _size(arrays: Arrays) -> int:

@@ -14,6 +14,7 @@ import torch
 
 from boldkit.errors import warn
 from boldkit.files import atomic
+from boldkit.launcher import launched_rank
 
 _PATHS: ContextVar[Iterator[Path] | None] = ContextVar("checkpoints", default=None)
 
@@ -34,6 +35,16 @@ def resumable(folder: Path) -> Iterator[None]:
 def next_checkpoint() -> Path | None:
     paths = _PATHS.get()
     return None if paths is None else next(paths)
+
+
+def checkpointed(compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The tensors and numbers of a long step that is no training, which a resumed run then skips."""
+    if (found := load_checkpoint(path := next_checkpoint())) is None:
+        found = {"result": compute(), "generator": torch.get_rng_state()}
+        if path and not launched_rank():
+            save_checkpoint(path, found)
+    torch.set_rng_state(found["generator"])
+    return dict(found["result"])
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:

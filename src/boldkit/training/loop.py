@@ -5,6 +5,7 @@ import math
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ from boldkit.launcher import launched_rank
 from boldkit.progress import console
 from boldkit.training.batches import on_device
 from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next_checkpoint, save_checkpoint
+from boldkit.training.gradients import start_alike, summed_gradients
 from boldkit.training.logs import BOARD, Log, epoch_log
 from boldkit.training.objective import Objective, Schedule
-from boldkit.training.ranks import combine_gradients, make_fabric, sum_over_ranks
+from boldkit.training.ranks import make_fabric
 from boldkit.training.runtime import Runtime, seeded
 
 CHECKPOINT_SECONDS = 30
@@ -85,6 +87,8 @@ class Loop:
         self.checkpoint, self.signals = checkpoint, signals
         self.runtime = Runtime(fabric.device, runtime.bf16 and objective.mixed_precision)
         objective.module.to(fabric.device)
+        if fabric.world_size > 1:
+            start_alike(objective.module)
         objective.begin()
         self.optimizer = objective.optimizer(schedule)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -110,15 +114,18 @@ class Loop:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * self.schedule.rate_factor(progress)
         self.optimizer.zero_grad()
-        with self.runtime.autocast():
+        alone = self.fabric.world_size == 1
+        with (
+            nullcontext() if alone else summed_gradients(self.objective.module, share),
+            self.runtime.autocast(),
+        ):
             terms = self.objective.step(batch, progress)
-        if self.fabric.world_size > 1:
-            combine_gradients(self.fabric, list(self.objective.module.parameters()), share)
         if self.schedule.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.objective.module.parameters(), self.schedule.clip_norm)
         self.optimizer.step()
         values = torch.stack([term.detach().float() for term in terms.values()]) * share
-        return dict(zip(terms, sum_over_ranks(self.fabric, values), strict=True))
+        values = values if alone else self.fabric.strategy.all_reduce(values, reduce_op="sum")
+        return dict(zip(terms, values, strict=True))
 
     def _epoch(self, log: Log) -> None:
         at, rank, world = self.at, self.fabric.global_rank, self.fabric.world_size

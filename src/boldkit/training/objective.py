@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldkit.training.gradients import backward
+
 Terms = dict[str, Tensor]
 
 
@@ -57,7 +59,7 @@ class Objective(ABC):
     def step(self, batch: Any, progress: float) -> Terms:
         """Add the batch's gradients to the module's."""
         terms = self.losses(batch, progress)
-        backward(torch.stack([term.float() for term in terms.values()]).sum())
+        backward(torch.stack([term.float() for term in terms.values()]).sum(), last=True)
         return terms
 
     def validate(self, device: torch.device) -> dict[str, float]:
@@ -68,12 +70,6 @@ class Objective(ABC):
         return torch.optim.AdamW(
             self.module.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
         )
-
-
-def backward(output: Tensor, gradient: Tensor | None = None) -> None:
-    """Back-propagate from inside a mixed-precision region, which torch asks to leave first."""
-    with torch.autocast(output.device.type, enabled=False):
-        output.backward(gradient)
 
 
 def weights_of(module: nn.Module) -> dict[str, np.ndarray]:

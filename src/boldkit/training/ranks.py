@@ -1,18 +1,18 @@
-"""Data-parallel training through Fabric: starting the ranks, and summing over them."""
+"""Data-parallel training through Fabric: starting the ranks."""
 
 import multiprocessing
 import os
 import pickle
 import signal
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
-from torch import Tensor
+from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning_fabric.strategies import DDPStrategy
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from boldkit.errors import InputError, TrainingError
@@ -25,9 +25,13 @@ from boldkit.training.runtime import Runtime
 def make_fabric(runtime: Runtime) -> Fabric:
     accelerator = runtime.device.type
     if launched_rank() is not None:
-        world = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_STEP_NUM_TASKS"])
-        local = int(os.environ.get("LOCAL_WORLD_SIZE") or world // int(os.environ["SLURM_STEP_NUM_NODES"]))
-        return Fabric(accelerator=accelerator, strategy="ddp", devices=local, num_nodes=world // local)
+        started = _Launched()
+        # With --gpus-per-task, each task sees only its own GPU.
+        own = torch.device(accelerator)
+        if accelerator == "cuda":
+            own = torch.device("cuda", started.local_rank() % torch.cuda.device_count())
+        devices = [own] * (started.local_rank() + 1)
+        return Fabric(strategy=DDPStrategy(parallel_devices=devices, cluster_environment=started))
     # A lone task inside a SLURM job must not take the job's other tasks for its ranks.
     alone = LightningEnvironment()
     if runtime.devices > 1:
@@ -36,6 +40,43 @@ def make_fabric(runtime: Runtime) -> Fabric:
         )
     index = runtime.device.index
     return Fabric(accelerator=accelerator, devices=1 if index is None else [index], plugins=alone)
+
+
+class _Launched(LightningEnvironment):
+    """The ranks of `torchrun` or of one `srun` step.
+
+    Fabric's own detection goes by the job's name and by the size of the whole allocation.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_srun = int(os.environ.get("WORLD_SIZE", 1)) < 2 or "RANK" not in os.environ
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        nodes = os.environ.get("SLURM_STEP_NODELIST", "localhost")
+        return os.environ.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(nodes)
+
+    @property
+    def main_port(self) -> int:
+        job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+        return int(os.environ.get("MASTER_PORT", 15_000 + (job * 101 + step) % 15_000))
+
+    def world_size(self) -> int:
+        return int(os.environ["SLURM_STEP_NUM_TASKS" if self._by_srun else "WORLD_SIZE"])
+
+    def global_rank(self) -> int:
+        return launched_rank() or 0
+
+    def local_rank(self) -> int:
+        return int(os.environ.get("SLURM_LOCALID" if self._by_srun else "LOCAL_RANK", 0))
+
+    def teardown(self) -> None:
+        """The variables belong to the launcher, and the next training needs them too."""
 
 
 class _Spawning(Fabric):
@@ -81,18 +122,3 @@ def _run_rank(fabric: Fabric, folder: Path) -> None:
         outcome = error
     if fabric.is_global_zero or isinstance(outcome, BaseException):
         write_bytes(folder / f"rank-{fabric.global_rank}", pickle.dumps(outcome))
-
-
-def sum_over_ranks(fabric: Fabric, values: Tensor) -> Tensor:
-    return values if fabric.world_size == 1 else fabric.strategy.all_reduce(values, reduce_op="sum")
-
-
-def combine_gradients(fabric: Fabric, parameters: Sequence[Tensor], share: float) -> None:
-    """Make each gradient that of the whole batch, of which this rank took `share`.
-
-    An objective may back-propagate many times in a step, which torch's DDP wrapper does not allow for.
-    """
-    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    total = sum_over_ranks(fabric, torch.cat([gradient.flatten() for gradient in gradients]).mul_(share))
-    for gradient, part in zip(gradients, total.split([item.numel() for item in gradients]), strict=True):
-        gradient.copy_(part.view(gradient.shape))

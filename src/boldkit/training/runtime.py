@@ -52,11 +52,13 @@ def _device(name: str) -> torch.device:
         present += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
     if name != "auto" and name not in present:
         raise InputError(f"The device '{name}' is not available. Choose auto, {', '.join(present)}.")
-    return torch.device(present[-1] if name == "auto" else name)
+    name = present[-1] if name == "auto" else name
+    return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
 def _has_bf16(device: torch.device) -> bool:
     # Emulated bf16 is slower than fp32.
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"  # which the user may have lowered
+    return device.type == "cpu" and is_wide and torch.cpu._is_avx512_bf16_supported()

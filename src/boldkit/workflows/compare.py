@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from glob import escape
 from pathlib import Path
 from typing import Any
 
+import torch
 from joblib import cpu_count
 from sklearn.base import clone
 
@@ -14,8 +16,9 @@ import boldkit
 from boldkit.comparison.conclusion import conclude
 from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.contenders import Contender, make_contenders
+from boldkit.comparison.costs import Cost, Size, announce, cost_of, processes_that_fit, refuse_early
 from boldkit.comparison.jobs import Fold, Job
-from boldkit.comparison.naming import Models, Settings, named_models
+from boldkit.comparison.naming import Models, Settings, is_registered, named_models
 from boldkit.comparison.permutations import check_count, permutation_jobs
 from boldkit.comparison.protocol import Protocol, plan
 from boldkit.comparison.results import TABLES, positive_class
@@ -27,11 +30,13 @@ from boldkit.errors import InputError
 from boldkit.explaining.maps import check_atlas
 from boldkit.explaining.stored import FILES
 from boldkit.files import PathLike, digest, write_json
+from boldkit.launcher import launched_rank
 from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
-from boldkit.study import Atlas, Study, labelled, load_study
+from boldkit.study import Atlas, Study, labelled
+from boldkit.study.loading import load_if
 from boldkit.training import Runtime
 from boldkit.training.logs import check_tensorboard
 from boldkit.workflows.apply import fitted_model, regions_of
@@ -110,6 +115,8 @@ def compare(
     """
     check_tensorboard(tensorboard)
     check_count(permutations)
+    if launched_rank() is not None:
+        raise InputError("compare shares out its own work. Start one task, with --jobs or --scheduler slurm.")
     settings = dict(settings or {})
     slurm = settings.pop("slurm", {})
     kinds = named_models(models, settings)
@@ -130,8 +137,15 @@ def compare(
         check_spares([] if isinstance(data, Study) else [Path(data)], (folder / name for name in _WRITTEN))
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
         like = None if init is None else init.preparation_
-        study = load_study(
-            data, out=output.scratch / "study", like=like, jobs=jobs or 1, **regions_of(atlas) | study_options
+        registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
+        early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
+        study = load_if(
+            early,
+            data,
+            out=output.scratch / "study",
+            like=like,
+            jobs=jobs or 1,
+            **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, _WRITTEN)
         samples = labelled(study, target, task=task, lag=lag, classes=classes)
@@ -165,6 +179,10 @@ def compare(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
         processes = jobs if jobs and jobs > 0 else _default_processes(contenders, threads, scheduler)
+        costs = _costs(contenders, work, protocol)
+        if not scheduler:
+            processes = processes_that_fit([one for own in costs.values() for one in own], processes)
+        announce(costs, processes)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
             if finished := [name for name in shuffled if all(job.is_scored for job in work[name])]:
@@ -257,10 +275,27 @@ def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: s
             raise InputError(f"{folder} holds results for {name} made from other data or settings. {remedy}")
 
 
+def _costs(
+    contenders: Sequence[Contender], work: Mapping[str, Sequence[Fold]], protocol: Protocol
+) -> dict[str, list[Cost | None]]:
+    """Of the jobs that are still to do. The controls take next to nothing."""
+    costs = {}
+    for one in (one for one in contenders if not one.spec.control):
+        size = Size.of(protocol.study, one.estimator, len(protocol.classes or [0]))
+        costs[one.name] = [
+            cost_of(one.estimator, size.times(len(job.train) / size.samples), job.threads)
+            for job in work[one.name]
+            if not job.is_done
+        ]
+    return costs
+
+
 def _default_processes(contenders: Sequence[Contender], threads: int, scheduler: str | None) -> int:
     networks = [contender.estimator for contender in contenders if isinstance(contender.estimator, OnDevice)]
-    if scheduler or any(Runtime.of(model).device.type != "cpu" or model.devices > 1 for model in networks):
+    if scheduler or any(model.devices > 1 for model in networks):
         return 1
+    if any(Runtime.of(model).device.type != "cpu" for model in networks):
+        return max(torch.cuda.device_count(), 1) if all(":" not in model.device for model in networks) else 1
     return max(1, cpu_count(only_physical_cores=False) // threads)
 
 

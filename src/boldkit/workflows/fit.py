@@ -3,10 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from boldkit.comparison.confounds import checked_confounds
+from boldkit.comparison.costs import Size, announce, cost_of, refuse_early
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.core.estimator import Estimator
@@ -19,7 +23,8 @@ from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
-from boldkit.study import Labelled, Study, labelled, load_study
+from boldkit.study import Atlas, Labelled, Study, labelled
+from boldkit.study.loading import load_if
 from boldkit.study.profile import profile_of
 from boldkit.training import logged_to, resumable
 from boldkit.training.logs import check_tensorboard
@@ -81,11 +86,15 @@ def fit(
     writes = not launched_rank()
     place = (Path(out), DESCRIPTION, overwrite)
     with output_folder(*place) if writes else nullcontext(Output(*place)) as output:
-        study = load_study(
+        atlas = parameters.get("atlas")
+        study = load_if(
+            partial(
+                refuse_early, models={model: parameters}, atlas=None if atlas is None else Atlas.read(atlas)
+            ),
             data,
             out=output.scratch / "study" if writes else None,
             like=like,
-            **regions_of(parameters.get("atlas")) | study_options,
+            **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, ["cohort.tsv"])
         y, described = None, None
@@ -104,6 +113,10 @@ def fit(
             return load(out)
         if writes:
             console.print(_announcement(model, study, described))
+            outputs = len(set(y)) if y is not None and task == "classification" else 1
+            announce(
+                {model: [cost_of(estimator, Size.of(study, estimator, outputs), torch.get_num_threads())]}
+            )
         with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
         estimator.target_ = described and described | shown

@@ -51,6 +51,7 @@ from boldkit.models.factors.variational import VariationalModel
 from boldkit.parameters import Count, Natural
 from boldkit.study import Parcels, Study
 from boldkit.training import load_weights, seeded, weights_of
+from boldkit.training.checkpoints import checkpointed
 
 PAPER = {
     "n_clusters": 2,
@@ -238,17 +239,19 @@ class DMFA(VariationalModel, StateModel):
 
     def _learn_factors(self, study: Study) -> None:
         sequences, settings = self._sequences(study), self.settings_
-        solution, moments = sequences.pooled(settings)
-        self.shapes_, self.noise_, self.spread_ = (
-            solution.shapes.numpy(),
-            settings["noise"] or moments.noise,
-            None,
-        )
-        if not settings["shared_factors"]:
+
+        def pooled() -> dict[str, Any]:
+            solution, moments = sequences.pooled(settings)
+            return {"shapes": solution.shapes, "noise": moments.noise}
+
+        def spread() -> dict[str, Any]:
             members = [partial(sequences.rows, [key]) for key in sequences.spread_out(6 * sequences.length)]
-            self.spread_ = fit_hierarchy(
-                self._kernel, members, solution.shapes, moments.noise, 2
-            ).spread.numpy()
+            return {"spread": fit_hierarchy(self._kernel, members, found["shapes"], found["noise"], 2).spread}
+
+        found = checkpointed(pooled)
+        self.shapes_, self.noise_ = found["shapes"].numpy(), settings["noise"] or found["noise"]
+        settings["n_factors"] = len(self.shapes_)
+        self.spread_ = None if settings["shared_factors"] else checkpointed(spread)["spread"].numpy()
 
     def _learn_openings(self, study: Study) -> Openings:
         length, basis = self.settings_["sequence_length"], self._basis

@@ -13,6 +13,7 @@ from boldkit.models.factors.gaussian import MIN_NOISE, Normal, explained_energy
 from boldkit.models.factors.kernel import FixedKernel, Frames, Kernel
 from boldkit.models.factors.placement import find_factors, prune
 from boldkit.models.factors.refine import RIDGE, ShapePrior, Solution, refine, units_of
+from boldkit.progress import track
 
 Reader = Callable[[], Iterable[Tensor]]
 """Reads some frames afresh on each call, in (frames, voxels) chunks."""
@@ -132,7 +133,7 @@ def fit_hierarchy(
     spread, shapes = _FIRST_SPREAD * units_of(template), template.repeat(len(members), 1, 1)
     for _ in range(rounds):
         prior, uncertainty = ShapePrior.diagonal(template, spread), torch.zeros_like(template)
-        for read, own in zip(members, shapes, strict=True):
+        for read, own in zip(track(members, "Adapting factors", len(members)), shapes, strict=True):
             solution = adapt(kernel, read, prior, noise, own)
             own.copy_(solution.shapes)
             variance = noise**2 * torch.linalg.inv(solution.curvature).diagonal().view(-1, 4)

@@ -68,6 +68,6 @@ class Finetuning(TFFObjective, Supervision):
             outputs = self.network(inputs.part(some)).unflatten(0, (-1, together)).mean(dim=1)
             examples = slice(some.start // together, some.stop // together)
             loss = (self.errors(outputs, targets[examples]) * weights[examples]).sum() / len(targets)
-            backward(loss)
+            backward(loss, last=some.stop >= len(inputs.valid))
             total += loss.detach()
         return {self.labels.loss: total}

@@ -22,7 +22,7 @@ _CPU_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4
 
 
 def fold_for(channels: int, device: torch.device) -> int:
-    lanes = _CPU_LANES if device.type == "cpu" else 16
+    lanes = _CPU_LANES if device.type == "cpu" else 1  # a GPU has no lanes to fill
     return next(fold for fold in (MAX_FOLD, 2, 1) if fold * channels <= lanes or fold == 1)
 
 

@@ -1,6 +1,7 @@
 """TFF's networks: the backbone that all stages share, and what each stage puts on top of it."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -118,4 +119,12 @@ class Autoencoder(nn.Module):
 
 def _budget(budgets: dict[str, int], where: Windows | torch.device) -> int:
     device = where.valid.device if isinstance(where, Windows) else where
-    return budgets["cpu" if device.type == "cpu" else "accelerator"]
+    return budgets["cpu"] if device.type == "cpu" else int(budgets["accelerator"] * _room(device))
+
+
+@cache
+def _room(device: torch.device) -> float:
+    """Its memory, in units of the 12 GB that the budgets fill. Past 4, tensors outgrow 32-bit indices."""
+    return (
+        min(torch.cuda.get_device_properties(device).total_memory / 12e9, 4) if device.type == "cuda" else 1.0
+    )

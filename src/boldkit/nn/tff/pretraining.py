@@ -100,7 +100,7 @@ class Pretraining(TFFObjective):
                     learn(sum(terms.values()))
                 totals.update({name: term.detach() for name, term in terms.items()})
             if learn:
-                learn(codes, detached.grad)
+                learn(codes, detached.grad, last=some.stop >= len(batch.valid))
         return dict(totals)
 
     def target(self, windows: Windows) -> Tensor:
