@@ -16,6 +16,10 @@ from sklearn.metrics import roc_auc_score
 def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> dict[str, float]:
     import boldkit
 
+    with suppress(ImportError):
+        from boldkit.comparison import costs
+
+        costs.LONG_SECONDS = 0
     settings = {"best": {"members": "response"}} if model == "best" else {}
     scores = boldkit.compare(manifest, target, [model], out, jobs=1, settings=settings).scores
     models = json.loads(Path(out, "comparison.json").read_text())["models"].values()
@@ -58,9 +62,24 @@ def fit(manifest: str, name: str, tested: str) -> dict[str, float]:
     y, start = study.labels["diagnosis"].to_numpy(), time.perf_counter()
     model = boldkit.make_model(name, "classification").fit(study[count:], y[count:])
     found = {"fit": time.perf_counter() - start}
+    with suppress(ImportError):  # 0.1 made no estimates
+        from boldkit.comparison.costs import Size, cost_of
+
+        cost = cost_of(model, Size.of(study[count:], model))
+        found |= {"estimate": cost.seconds, "estimated GB": cost.memory / 1e9}
     if count:
         found["auc"] = roc_auc_score(y[:count], model.predict_proba(study[:count])[:, 1])
     return found
+
+
+def whole(manifest: str, name: str, out: str) -> dict[str, float]:
+    import boldkit
+    from boldkit.comparison import costs
+
+    costs.LONG_SECONDS = 0
+    study, start = boldkit.load_study(manifest), time.perf_counter()
+    boldkit.fit(name, study, out, target="group" if name == "tff" else None)
+    return {"fit": time.perf_counter() - start}
 
 
 def start(manifest: str, _: str, out: str) -> dict[str, float]:

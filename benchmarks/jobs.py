@@ -5,6 +5,7 @@
     people         one fit at 7,150 people, against boldkit 0.1 at 715
     film DATA      the time outside the models in a comparison of 13,583 events, against boldkit 0.1
     events         a fit with ten times the events, up to the start of training, and one of its steps
+    images         default tff and dmfa on six 2 mm scans, beside their estimates
 
 DATA holds abide and qtab_movie. All other series are simulated.
 """
@@ -106,6 +107,15 @@ def film(scratch: Path, data: str) -> None:
         for name, source in (("old", released(scratch)), ("new", ROOT))
     )
     print(f"{(ours['wall'] - ours['models']) / (theirs['wall'] - theirs['models']):.2f} of the time")
+
+
+def images(scratch: Path) -> None:
+    design = ["--people", "6", "--voxel-size", "2", "--frames", "150"]
+    subprocess.run(
+        [sys.executable, "-m", "boldkit", "simulate", *design, "--out", scratch / "in"], check=True
+    )
+    for model in ("tff", "dmfa"):
+        timed("whole", scratch / "in", model, scratch / model)
 
 
 def events(scratch: Path) -> None:

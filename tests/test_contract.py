@@ -20,6 +20,7 @@ from boldkit.core import registry
 from boldkit.core.registry import specs
 from boldkit.study import labelled
 from tests.quick_settings import QUICK
+from tests.traces import traces
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 MODELS = {spec.name: spec for spec in specs()}
@@ -79,9 +80,14 @@ def test_every_model_has_a_case():
         assert set(QUICK[name]) <= known
 
 
-@pytest.mark.parametrize("name", [name for name, spec in MODELS.items() if "parcels" in spec.geometries])
-def test_the_promises_hold_for_region_series_too(name, monkeypatch):
-    monkeypatch.setitem(registry._built_in(), name, replace(MODELS[name], geometries=["parcels"]))
+@pytest.mark.parametrize(
+    ("name", "geometry"),
+    [(name, one) for name, spec in MODELS.items() for one in spec.geometries if one != "volume"],
+)
+def test_the_promises_hold_for_region_series_and_surfaces_too(name, geometry, monkeypatch):
+    # A geometry is read alike for every task, so the costlier one is checked with a single task.
+    tasks = MODELS[name].tasks[-1:] if geometry == "surface" else MODELS[name].tasks
+    monkeypatch.setitem(registry._built_in(), name, replace(MODELS[name], geometries=[geometry], tasks=tasks))
     boldkit.check_model(name, QUICK[name] | {"device": "cpu"})
 
 
@@ -159,6 +165,30 @@ def test_a_scans_output_depends_on_no_other_scan_and_not_on_how_it_is_given(name
 def test_another_seed_gives_another_network(name, fitted, fit, study):
     other = fit(quick(name, "regression", random_state=1), "regression")
     assert not np.array_equal(other.predict(study[TEST]), fitted(name, "regression")[1])
+
+
+@every_case
+def test_an_export_predicts_the_same_and_holds_nothing_of_a_participant(
+    name, task, fitted, fit, study, tmp_path
+):
+    model, values = fitted(name, task)
+    if model.settings_.get("kernel") == "rbf":
+        with pytest.raises(boldkit.InputError, match=r"training samples.*kernel=linear"):
+            boldkit.export(model, tmp_path)
+        model = fit(clone(model).set_params(kernel="linear"), task)
+        values = outputs(model, study[TEST])
+    boldkit.export(model, tmp_path, allow_single=name == "covariates")
+    shared = boldkit.load(tmp_path)
+    np.testing.assert_array_equal(outputs(shared.set_params(**_on_cpu(shared)), study[TEST]), values)
+    np.testing.assert_array_equal(outputs(model, study[TEST]), values)
+    assert traces(tmp_path, study[TRAIN]) == []
+    assert shared.trained_on_[0].has_people(study).tolist() == [True] * 10 + [False] * 2
+
+
+@pytest.mark.parametrize(("name", "kind"), [("dmfa", "text"), ("ntfa", "rows"), ("tfa", "frames")])
+def test_the_search_for_participants_finds_them_in_a_bundle(name, kind, fitted, study, tmp_path):
+    fitted(name, None)[0].save(tmp_path)
+    assert {kind, "hashes"} <= {found for found, _ in traces(tmp_path, study[TRAIN])}
 
 
 def test_init_keeps_its_weights_through_clone(fitted, fit, study, tmp_path):

@@ -30,6 +30,7 @@ _PUBLIC = {
     "workflows.apply": ["predict", "embed"],
     "workflows.compare": ["compare"],
     "workflows.evaluate": ["evaluate"],
+    "workflows.export": ["export"],
     "workflows.explain": ["explain"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -133,7 +133,9 @@ def read_json(path: PathLike, objects: Callable[[dict[str, Any]], Any] | None = 
     try:
         return json.loads(Path(path).read_bytes(), object_hook=objects)
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Mend or restore the file.") from error
+        raise InputError(
+            f"{path} is not valid JSON ({error}), so it may be cut short. Mend or restore the file."
+        ) from error
 
 
 def check_format(path: PathLike, found: object, newest: int) -> None:
@@ -141,7 +143,9 @@ def check_format(path: PathLike, found: object, newest: int) -> None:
     if not isinstance(found, int):
         raise InputError(f"{path} has no format version, so boldkit did not write it. Check the path.")
     if found > newest:
-        raise InputError(f"{path} has format {found}, and this boldkit reads up to {newest}. Upgrade it.")
+        raise InputError(
+            f"{path} has format {found}, of a newer boldkit, and this one reads up to {newest}. Upgrade it."
+        )
 
 
 def digest(value: Any) -> str:

@@ -39,6 +39,11 @@ class Output:
         """The part of the scratch space that belongs to the claimed settings, for checkpoints."""
         return self.scratch / f"work-{__version__}-{self._settings}"
 
+    @property
+    def files(self) -> list[str]:
+        """Those that the last run wrote."""
+        return list(self._read_record().get("files", []))
+
     def claim(self, settings: Any, also: Sequence[str] = ()) -> bool:
         """State all that decides the result. Returns whether there is still work to do.
 
@@ -80,7 +85,7 @@ class Output:
         files = (file.relative_to(stage).as_posix() for file in stage.rglob("*") if file.is_file())
         names = sorted(files, key=lambda name: name == self.marker)
         self.spare(self._inputs, names)
-        recorded = (self.folder / name for name in self._read_record().get("files", []))
+        recorded = (self.folder / name for name in self.files)
         earlier = [file for file in recorded if file.resolve().is_relative_to(self.folder.resolve())]
         patterns = [*outdated, *[_FIGURES] * (stage / "figures").exists()]
         earlier += [file for pattern in patterns for file in self.folder.glob(pattern)]

@@ -7,7 +7,7 @@ attributes (`name_`) are part of the bundle format.
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -109,3 +109,13 @@ def decode(
         case dict():
             return {key: inner(item) for key, item in value.items()}
     return value
+
+
+def parts_of(value: Any) -> Iterator[Any]:
+    """Every model and part that a bundle of `value` would hold, each before those inside it."""
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts_of(item)
+    elif is_dataclass(value):
+        yield value
+        yield from parts_of([item for name, item in vars(value).items() if not name.startswith("_")])

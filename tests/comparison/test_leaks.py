@@ -25,12 +25,12 @@ def compared(scans, models=PREDICTIVE, **options):
     return results
 
 
-def at_site_a(scans):
+def at_site_a(scans, models=PREDICTIVE):
     """Site A's people are tested, with covariates and scanners removed as learned from the others."""
     scans = list(scans)
     sites = np.array([scan.labels["site"] for scan in scans])
     cv = [(np.flatnonzero(sites != "A"), np.flatnonzero(sites == "A"))]
-    predictions = compared(scans, cv=cv, adjust="age", harmonize="scanner").predictions
+    predictions = compared(scans, models, cv=cv, adjust="age", harmonize="scanner").predictions
     return predictions[predictions["fold"] == 1].set_index(["model", "participant_id"])["p_patient"]
 
 
@@ -94,6 +94,27 @@ def test_a_test_folds_labels_change_none_of_its_predictions(model, before, relab
 def test_one_test_persons_scan_changes_nobody_elses_prediction(model, before, rescanned):
     pd.testing.assert_series_equal(rescanned[model][1:], before[model][1:], check_exact=True)
     assert (rescanned[model]["sub-00"] == before[model]["sub-00"]) == (model in ("constant", "covariates"))
+
+
+@pytest.mark.parametrize("geometry", ["parcels", "surface"])
+def test_nothing_of_a_test_fold_reaches_a_model_of_series_or_surfaces(geometry, singles, tmp_path):
+    form = {"series": True} if geometry == "parcels" else {"surface": "gifti"}
+    study = boldkit.load_study(
+        boldkit.simulate_study(tmp_path, n_people=17, n_frames=16, voxel_size=24, **form)
+    )
+    scans = [replace(scan, labels=one.labels) for scan, one in zip(study, singles, strict=False)]
+    other = {"control": "patient", "patient": "control"}
+    altered = [
+        replace(scan, labels={**scan.labels, "group": other[scan.labels["group"]]})
+        if scan.labels["site"] == "A"
+        else scan
+        for scan in [replace(study[16], participant_id="sub-001", labels=scans[0].labels), *scans[1:]]
+    ]
+    models = [spec.name for spec in specs() if spec.name in PREDICTIVE and geometry in spec.geometries]
+    changed = at_site_a(altered, models) != at_site_a(scans, models)
+    assert set(changed.index[changed]) == {
+        (name, "sub-001") for name in set(models) - {"constant", "covariates"}
+    }
 
 
 @pytest.mark.parametrize("model", PREDICTIVE)

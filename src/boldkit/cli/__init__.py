@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from boldkit.allocator import keep_freed_memory
 from boldkit.cli import commands
 from boldkit.cli.app import app
+from boldkit.cli.commands.bids import as_command
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
 from boldkit.terms import speaking_of_flags
 
@@ -26,7 +27,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("default", BoldkitWarning)
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="boldkit")
+            app(_spelled_out(sys.argv[1:] if arguments is None else arguments), prog_name="boldkit")
         except InputError as error:
             _fail(str(error), 2)
         except TrainingError as error:
@@ -36,6 +37,10 @@ def main(arguments: list[str] | None = None) -> None:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 _fail(f"{cause}. Free some disk space, then run the same command to resume.", 1)
             _fail(f"{cause}. Check the path and its permissions.", 2)
+
+
+def _spelled_out(arguments: list[str]) -> list[str]:
+    return as_command(arguments, [one.callback.__name__ for one in app.registered_commands if one.callback])
 
 
 def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:

@@ -27,7 +27,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _boldkit(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", "-v", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Learn from fMRI: from preprocessed scans to models, comparisons and reports. Try `boldkit demo`."""

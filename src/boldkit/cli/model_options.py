@@ -9,7 +9,10 @@ import typer
 
 from boldkit.errors import InputError
 
-Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder written by fit or pretrain.")]
+Bundle = Annotated[
+    Path,
+    typer.Argument(metavar="BUNDLE", help="A folder written by fit, pretrain or export, or hf:owner/name."),
+]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace finished output that was made with other settings.")
 ]

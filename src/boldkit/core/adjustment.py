@@ -66,8 +66,7 @@ class Adjustment:
         """
         table, units, site = confounds.table(study), tuning_units(study), confounds.site
         if site:
-            sizes = pd.Series(units).groupby(table[site]).transform("nunique")
-            table[site] = table[site].where(sizes >= SMALLEST_SITE)
+            table[site] = large_sites(table[site], units)
         design = Design.learn(table, [site] if site else [])
         terms, rng = design.matrix(table), np.random.default_rng(seed)
         inverse = np.linalg.pinv(terms, 1e-8)
@@ -126,6 +125,11 @@ class Adjustment:
                     f"training saw little or nothing of ({some(unknown.fillna('n/a').unique(), 3)}). "
                     "They get the pooled parameters."
                 )
+
+
+def large_sites(sites: pd.Series, units: np.ndarray) -> pd.Series:
+    """Each sample's site, or nothing where that is too small for parameters of its own."""
+    return sites.where(pd.Series(units).groupby(sites).transform("nunique") >= SMALLEST_SITE)
 
 
 def _shrunk(variances: np.ndarray, count: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 from sklearn.base import BaseEstimator
 
+from boldkit.core.hub import download, is_on_hub
 from boldkit.core.migrations import from_format_1
 from boldkit.core.registry import model_names, spec_for, spec_of
 from boldkit.errors import InputError
@@ -23,15 +24,24 @@ WEIGHTS = "weights.safetensors"
 _LIBRARIES = ("boldkit", "torch", "numpy", "scikit-learn", "nilearn")
 
 
-def write_bundle(model: Any, folder: PathLike) -> None:
+def encoded(model: Any) -> tuple[Any, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
     try:
-        description = encode(model, arrays, model_tag)
+        return encode(model, arrays, model_tag), arrays
     except TypeError as error:
         raise InputError(
             f"This model cannot be saved ({error}). A bundle holds registered models, and of those only "
             "numbers, text, arrays, and lists and dictionaries of them."
         ) from error
+
+
+def stored_copy(model: Any) -> Any:
+    """What saving and loading would give. It shares the model's arrays."""
+    return decode(*encoded(model), partial(_model_class, "This model"))
+
+
+def write_bundle(model: Any, folder: PathLike) -> None:
+    description, arrays = encoded(model)
     weights = safetensors.numpy.save(arrays)
     write_bytes(Path(folder, WEIGHTS), weights)
     write_json(
@@ -56,11 +66,12 @@ def load(folder: PathLike) -> Any:
     """Open a fitted model. Nothing in a bundle is run: a model from another package needs it installed.
 
     Args:
-        folder: A bundle, which a model's `save` or `boldkit fit` wrote.
+        folder: A bundle, as `save` or `boldkit fit` wrote it, or `hf:owner/name[@revision]`.
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"A bundle is a folder's path, and this is a {type(folder).__name__}.")
-    description_path, weights_path = Path(folder, DESCRIPTION), Path(folder, WEIGHTS)
+    locate = download if is_on_hub(folder) else Path
+    description_path, weights_path = locate(folder, DESCRIPTION), locate(folder, WEIGHTS)
     for path in (description_path, weights_path):
         if not path.is_file():
             raise InputError(
@@ -71,7 +82,9 @@ def load(folder: PathLike) -> Any:
     check_format(description_path, found, FORMAT_VERSION)
     weights = weights_path.read_bytes()
     if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
-        raise InputError(f"{weights_path} is damaged, or belongs to another model. Copy or fit it again.")
+        raise InputError(
+            f"{weights_path} is damaged: cut short, altered or another model's. Copy or fit it again."
+        )
     try:
         model = from_format_1(description["model"]) if found == 1 else description["model"]
         fitted = decode(model, safetensors.numpy.load(weights), partial(_model_class, folder))

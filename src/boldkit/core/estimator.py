@@ -147,6 +147,10 @@ class Estimator(Parameterised):
     def _write_tables(self, folder: Path) -> None:
         """Add the files that people read, as opposed to those that `load` does."""
 
+    def _forget_people(self) -> None:
+        """Drop whatever is one participant's, or refuse if the model cannot work without it."""
+        self.trained_on_ = [record.without_people() for record in self.trained_on_]
+
     def _new_scans(self, X: Any) -> Study:
         """Scans to apply the fitted model to, prepared as the training scans were."""
         check_is_fitted(self)

@@ -11,8 +11,8 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
-from boldkit.core.adjustment import Confounds
-from boldkit.core.design import named_columns
+from boldkit.core.adjustment import Confounds, large_sites
+from boldkit.core.design import is_measure, named_columns
 from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice
 from boldkit.core.holdout import Split, hold_out, inner_splits, tuning_units
 from boldkit.core.registry import name_of
@@ -115,6 +115,7 @@ class Supervised(Estimator):
         if self.task == "classification":
             self.classes_ = np.unique(y)
         confounds = self._confounds(study)
+        self.smallest_group_ = self._smallest_group(study, y, confounds)
         self.scan_adjustment_ = None
         if confounds and self._adjusts_scans:
             self.scan_adjustment_, study = ScanAdjustment.learn(
@@ -122,6 +123,22 @@ class Supervised(Estimator):
             )
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
+
+    def _smallest_group(self, study: Study, y: np.ndarray, confounds: Confounds | None) -> tuple[int, str]:
+        """The fewest people from whom a class's or a level's own parameters come, and in which column."""
+        named = [*self._read_columns(study), *(confounds.covariates if confounds else ())]
+        labels, people = study.labels if named or confounds else {}, pd.Series(study.people)
+        groups = {name: labels[name] for name in named if name in labels and not is_measure(labels[name])}
+        if confounds and confounds.site:
+            groups[confounds.site] = large_sites(labels[confounds.site], tuning_units(study))
+        groups["the target"] = y if self.task == "classification" else np.zeros(len(y))
+        return min(
+            (int(size), name) for name, own in groups.items() for size in people.groupby(own).nunique()
+        )
+
+    def _read_columns(self, study: Study) -> list[str]:
+        """`_columns`, with any that the model finds by itself."""
+        return self._columns()
 
     def _confounds(self, study: Study) -> Confounds | None:
         covariates = tuple(map(study.column, named_columns(self.adjust)))

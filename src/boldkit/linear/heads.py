@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from boldkit.errors import InputError
 from boldkit.storable import storable
 
 _BLOCK, _ROWS = 8192, 48
@@ -39,6 +40,13 @@ class Head:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return finished(self.outputs(features), self.sharpness)
+
+    def _forget_people(self) -> None:
+        if self.support is not None:
+            raise InputError(
+                f"This model is an SVM with an RBF kernel, which predicts from {len(self.support)} training "
+                "samples' own features, so it cannot be exported. Fit it with --set kernel=linear."
+            )
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,11 @@ class Covariates(ScanBlind):
     def _columns(self) -> list[str]:
         return [self.columns] if isinstance(self.columns, str) else list(self.columns or [])
 
+    def _read_columns(self, study: Study) -> list[str]:
+        return self._columns() or acquisition_columns(study.labels.columns)
+
     def _learn_design(self, study: Study) -> None:
-        self.columns_ = list(self._columns() or acquisition_columns(study.labels.columns))
+        self.columns_ = self._read_columns(study)
         if not self.columns_:
             raise InputError("No label is named like a site or head motion. Name the covariates' columns.")
         design = Design.learn(self._table(study))

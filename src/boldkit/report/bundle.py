@@ -19,7 +19,7 @@ from boldkit.report.reconstruction import reconstruction_section
 def write_bundle_report(model: Estimator, folder: Path) -> Path:
     summary = model.summary()
     title = f"A fitted {summary.name} model"
-    write_page(folder / "report.html", title, _lead(model, summary), _sections(model, summary))
+    write_page(folder / "report.html", title, lead(model, summary), _sections(model, summary))
     return folder / "report.html"
 
 
@@ -28,7 +28,7 @@ def model_html(model: Estimator) -> str:
     if "trained_on_" not in vars(model):
         return f"<pre>{escape(repr(model))}</pre><p>Not fitted.</p>"
     summary = model.summary()
-    return fragment(_lead(model, summary), _sections(model, summary))
+    return fragment(lead(model, summary), _sections(model, summary))
 
 
 def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
@@ -47,10 +47,10 @@ def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
     return [*sections, Section("Settings", tables=tables)]
 
 
-def _lead(model: Estimator, summary: FitSummary) -> list[str]:
+def lead(model: Estimator, summary: FitSummary) -> list[str]:
     record = model.trained_on_[0]
     scans = "1 scan" if len(record.scans) == 1 else f"{len(record.scans)} scans"
-    people = "one person" if len(record.people) == 1 else f"{len(record.people)} people"
+    people = "one person" if record.n_people == 1 else f"{record.n_people} people"
     if not isinstance(model, Supervised):
         return [f"This {summary.name} model was fitted without labels to {scans} of {people}."]
     known = model.target_ or {}

@@ -1,6 +1,7 @@
 """The report of a finished model on another cohort, drawn from its `evaluation.json` alone."""
 
 from pathlib import Path
+from typing import Any
 
 from boldkit.files import PathLike, read_stored
 from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
@@ -14,9 +15,12 @@ EVALUATION = "evaluation.json"
 FORMAT_VERSION = 1
 
 
+def read_evaluation(folder: PathLike) -> dict[str, Any]:
+    return read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
+
+
 def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
-    summary = read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
-    findings, path = Findings(summary), Path(folder, "report.html")
+    findings, path = Findings(read_evaluation(folder)), Path(folder, "report.html")
     sections = [scores_section(findings), predictions_section(findings)]
     sections += [subgroups_section(findings)] if findings["subgroups"] else []
     sections.append(Section("Methods", [_methods(findings)]))

@@ -17,7 +17,7 @@ _MNI_BOX = np.array([[-80, -115, -75], [80, 80, 90]])
 @figure_style()
 def factor_sections(model: Any) -> list[Section]:
     preview = model.preview_
-    sections = [_factors(model), _slices(preview)]
+    sections = [_factors(model), *([_slices(preview)] if preview else [])]
     if "initial_states" in preview:
         caption = "Each point is one training sequence's first state, on the two dimensions that show most."
         sizes = model.clusters_["cluster"].value_counts().sort_index().rename("sequences").reset_index()

@@ -32,6 +32,8 @@ class Parcels:
 
     labels: tuple[str, ...]
     atlas: Atlas | None = None
+    source: "Parcels | None" = None
+    """The regions of the series, where they are another atlas's. Each of these is then a mean of those."""
 
     @classmethod
     def of(cls, scans: Sequence[Scan], atlas: Atlas | None) -> "Parcels":
@@ -73,6 +75,10 @@ class Parcels:
             self.atlas.name(label) if label > 0 else own
             for own, label in zip(self.labels, labels, strict=True)
         ]
+
+    @property
+    def has_no_names(self) -> bool:
+        return _are_unnamed(self.labels)
 
     @property
     def n_locations(self) -> int:
@@ -133,7 +139,7 @@ class Parcels:
 
     @cached_property
     def key(self) -> str:
-        return digest([self.labels, self.atlas and self.atlas.key])
+        return digest([self.labels, self.atlas and self.atlas.key, self.source and self.source.key])
 
     def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
         folder, whole = None, np.empty(0)
@@ -167,8 +173,29 @@ class Parcels:
             )
         return empty
 
+    @cached_property
+    def overlaps(self) -> sparse.csr_matrix:
+        """(regions, the source's regions) shares of each region. One that is hardly covered has none."""
+        assert self.source and self.atlas
+        own, theirs = (parcels._rows_in(self.atlas.space) for parcels in (self, self.source))
+        rows, columns = own[both := (own >= 0) & (theirs >= 0)], theirs[both]
+        covered, sizes = (np.bincount(one, minlength=self.n_locations) for one in (rows, own[own >= 0]))
+        shares = (covered >= MIN_COVERED * sizes) / np.maximum(covered, 1)
+        shape = self.n_locations, self.source.n_locations
+        return sparse.csr_matrix((shares[rows].astype(np.float32), (rows, columns)), shape=shape)
+
+    def _rows_in(self, space: Space) -> np.ndarray:
+        """The region at each of its locations, or -1."""
+        labels = self.atlas_labels()
+        assert self.atlas and labels is not None
+        found = pd.Series(self.atlas.on(space.grid, space.voxels))
+        return np.asarray(found.map({label: row for row, label in enumerate(labels)}).fillna(-1), int)
+
+    def _is_as_stored(self, scan: Scan) -> bool:
+        return scan.grid is None and scan.regions == self.labels and self.source is None
+
     def _extract(self, scan: Scan, scaled: bool) -> np.ndarray:
-        if scan.grid is None and scan.regions == self.labels:
+        if self._is_as_stored(scan):
             signal = scan.normalised() * scan.std
         else:
             averaging = self._averaging(scan).multiply(scan.std).tocsr()
@@ -182,8 +209,10 @@ class Parcels:
 
     def _averaging(self, scan: Scan) -> sparse.csr_matrix:
         """(regions, the scan's voxels or columns) weights."""
-        if scan.grid is None and scan.regions == self.labels:
+        if self._is_as_stored(scan):
             return _identity(len(self.labels))
+        if self.source and scan.grid is None:
+            return self.overlaps @ self.source._averaging(scan)
         rows = self._rows_of_columns(scan) if scan.grid is None else self._rows_of_voxels(scan, scan.grid)
         columns = np.flatnonzero(rows >= 0)
         weights = 1 / np.bincount(rows[columns])[rows[columns]]

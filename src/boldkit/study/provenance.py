@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Provenance:
     salt: str
     scans: list[str]
     people: list[str]
+    """Hashes of IDs, which could be guessed, and which an export therefore drops."""
+    n_dropped: int = 0
 
     @classmethod
     def of(cls, scans: Sequence[Scan]) -> "Provenance":
@@ -27,6 +29,13 @@ class Provenance:
             sorted({_scan_key(salt, scan) for scan in scans}),
             sorted({_person_key(salt, scan) for scan in scans}),
         )
+
+    @property
+    def n_people(self) -> int:
+        return len(self.people) + self.n_dropped
+
+    def without_people(self) -> "Provenance":
+        return replace(self, people=[], n_dropped=self.n_people)
 
     def has_scans(self, scans: Sequence[Scan]) -> np.ndarray:
         """For each scan, whether it was trained on."""

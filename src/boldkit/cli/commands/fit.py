@@ -56,11 +56,15 @@ def pretrain(
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
+    atlas: Annotated[
+        Path | None,
+        typer.Option(metavar="IMG", help="Where region series lie, for transfer to other atlases."),
+    ] = None,
     tensorboard: TensorBoard = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run TFF's two self-supervised stages. Needs no labels."""
-    parameters = _parameters("tff", options, hardware)
+    parameters = _parameters("tff", options, hardware) | ({"atlas": str(atlas)} if atlas else {})
     _fit(
         "tff",
         data,

@@ -63,6 +63,12 @@ class FactorModel(Estimator):
             scaled = self._scaled(first)
             self.preview_ = self._preview(scaled, self._infer(scaled), study)
 
+    def _forget_people(self) -> None:
+        super()._forget_people()
+        self.preview_ = {}
+        if self.settings_.get("stimulus") == "participant_id":
+            raise InputError("This model has a stimulus for each person. Fit it with another stimulus.")
+
     def _held_out_loss(self, study: Study, y: Any) -> float:
         return -self.score(study)
 
@@ -188,7 +194,8 @@ class FactorModel(Estimator):
         if self.space_.positions is None:
             some = spread_over(study, min(50_000, 2**28 // n_voxels))
             parts = [part for scan in some for part in scan.parts(2**24 // n_voxels)]
-            self.loadings_ = free_loadings(self.space_.series(parts), n_factors or min(50, n_voxels))
+            loadings = free_loadings(self.space_.series(parts), n_factors or min(50, n_voxels))
+            self.loadings_ = np.ascontiguousarray(loadings)  # to round as a loaded bundle does
             self.settings_["n_factors"] = len(self.loadings_)
 
     def _preset(self, study: Study) -> dict[str, Any]:

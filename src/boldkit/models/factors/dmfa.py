@@ -18,26 +18,25 @@ from boldkit.core.summary import FitSummary
 from boldkit.errors import InputError, warn
 from boldkit.features.spectra import are_band_passed, is_band_passed
 from boldkit.files import write_table
-from boldkit.linear.autoregression import Lagged
 from boldkit.models.factors.base import Piece
 from boldkit.models.factors.dmfa_direct import DirectDMFA
 from boldkit.models.factors.dmfa_inference import FrozenDMFA
 from boldkit.models.factors.dmfa_network import DMFANetwork, DMFAObjective
+from boldkit.models.factors.dmfa_predictions import (
+    forecast_preview,
+    forecasts,
+    smoothed_frames,
+    with_expectations,
+)
 from boldkit.models.factors.dmfa_start import start_dmfa
 from boldkit.models.factors.dynamics import fit_dynamics
-from boldkit.models.factors.filtering import States
 from boldkit.models.factors.forecast import (
     Forecast,
-    Predictor,
-    forecast_frames,
     forecast_scan,
 )
 from boldkit.models.factors.forecasters import (
-    LinearForecaster,
     TrainingFrames,
-    past_of,
     principal_basis,
-    scan_mean,
     stimuli_of,
 )
 from boldkit.models.factors.gaussian import Normal
@@ -132,7 +131,9 @@ class DMFA(VariationalModel, StateModel):
             )
         frozen = self._frozen()
         parts = [
-            forecast_scan(scaled, self._forecasts(frozen, scaled), _smoothed(frozen, scaled, pieces), images)
+            forecast_scan(
+                scaled, forecasts(self, frozen, scaled), smoothed_frames(frozen, scaled, pieces), images
+            )
             for scaled, pieces in self._inferred(study)
         ]
         return Forecast.joined(parts)
@@ -281,32 +282,6 @@ class DMFA(VariationalModel, StateModel):
         load_weights(network, self.network_)
         return FrozenDMFA(network.double().requires_grad_(False), self._template, self.noise_, self.settings_)
 
-    def _baselines(self, basis: Tensor) -> dict[str, tuple[Tensor, LinearForecaster]]:
-        if "linear_" not in vars(self):
-            return {}
-        return {
-            "dmfa-linear": (basis, self.linear_),
-            "autoregression": (torch.tensor(self.principal_), self.autoregression_),
-        }
-
-    def _forecasts(
-        self, frozen: Any, scaled: ScaledScan
-    ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-        is_direct = isinstance(frozen, DirectDMFA)
-        basis = frozen.basis if is_direct else self._basis
-        own, baselines = in_space_order(self._kernel, basis), self._baselines(basis)
-        predictors = {
-            "dmfa": Predictor(own, frozen.predict, self.linear_)
-            if is_direct
-            else Predictor(own, frozen.predictor(scaled, basis), None)
-        }
-        for name, (theirs, linear) in baselines.items():
-            where = own if theirs is basis else in_space_order(self._kernel, theirs)
-            predictors[name] = Predictor(where, partial(_linearly, linear), linear)
-        orders = [part.order for _, linear in baselines.values() for part in (linear.components, linear.rest)]
-        stimuli = stimuli_of(self.settings_["stimulus"], self.settings_["stimuli"])(scaled.scan)
-        return forecast_frames(scaled, predictors, max([self.settings_.get("memory", 1), *orders]), stimuli)
-
     def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
         if self.settings_.get("n_states", 1) < 2:
             raise InputError(
@@ -348,53 +323,7 @@ class DMFA(VariationalModel, StateModel):
         return {"states": piece.latents["path"]}
 
     def _for_scoring(self, scaled: ScaledScan, pieces: list[Piece]) -> list[Piece]:
-        frozen, expected = self._frozen(), self._linear_weights(scaled)
-        pieces = [
-            replace(piece, latents=piece.latents | {"model": frozen, "linear": expected}) for piece in pieces
-        ]
-        if isinstance(frozen, DirectDMFA):
-            return pieces
-        projections, gram, _ = scaled.products(frozen.template)
-        filtered, steps = frozen.follow(scaled.scan, projections, gram)
-        scored = []
-        for piece in pieces:
-            before, smoothed = steps[piece.start : piece.stop], piece.latents["states"]
-            previous = {
-                "log_likelihood": States(
-                    filtered.states.mean[0, before], filtered.states.covariance[0, before]
-                ),
-                "log_likelihood_smoothed": States(smoothed.mean[:-1], smoothed.covariance[:-1]),
-            }
-            scored.append(replace(piece, latents=piece.latents | {"previous": previous}))
-        return scored
-
-    def _linear_weights(self, scaled: ScaledScan) -> dict[str, Normal]:
-        """What each linear forecast, and the default dynamics, expect of a cleaned scan's weights."""
-        scan, basis, found = scaled.scan, self._basis, {}
-        stimuli = stimuli_of(self.settings_["stimulus"], self.settings_["stimuli"])(scan)
-        energy = float(self._kernel.maps(self._template.float()).square().sum())
-
-        def normal(components: np.ndarray, variance: float) -> Normal:
-            """The bound sees a covariance only through its trace in the image."""
-            mean = torch.from_numpy(components @ self.mixing_)
-            return Normal(mean[None], torch.full_like(mean[None], 0.5 * np.log(variance / energy + 1e-12)))
-
-        for name, (theirs, linear) in self._baselines(basis).items():
-            values, into = (
-                torch.cat([rows @ theirs.T for rows in scaled.chunks()]).numpy(),
-                (theirs @ basis.T).numpy(),
-            )
-            predicted = linear.predict(past_of(scan, values, stimuli)) + scan_mean(scan, values)
-            variance = np.trace(into.T @ linear.components.innovation @ into)
-            found[f"log_likelihood_{name}"] = normal(predicted @ into, variance)
-        if "dynamics_" in vars(self):
-            found = {
-                "log_likelihood": normal(self._frozen().follow(scaled)[1], self.dynamics_.variance)
-            } | found
-            found["log_likelihood_smoothed"] = normal(
-                self._frozen().follow(scaled, True)[1], self.dynamics_.variance
-            )
-        return found
+        return with_expectations(self, scaled, pieces)
 
     def _draw_shapes(self, piece: Piece) -> Tensor | None:
         return None if self.settings_["shared_factors"] else piece.latents["model"].own_shapes(piece)
@@ -426,35 +355,25 @@ class DMFA(VariationalModel, StateModel):
             "starts": [piece.start for piece in pieces],
         }
         with suppress(InputError):  # cleaning that cannot be undone leaves no causal forecast to show
-            preview["forecast"] = self._forecast_preview(scaled)
+            preview["forecast"] = forecast_preview(self, scaled)
         return preview
 
-    def _forecast_preview(self, scaled: ScaledScan) -> dict[str, np.ndarray]:
-        """(frames, 3) series at the peaks of the three leading factors."""
-        voxels = self._maps[:3].argmax(axis=1)
-        chunks = [
-            {name: values[:, voxels] for name, values in {"truth": truth, **forecasts}.items()}
-            for truth, forecasts in self._forecasts(self._frozen(), scaled)
-        ]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    def _forget_people(self) -> None:
+        super()._forget_people()
+        people = self.clusters_.groupby("cluster")["participant_id"].nunique()
+        if "openings_" in vars(self) and self.clusters_["participant_id"].nunique() > 1 == people.min():
+            warn("A cluster held one person's sequences alone. The export moves it to the clusters' mean.")
+            self.openings_ = self.openings_.without(people.index[people == 1])
+        self.sequences_ = {name: column[:0] for name, column in self.sequences_.items()}
+        self.initial_states_ = self.initial_states_[:0]
 
     def _write_tables(self, folder: Path) -> None:
         super()._write_tables(folder)
-        write_table(folder / "clusters.tsv", self.clusters_)
+        if len(self.clusters_):
+            write_table(folder / "clusters.tsv", self.clusters_)
 
 
 def _orthonormal(maps: Tensor) -> np.ndarray:
     """What to multiply (factors, voxels) maps by. A direction that like factors hardly span is left short."""
     variances, directions = np.linalg.eigh((maps.double() @ maps.double().T).numpy())
     return np.asarray((directions / np.sqrt(variances.clip(0) + 1e-6 * variances[-1])).T)
-
-
-def _linearly(linear: LinearForecaster, past: Lagged, values: np.ndarray) -> np.ndarray:
-    return linear.predict(past)
-
-
-def _smoothed(frozen: Any, scaled: ScaledScan, pieces: list[Piece]) -> Iterator[np.ndarray]:
-    for piece, expected in zip(pieces, frozen.smoothed(pieces), strict=True):
-        maps = scaled.kernel.maps(piece.shapes.float())
-        for weights in expected.float().split(32):
-            yield from scaled.restore(weights @ maps)

@@ -134,9 +134,14 @@ class NTFA(VariationalModel):
         points = labelled_points(embeddings[:, :2], [scan_of[person] for person in people])
         return super()._preview(scaled, pieces, study) | {"participants": points}
 
+    def _forget_people(self) -> None:
+        super()._forget_people()
+        self.embeddings_["participants"] = np.array([], dtype=str), np.zeros((0, self.embedding_size))
+
     def _write_tables(self, folder: Path) -> None:
         super()._write_tables(folder)
-        write_table(folder / "participant_embeddings.tsv", self.participant_embeddings_)
+        if len(people := self.participant_embeddings_):
+            write_table(folder / "participant_embeddings.tsv", people)
         write_table(folder / "stimulus_embeddings.tsv", self.stimulus_embeddings_)
 
 

@@ -1,6 +1,7 @@
 """Clusters of sequences, by how they open."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,12 @@ class Openings:
         return cls(
             centres.reshape(count, *openings.shape[1:]), float(np.square(left @ directions.T).mean()) + 1e-9
         )
+
+    def without(self, clusters: Collection[int]) -> "Openings":
+        """Those clusters keep their numbers, and lie at the mean of the others."""
+        centres, kept = self.centres.copy(), np.delete(self.centres, list(clusters), axis=0)
+        centres[list(clusters)] = kept.mean(axis=0) if len(kept) else 0
+        return Openings(centres, self.variance)
 
     def probabilities(self, openings: np.ndarray) -> np.ndarray:
         """(sequences, clusters)."""

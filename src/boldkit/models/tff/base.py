@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,13 @@ class TFFBase(Parameters, OnDevice, Estimator):
     @property
     def _resolved(self) -> TFFSettings:
         return TFFSettings.of(self.settings_)
+
+    def _forget_people(self) -> None:
+        super()._forget_people()
+        self.slices_: dict[str, np.ndarray] = {}
+        # Only training reads these weights, and their path may be one of the user's.
+        self.perceptual_weights = None
+        self.settings_["perceptual_weights"] = Path(self.settings_["perceptual_weights"]).name
 
     def _embed(self, study: Study) -> Embedding:
         return Embedding(self.transform(study), study.keys)

@@ -1,5 +1,6 @@
 """TFF's classifier and regressor."""
 
+from copy import copy
 from dataclasses import asdict, field, replace
 from typing import Any, Literal
 
@@ -21,12 +22,13 @@ from boldkit.models.tff.notes import notes
 from boldkit.models.tff.probe import fit_probe
 from boldkit.models.tff.self_supervised import TFF
 from boldkit.models.tff.settings import ARCHITECTURE, PRETRAINING, SHARED, preset_for
+from boldkit.models.tff.transfer import geometry_for, warn_of_other_tr
 from boldkit.nn.supervised import Labels
 from boldkit.nn.tff.finetuning import Finetuning
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inputs import extent_of
 from boldkit.parameters import Natural, NonNegative, Positive, Share
-from boldkit.study import Attribution, Study, Volume
+from boldkit.study import Atlas, Attribution, Study, Volume
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
 
 
@@ -112,7 +114,7 @@ class TFFSupervised(TFFBase, Supervised):
             linear |= self.linear is None and self.epochs == 0 and self.preset == "default"
             if not self.pretrain and (linear or self.preset == "paper"):
                 self._learn_box(study, linear)
-                self.slices_: dict[str, np.ndarray] = {}
+                self.slices_ = {}
                 return None
             names = (*SHARED, "preset", "random_state", "device", "devices", "precision")
             parameters = {name: getattr(self, name) for name in names}
@@ -125,7 +127,18 @@ class TFFSupervised(TFFBase, Supervised):
             raise InputError("tff-vanilla starts from nothing, so it takes no --init. Fit tff instead.")
         else:
             self.trained_on_ += start.trained_on_
+            start = self._fitted_to(start, study)
         self._inherit(start, study, linear or (start._resolved.linear and self.linear is None))
+        return start
+
+    def _fitted_to(self, start: TFFBase, study: Study) -> TFFBase:
+        """The pre-trained model, as it reads this study."""
+        space = geometry_for(start.box_.space, study, None if self.atlas is None else Atlas.read(self.atlas))
+        warn_of_other_tr(start.repetition_times_, study)
+        start = copy(start)
+        start.box_ = replace(start.box_, space=space)  # type: ignore[arg-type]
+        if (usual := vars(start).get("usual_")) and not getattr(space, "source", None):
+            usual.warn_of_misfits(study)
         return start
 
     def _inherit(self, start: TFFBase, study: Study, linear: bool) -> None:

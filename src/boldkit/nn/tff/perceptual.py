@@ -83,13 +83,8 @@ def _locate(source: str) -> Path:
         return Path(source)
     if source.endswith(".safetensors") or source.count("/") != 1 or Path(source).exists():
         raise InputError(f"The perceptual loss's weights, {source}, are not a file. {_REMEDY}")
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise InputError(
-            f"Downloading {source} for the perceptual loss needs huggingface_hub: install boldkit's "
-            f"`perceptual` extra. {_REMEDY}"
-        ) from None
+    from huggingface_hub import hf_hub_download  # slow to import
+
     try:
         return Path(hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # the hub's client has many kinds, which change between its releases

@@ -1,0 +1,78 @@
+"""A bundle that can leave the lab, with its model card."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.core.bundle import DESCRIPTION
+from boldkit.core.estimator import Estimator
+from boldkit.core.sharing import cautions, without_people
+from boldkit.errors import InputError, warn
+from boldkit.files import PathLike, write_bytes
+from boldkit.outputs import output_folder
+from boldkit.readers.names import heading, some
+from boldkit.report.card import CARD, model_card
+from boldkit.report.evaluation import EVALUATION, read_evaluation
+from boldkit.workflows.apply import fitted_model
+from boldkit.workflows.identity import model_identity
+
+
+def export(
+    bundle: Estimator | PathLike,
+    out: PathLike,
+    *,
+    licence: str | None = None,
+    scores: Sequence[PathLike] | PathLike = (),
+    allow_single: bool = False,
+    overwrite: bool = False,
+) -> Estimator:
+    """Write a bundle that holds nothing of any one participant, with a model card. It predicts the same.
+
+    Args:
+        bundle: A fitted model, or its folder.
+        out: A folder of its own, all of which is meant to be shared.
+        licence: For the card, such as "cc-by-4.0".
+        scores: Folders that `compare` or `evaluate` wrote, whose scores of this model the card gives.
+        allow_single: Whether to accept a training set, a class or a covariate's value that is one person.
+        overwrite: Whether to replace an earlier export.
+    """
+    model = fitted_model(bundle)
+    shared, caveats = without_people(model), cautions(model, allow_single)
+    folders = [scores] if isinstance(scores, str | os.PathLike) else scores
+    card = model_card(shared, licence, [_summary_of(model, Path(folder)) for folder in folders], caveats)
+    if isinstance(bundle, str | os.PathLike) and Path(out).resolve() == Path(bundle).resolve():
+        raise InputError(f"{out} is the bundle itself, which is never written to. Choose another --out.")
+    with output_folder(out, DESCRIPTION, overwrite) as output:
+        exported = output.files if CARD in output.files else []
+        present = (file.name for file in output.folder.iterdir() if not file.name.startswith("."))
+        if others := sorted(set(present) - set(exported)):
+            raise InputError(
+                f"{out} holds {some(others, 3)}, which would be shared too. Choose an empty folder as --out."
+            )
+        if output.claim([model_identity(shared), card]):
+            with output.staged() as folder:
+                shared.save(folder)
+                write_bytes(folder / CARD, card.encode())
+    for caveat in caveats:
+        warn(caveat)
+    if not licence:
+        warn("The card gives no licence, so others have no right to use the model. Give --licence.")
+    return shared
+
+
+def _summary_of(model: Estimator, folder: Path) -> dict[str, Any]:
+    if (folder / EVALUATION).exists():
+        summary = read_evaluation(folder)
+    elif (folder / SUMMARY).exists():
+        summary = read_summary(folder)
+    else:
+        raise InputError(f"{folder} has no scores. Give what `boldkit compare` or `boldkit evaluate` wrote.")
+    name, column = model.summary().name, (model.target_ or {}).get("column")
+    if name not in {one["kind"] for one in summary["models"].values()}:
+        raise InputError(f"{folder} scores {some(summary['models'])}, and this model is {name}.")
+    # An evaluation is of a finished model, whose target another cohort may name otherwise.
+    if column and not (folder / EVALUATION).exists() and heading(summary["target"]) != heading(column):
+        raise InputError(f"{folder} scores {summary['target']}, and this model predicts {column}.")
+    return summary | {"is_evaluation": (folder / EVALUATION).exists()}
