@@ -21,10 +21,12 @@ def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> d
 
         costs.LONG_SECONDS = 0
     settings = {"best": {"members": "response"}} if model == "best" else {}
-    scores = boldkit.compare(manifest, target, [model], out, jobs=1, settings=settings).scores
+    run, start = boldkit.compare, time.perf_counter()
+    scores = run(manifest, target, [model], out, jobs=1, settings=settings).scores
+    found = {"work": time.perf_counter() - start}
     models = json.loads(Path(out, "comparison.json").read_text())["models"].values()
     own = scores[scores["model"] == model].set_index("metric")["value"]
-    return {"models": sum(sum(one["seconds"]) for one in models), **own[["auc", "balanced_accuracy"]]}
+    return found | {"models": sum(sum(one["seconds"]) for one in models), **own[["auc", "balanced_accuracy"]]}
 
 
 def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
@@ -35,7 +37,7 @@ def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
     from sklearn.metrics import balanced_accuracy_score
     from sklearn.pipeline import make_pipeline
 
-    table = pd.read_csv(manifest, sep="\t", dtype=str)
+    start, table = time.perf_counter(), pd.read_csv(manifest, sep="\t", dtype=str)
     folds = pd.read_csv(Path(out, "folds.tsv"), sep="\t", dtype=str).set_index("participant_id")["fold"]
     table = table[table["participant_id"].isin(folds.index)]
     series = [detrend(np.load(Path(manifest).parent / path).astype(float), axis=0) for path in table["path"]]
@@ -51,7 +53,8 @@ def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
         ).fit(train, y[folds != fold])
         outputs, truth = model.decision_function(test), y[folds == fold] == model.classes_[1]
         scores.append((roc_auc_score(truth, outputs), balanced_accuracy_score(truth, outputs > 0)))
-    return dict(zip(("auc", "balanced_accuracy"), np.mean(scores, axis=0), strict=True))
+    auc, accuracy = np.mean(scores, axis=0)
+    return {"work": time.perf_counter() - start, "auc": auc, "balanced_accuracy": accuracy}
 
 
 def fit(manifest: str, name: str, tested: str) -> dict[str, float]:

@@ -80,10 +80,17 @@ def released(scratch: Path) -> Path:
 
 
 def nilearn(scratch: Path, data: str) -> None:
-    for manifest in (Path(data, "abide/scans.tsv"), cohort(scratch / "400", 200, 400)):
-        out = Path(tempfile.mkdtemp(dir=scratch))
-        ours, theirs = timed("compare", manifest, "tangent", out), timed("by_hand", manifest, "nilearn", out)
-        print(f"{manifest.parent.name}: {theirs['wall'] / ours['wall']:.1f} times as fast")
+    for manifest, turns in ((Path(data, "abide/scans.tsv"), 3), (cohort(scratch / "400", 200, 400), 1)):
+        ratios = []
+        for _ in range(turns):
+            out = Path(tempfile.mkdtemp(dir=scratch))
+            ours, theirs = (
+                timed("compare", manifest, "tangent", out),
+                timed("by_hand", manifest, "nilearn", out),
+            )
+            ratios.append([theirs[key] / ours[key] for key in ("wall", "work")])
+        wall, work = np.median(ratios, axis=0)
+        print(f"{manifest.parent.name}: {wall:.1f} times as fast, and {work:.1f} once both are imported")
 
 
 def regions(scratch: Path) -> None:

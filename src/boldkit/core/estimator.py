@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -67,6 +67,7 @@ class Estimator(Parameterised):
 
     preset: Preset = "default"
     random_state: Natural = 0
+    _reads_scans: ClassVar[bool] = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the samples `X`, with a label each in `y` if the model has a target.
@@ -79,7 +80,7 @@ class Estimator(Parameterised):
         self.preparation_ = dict(study[0].preparation)
         self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
         self.trained_on_ = [Provenance.of(study)]
-        self.usual_ = Usual.learn(study)
+        self.usual_ = Usual.learn(study) if self._reads_scans else None
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
         self.target_: dict[str, Any] | None = None

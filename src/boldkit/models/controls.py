@@ -29,6 +29,7 @@ def acquisition_columns(columns: Iterable[str]) -> list[str]:
 
 class ScanBlind(Supervised):
     _adjusts_scans = False
+    _reads_scans = False
 
     def _explain(self, study: Study) -> Attribution:
         return Attribution(None)

@@ -82,7 +82,7 @@ def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options
     request = Request.of(data, **options)
     if is_prepared(request.data):
         raise InputError(f"{data} is already prepared. Use it as DATA, or prepare the original scans.")
-    with _study_folder(out, request) as store:
+    with _study_folder(out, request, flushed=True) as store:
         folder = store.folder.parent
         if (folder / INDEX).exists() and not overwrite:
             before = read_index(folder).get("settings", {})
@@ -136,14 +136,14 @@ def _store(survey: Survey, store: Store, request: Request) -> None:
 
 
 @contextmanager
-def _study_folder(out: PathLike, request: Request) -> Iterator[Store]:
+def _study_folder(out: PathLike, request: Request, flushed: bool = False) -> Iterator[Store]:
     folder = Path(out).expanduser().resolve()
     if folder == (request.data if request.data.is_dir() else request.data.parent):
         raise InputError(
             f"{out} is the folder of the input, which is never written to. Choose another --out."
         )
     with output_folder(folder, INDEX):
-        store = Store(folder / SCANS)
+        store = Store(folder / SCANS, flushed=flushed)
         store.remove_partial_scans()
         try:
             yield store

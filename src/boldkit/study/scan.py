@@ -2,8 +2,8 @@
 
 A scan's folder never changes once it is written. It holds:
 
-    scan.json            format version, grid or region labels, fingerprint, preparation, files' sizes and
-    checksums frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
+    scan.json            format version, grid or region labels, fingerprint, preparation, sizes, checksums
+    frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
     mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
     voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; not for region series
     structures.npy       (voxels,) numbers among CIFTI's structures; surfaces only
@@ -14,7 +14,8 @@ A scan's folder never changes once it is written. It holds:
                          cannot be undone
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -29,6 +30,7 @@ from boldkit.readers.events import Event
 from boldkit.study.geometry import Geometry
 
 Labels = Mapping[str, str | None]
+_SMALL_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -152,16 +154,36 @@ class Scan:
 
 def close_maps() -> None:
     """Let go of the scans' files, which open again on use."""
-    _mapped.cache_clear()
+    _held.cache_clear()
+    _map.cache_clear()
 
 
 BEFORE_REMOVING.append(close_maps)
 
 
-@lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
 def _mapped(folder: Path, name: str) -> np.ndarray:
-    path = folder / f"{name}.npy"
-    try:
+    return _map(folder, name) if (held := _held(folder, name)) is None else held
+
+
+@lru_cache(maxsize=4096)
+def _held(folder: Path, name: str) -> np.ndarray | None:
+    """A small array, which costs less to keep than to map again and again."""
+    with _reading(path := folder / f"{name}.npy"):
+        if path.stat().st_size > _SMALL_BYTES:
+            return None
+        (array := np.load(path)).flags.writeable = False
+        return np.asarray(array)
+
+
+@lru_cache(maxsize=128)  # each map holds a file open, and macOS allows 256
+def _map(folder: Path, name: str) -> np.ndarray:
+    with _reading(path := folder / f"{name}.npy"):
         return np.asarray(np.load(path, mmap_mode="r"))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (FileNotFoundError, ValueError, EOFError) as error:
         raise InputError(f"{path} is missing or damaged. Prepare the study again.") from error

@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from boldkit.errors import InputError
-from boldkit.files import digest, read_json, write_json
+from boldkit.files import digest, read_json
 from boldkit.readers.disk import content
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
@@ -35,6 +36,9 @@ SCAN_FOLDER = re.compile(r"[0-9a-f]{20}")
 class Store:
     folder: Path
     durable: bool = True
+    """Whether it outlives the process, and so needs checksums."""
+    flushed: bool = False
+    """Whether a scan must survive a power cut. Otherwise its checksums fail, and it is prepared again."""
 
     @classmethod
     def temporary(cls) -> "Store":
@@ -55,8 +59,8 @@ class Store:
             facts["files"] = {file.name: file.stat().st_size for file in sorted(partial.iterdir())}
             facts["checksums"] = {name: _checksum(partial / name) for name in facts["files"] if self.durable}
             facts["sources"] = sources
-            write_json(partial / "scan.json", facts)
-            for name in facts["files"] if self.durable else ():
+            (partial / "scan.json").write_text(json.dumps(facts, indent=1))
+            for name in [*facts["files"], "scan.json"] if self.flushed else ():
                 with (partial / name).open("rb+") as file:
                     os.fsync(file.fileno())
             _put_in_place(partial, folder)

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from lightning_fabric import Fabric
 from torch import Tensor
 
 from boldkit.core.summary import History
@@ -24,8 +23,10 @@ from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next
 from boldkit.training.gradients import start_alike, summed_gradients
 from boldkit.training.logs import BOARD, Log, epoch_log
 from boldkit.training.objective import Objective, Schedule
-from boldkit.training.ranks import make_fabric
 from boldkit.training.runtime import Runtime, seeded
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
 
 CHECKPOINT_SECONDS = 30
 # Reading a loss waits for an accelerator, and agreeing to stop waits for every rank.
@@ -37,6 +38,8 @@ def train(objective: Objective, schedule: Schedule, runtime: Runtime, seed: int)
     checkpoint = next_checkpoint()
     saved = load_checkpoint(checkpoint)
     if saved is None or "history" not in saved:
+        from boldkit.training.ranks import make_fabric  # slow to import, and linear models never train
+
         fabric = make_fabric(runtime)
         saved = fabric.launch(_train_on_rank, objective, schedule, runtime, seed, checkpoint, BOARD.get())  # type: ignore[arg-type]
     assert saved is not None
@@ -46,7 +49,7 @@ def train(objective: Objective, schedule: Schedule, runtime: Runtime, seed: int)
 
 
 def _train_on_rank(
-    fabric: Fabric,
+    fabric: "Fabric",
     objective: Objective,
     schedule: Schedule,
     runtime: Runtime,
@@ -75,7 +78,7 @@ class _Position:
 class Loop:
     def __init__(
         self,
-        fabric: Fabric,
+        fabric: "Fabric",
         objective: Objective,
         schedule: Schedule,
         runtime: Runtime,
