@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,33 @@ from sklearn.metrics import roc_auc_score
 
 
 def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> dict[str, float]:
-    import boldkit
+    from boldkit.cli import main
 
     with suppress(ImportError):
         from boldkit.comparison import costs
 
         costs.LONG_SECONDS = 0
-    settings = {"best": {"members": "response"}} if model == "best" else {}
-    run, start = boldkit.compare, time.perf_counter()
-    scores = run(manifest, target, [model], out, jobs=1, settings=settings).scores
+    import_module("boldkit.workflows.compare")
+    settings, start = ["--set", "best.members=response"] * (model == "best"), time.perf_counter()
+    with suppress(SystemExit):
+        main(
+            [
+                "compare",
+                manifest,
+                "--target",
+                target,
+                "--models",
+                model,
+                "--out",
+                out,
+                "--jobs",
+                "1",
+                *settings,
+            ]
+        )
     found = {"work": time.perf_counter() - start}
     models = json.loads(Path(out, "comparison.json").read_text())["models"].values()
+    scores = pd.read_csv(Path(out, "scores.tsv"), sep="\t")
     own = scores[scores["model"] == model].set_index("metric")["value"]
     return found | {"models": sum(sum(one["seconds"]) for one in models), **own[["auc", "balanced_accuracy"]]}
 

@@ -1,6 +1,6 @@
 """python -m benchmarks.table_s1 --out DIR: the rows of the DMFA supplement's table S1, on ABIDE's series.
 
-The series are read from $BOLDKIT_TEST_DATA/abide. Models that need images get painted volumes: each atlas
+The series are read from $BOLDKIT_TEST_DATA/abide. ica-svm needs images, and gets painted volumes: each atlas
 region filled with its series. Running it again resumes.
 """
 
@@ -20,13 +20,12 @@ from boldkit.files import write_table
 POOLED = "Full"
 VOXEL_MM = 8.0
 SHUFFLES = 1000
-ON_SERIES = ("roi-svm", "tangent", "best")
-ON_VOLUMES = ("ica-svm", "dmfa-svm", "dmfa")
+ON_SERIES = ("roi-svm", "tangent", "best", "dmfa-svm", "dmfa")
+ON_VOLUMES = ("ica-svm",)
 
 
 def supervised(manifest: Path, model: str, jobs: int | None) -> list[dict]:
-    out = manifest.parent / model if model in ON_VOLUMES else None  # only slow folds are worth keeping
-    scores = boldkit.compare(manifest, "diagnosis", [model], out, jobs=jobs).scores
+    scores = boldkit.compare(manifest, "diagnosis", [model], manifest.parent / model, jobs=jobs).scores
     rows = scores[(scores["model"] == model) & (scores["metric"] == "accuracy")]
     return rows[["model", "value", "low", "high", "n"]].to_dict("records")
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from matplotlib.image import imread
 from typer.main import get_command
 
 import boldkit
@@ -13,8 +14,8 @@ from boldkit.cli.app import app
 ROOT = Path(__file__).parents[1]
 every_page = pytest.mark.parametrize(
     "page",
-    [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))],
-    ids=lambda page: page.name,
+    [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -48,13 +49,15 @@ def test_python_examples_run(page, study, tmp_path, monkeypatch):
         exec(compile(code, str(page), "exec"), names)
     for code in blocks(page, "py"):
         compile(code, str(page), "exec")
+    for picture in re.findall(r"!\[.*\]\((.*)\)", prose(page)) if page.parent.name == "gallery" else ():
+        assert imread(picture)[..., :3].std() > 0.05
 
 
 @every_page
 def test_commands_have_the_flags_that_the_examples_use(page):
     commands = get_command(app).commands
     for code in blocks(page, "sh", "bash", "console", ""):
-        for name, rest in re.findall(r"(?:^|[\s/])boldkit ([a-z]+)(.*)", code.replace("\\\n", " ")):
+        for name, rest in re.findall(r"(?:^|[\s/])boldkit ([a-z]+) (.*)", code.replace("\\\n", " ")):
             flags = {flag for option in commands[name].params for flag in option.opts + option.secondary_opts}
             assert set(re.findall(r"\s(--[a-z-]+)", re.split("[#|&;]", rest)[0])) <= {*flags, "--help"}
 

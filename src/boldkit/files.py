@@ -70,7 +70,8 @@ def write_table(path: PathLike, table: "pd.DataFrame", replace: bool = True) -> 
     """Write BIDS-style TSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     inert = table.assign(**{column: table[column].map(_inert) for column in text_columns})
-    inert = inert.rename(columns=_inert)
+    # Python's own floats are written the same, and twice as fast.
+    inert = inert.astype(dict.fromkeys(table.select_dtypes("float64"), object)).rename(columns=_inert)
     text = inert.to_csv(sep="\t", na_rep="n/a", index=False, lineterminator="\n")
     if not replace and Path(path).exists() and Path(path).read_bytes() not in (b"", text.encode()):
         raise InputError(f"{path} holds another table. Choose another --out, or replace it with --overwrite.")

@@ -31,8 +31,9 @@ def test_connectomes_kept_as_rows_give_the_dense_formulas(frames):
         share = ledoit_wolf(scores, assume_centered=True)[1]
         dense.append((1 - share) * scores.T @ scores / frames)
         np.fill_diagonal(dense[-1], 1)
-        np.testing.assert_allclose(one.matrix(), dense[-1], atol=1e-6)
-        np.testing.assert_allclose(one.inverse(), np.linalg.inv(dense[-1]), atol=1e-4)
+        one.add_to(matrix := np.zeros((30, 30), order="F"), inverse := np.zeros((30, 30), order="F"))
+        np.testing.assert_allclose(matrix, np.tril(dense[-1]), atol=1e-6)
+        np.testing.assert_allclose(inverse, np.tril(np.linalg.inv(dense[-1])), atol=1e-4)
     whitening = whitener(kept, geometric=True)
     # The geometric mean of two matrices is the point at which their tangent vectors cancel.
     means = np.mean(dense, axis=0), np.linalg.inv(np.linalg.inv(dense).mean(axis=0))
@@ -105,3 +106,12 @@ def test_what_is_remembered_stays_within_its_budget():
     for value in range(20):
         assert memo(scan, value, lambda value=value: (np.full(1000, value),))[0][0] == value
     assert len(memo._kept) == 3
+
+
+def test_ridge_on_many_single_precision_features_is_that_on_double():
+    rng = np.random.default_rng(0)
+    features, targets = (5 + rng.normal(size=(60, 40_000))).astype("f"), np.arange(60) % 2
+    features[:, :400] += 0.5 * targets[:, None]
+    single, double = (fit_ridge(features.astype(kind), targets, np.arange(60)) for kind in "fd")
+    assert single.settings == double.settings
+    np.testing.assert_allclose(single.held_out, double.held_out, atol=1e-4)

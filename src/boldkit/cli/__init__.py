@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Heavy imports happen inside the commands."""
 
 import errno
+import gc
 import io
 import pkgutil
 import sys
@@ -21,6 +22,7 @@ for _command in pkgutil.iter_modules(commands.__path__):
 
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
+    gc.set_threshold(50_000)  # or it walks the large libraries' objects again and again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the locale's characters
     with warnings.catch_warnings(), speaking_of_flags():

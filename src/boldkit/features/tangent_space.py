@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import blas, lapack, solve_triangular
 from torch import Tensor
 
 from boldkit.features.connectomes import edges
@@ -32,18 +33,18 @@ class Connectome(NamedTuple):
             rows = np.linalg.cholesky(rows.T @ rows + shrinkage * np.eye(size)).T
         return cls(np.ascontiguousarray(rows, np.float32), np.array(shrinkage))
 
-    def matrix(self) -> Tensor:
-        rows = torch.tensor(self.rows, dtype=torch.float64)
-        return _lifted(rows.T @ rows, float(self.floor))
-
-    def inverse(self) -> Tensor:
-        """By Woodbury's identity, where that is less work."""
-        if 2 * len(self.rows) > self.rows.shape[1]:
-            return torch.cholesky_inverse(torch.linalg.cholesky(self.matrix()))
-        rows, floor = torch.tensor(self.rows, dtype=torch.float64), float(self.floor)
-        root = torch.linalg.cholesky(_lifted(rows @ rows.T, floor))
-        half = torch.linalg.solve_triangular(root, rows, upper=False)
-        return _lifted(half.T @ (half / -floor), 1 / floor)
+    def add_to(self, total: np.ndarray, inverses: np.ndarray | None) -> None:
+        """Add the matrix, and its inverse, to the lower triangles of Fortran-ordered sums."""
+        rows, floor = self.rows.astype(float), float(self.floor)
+        if inverses is not None and 2 * len(rows) > rows.shape[1]:
+            matrix = _lifted(blas.dsyrk(1, rows.T, lower=True), floor)
+            total += matrix
+            inverses += lapack.dpotri(lapack.dpotrf(matrix, lower=True)[0], lower=True)[0]
+            return
+        _lifted(blas.dsyrk(1, rows.T, 1, total, lower=True, overwrite_c=True), floor)
+        if inverses is not None:  # by Woodbury's identity
+            half = solve_triangular(np.linalg.cholesky(_lifted(rows @ rows.T, floor)), rows, lower=True)
+            _lifted(blas.dsyrk(-1 / floor, half, 1, inverses, True, True, True), 1 / floor)
 
 
 def shrunk(series: np.ndarray) -> Connectome:
@@ -64,23 +65,29 @@ def steady(series: np.ndarray) -> Connectome:
     return Connectome.of(standardised(scores / np.maximum(sizes, 1e-9)), 0.5)
 
 
+def means_of(connectomes: Iterable[Connectome], of_inverses: bool = False) -> list[np.ndarray]:
+    """The mean matrix, and the mean of their inverses if that is asked for."""
+    sums: list[np.ndarray] = []
+    count = 0
+    for one in connectomes:
+        sums, count = sums or [np.zeros((one.rows.shape[1],) * 2, order="F") for _ in range(2)], count + 1
+        one.add_to(sums[0], sums[1] if of_inverses else None)
+    return [(lower + np.tril(lower, -1).T) / count for lower in sums]
+
+
 def whitener(connectomes: Iterable[Connectome], geometric: bool) -> np.ndarray:
     """The inverse square root of their mean.
 
     The geometric mean is that of their arithmetic and harmonic means (Moakher and Batchelor, 2006). It lies
     close to where Karcher's iteration ends, and needs no eigenvectors of any scan.
     """
-    total, inverses, count = torch.zeros(()), torch.zeros(()), 0
-    for count, one in enumerate(connectomes, start=1):
-        total = total.add_(one.matrix()) if count > 1 else one.matrix()
-        if geometric:
-            inverses = inverses.add_(one.inverse()) if count > 1 else one.inverse()
-    whitening = _mapped(torch.rsqrt, total / count)
+    mean, inverses = map(torch.from_numpy, means_of(connectomes, geometric))
+    whitening = _mapped(torch.rsqrt, mean)
     if not geometric:
         return whitening.numpy()
-    root = _mapped(torch.sqrt, total / count)
-    inverse_mean = whitening @ _mapped(torch.sqrt, root @ (inverses / count) @ root) @ whitening
-    return _mapped(torch.sqrt, inverse_mean).numpy()
+    root = _mapped(torch.sqrt, mean)
+    inverse_of_both = whitening @ _mapped(torch.sqrt, root @ inverses @ root) @ whitening
+    return _mapped(torch.sqrt, inverse_of_both).numpy()
 
 
 def tangent_vectors(
@@ -98,15 +105,22 @@ def tangent_vectors(
     size = 1 if device.type == "cpu" else max(_VALUES_ON_DEVICE // square.numel(), 1)
     matrices = map(whitened, connectomes)
     while batch := list(islice(matrices, size)):
-        yield from map(edges, _mapped(_log, torch.stack(batch)).cpu().numpy())
+        values, vectors = torch.linalg.eigh(torch.stack(batch))
+        # A constant added to the logarithms moves only the diagonal, and lets a product do half the work.
+        logs = _log(values)
+        roots = vectors.mul_((logs - logs[:, :1]).sqrt()[:, None])
+        if device.type == "cpu":
+            yield edges((root := roots[0].numpy()) @ root.T)
+        else:
+            yield from map(edges, (roots @ roots.mT).cpu().numpy())
 
 
 def _log(values: Tensor) -> Tensor:
     return values.maximum(1e-7 * values[..., -1:]).log()  # below that, single precision cannot tell
 
 
-def _lifted(matrix: Tensor, floor: float) -> Tensor:
-    matrix.diagonal().add_(floor)
+def _lifted(matrix: np.ndarray, floor: float) -> np.ndarray:
+    np.einsum("ii->i", matrix)[:] += floor
     return matrix
 
 

@@ -12,6 +12,7 @@ from boldkit.errors import InputError
 from boldkit.storable import storable
 
 _BLOCK, _ROWS = 8192, 48
+_MANY_VALUES = 2**21
 
 
 @storable
@@ -74,8 +75,10 @@ def finished(outputs: np.ndarray, sharpness: float | None) -> np.ndarray:
 def centred_gram(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """(samples, samples) inner products in float64, without a float64 copy of all the features."""
     gram = np.zeros((len(features), len(features)))
+    # Many features have full rank, so that the rounding of their own precision is far below any penalty.
+    own = features.dtype if features.dtype.kind == "f" and features.size > _MANY_VALUES else float
     for columns in column_blocks(features):
-        block = features[:, columns] - centre[columns]
+        block = features[:, columns] - centre[columns].astype(own)
         gram += block @ block.T
     return gram
 

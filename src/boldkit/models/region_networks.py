@@ -10,7 +10,7 @@ import torch
 
 from boldkit.errors import InputError
 from boldkit.features.connectomes import correlation
-from boldkit.features.tangent_space import shrunk
+from boldkit.features.tangent_space import means_of, shrunk
 from boldkit.models.network_model import RegionNetwork, Training
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.region_backbones import DeepFMRIBackbone, STGCNBackbone
@@ -75,7 +75,7 @@ class STGCN(RegionNetwork):
             )
             degree = strength.sum(axis=1)
         else:
-            strength = np.linalg.inv(np.mean([shrunk(one).matrix().numpy() for one in series], axis=0))
+            strength = np.linalg.inv(means_of(map(shrunk, series))[0])
             degree = 2 * np.diag(strength)  # the edges' importance starts by doubling the graph
         self.graph_ = (strength / np.sqrt(np.outer(degree, degree))).astype(np.float32)
 

@@ -92,8 +92,9 @@ class Geometry(Protocol):
 def standardised(series: np.ndarray) -> np.ndarray:
     """(frames, locations) z-scores, which are 0 where a location never changes."""
     centred = series - series.mean(axis=0, dtype=np.float64)
-    spread = centred.std(axis=0)
-    return np.divide(centred, spread, out=np.zeros_like(centred), where=spread > 1e-9 * spread.max())
+    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) / len(centred))
+    centred /= np.where(spread > 1e-9 * spread.max(), spread, np.inf)
+    return np.asarray(centred)
 
 
 def relative(spread: np.ndarray) -> np.ndarray:

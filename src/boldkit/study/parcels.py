@@ -203,8 +203,8 @@ class Parcels:
             parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
             signal = np.hstack(parts).T
         scores = standardised(signal)
-        if scaled:
-            scores *= relative(signal.std(axis=0, dtype=np.float64))
+        if scaled:  # a series' mean product with its own z-scores is its standard deviation
+            scores *= relative(np.einsum("ij,ij->j", signal, scores))
         return scores.astype(np.float32)
 
     def _averaging(self, scan: Scan) -> sparse.csr_matrix:

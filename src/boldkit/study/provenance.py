@@ -24,6 +24,7 @@ class Provenance:
     @classmethod
     def of(cls, scans: Sequence[Scan]) -> "Provenance":
         salt = secrets.token_hex(8)
+        scans = list({(scan.folder, scan.origin, scan.participant_id): scan for scan in scans}.values())
         return cls(
             salt,
             sorted({_scan_key(salt, scan) for scan in scans}),
