@@ -65,7 +65,8 @@ def run(arguments):
     runtime = Runtime.choose(arguments.device, arguments.precision)
     with tempfile.TemporaryDirectory() as folder, seeded(0):
         model = DMFA(n_factors=N_FACTORS, anneal_epochs=0)
-        task = model._task(model._begin(simulated_study(folder, N_SCANS)))
+        model._begin(study := simulated_study(folder, N_SCANS))
+        task = model._task(study)
         ours, fp32 = epoch_of(task, runtime), Runtime(runtime.device)
         result, tuned = (
             paired(

@@ -1,5 +1,6 @@
 """Progress bars, on standard error."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -8,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 20
 
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
@@ -30,7 +32,12 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[st
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    """A log has no bar, and gets a line now and then."""
+    said = time.monotonic()
     with progress_bar(title, total) as advance:
-        for item in items:
+        for count, item in enumerate(items, start=1):
             yield item
             advance("")
+            if not console.is_terminal and time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+                console.print(f"{title}: {count} of {total}")
+                said = time.monotonic()

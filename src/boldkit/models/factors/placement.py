@@ -11,6 +11,7 @@ from torch import Tensor
 from boldkit.linear.components import sketch
 from boldkit.models.factors.kernel import Kernel, log_width_of, spacing_of
 from boldkit.models.factors.refine import RIDGE, Solution, refine
+from boldkit.progress import track
 from boldkit.study import Grid, Volume
 
 # Candidate widths, as shares of the distance between factors that are spread evenly over the mask.
@@ -47,7 +48,7 @@ def _search(kernel: Kernel, rows: Tensor, n_factors: int) -> Tensor:
         placed, _ = candidates.pursue(rows, n_factors)
     best = refine(kernel, rows, placed, tolerance=1e-2)
     # Steps cannot carry a factor from where two share a source to where one covers two.
-    for _ in range(_EXCHANGES if n_factors < kernel.n_voxels else 0):
+    for _ in track(range(_EXCHANGES * (n_factors < kernel.n_voxels)), "Placing factors", _EXCHANGES):
         left, n_spare = (
             rows - best.weights.float() @ kernel.maps(best.shapes.float()),
             max(2, n_factors // 10),
