@@ -15,6 +15,7 @@ from huggingface_hub import ModelCard, constants
 
 import boldkit
 from boldkit.study import Atlas, Study, as_study, labelled
+from boldkit.study.request import Request
 from boldkit.workflows.redraw import redraw_report
 from tests.quick_settings import QUICK
 from tests.specimens import STORED
@@ -279,9 +280,10 @@ def test_an_exported_model_is_fine_tuned_at_another_tr_and_grid(study, tmp_path)
 
 
 def test_the_bids_app_prepares_each_participant_once_and_compares_the_group(
-    tiny_manifest, study, tmp_path, cli
+    tiny_manifest, study, tmp_path, cli, monkeypatch
 ):
-    data, out = tiny_manifest.parent, tmp_path / "out"
+    data, out, searches, survey = tiny_manifest.parent, tmp_path / "out", [], Request.survey
+    monkeypatch.setattr(Request, "survey", lambda self: searches.append(self) or survey(self))
     first, second = (person.removeprefix("sub-") for person in study.participant_ids[:2])
     done = cli(
         data, out, "participant", "--participant_label", first, second, "--n_cpus", 1, "--skip_bids_validator"
@@ -289,6 +291,7 @@ def test_the_bids_app_prepares_each_participant_once_and_compares_the_group(
     assert done.status == 0 and [one.name for one in sorted(out.glob("sub-*"))] == list(
         study.participant_ids[:2]
     )
+    assert len(searches) == 1
     assert json.loads((out / "dataset_description.json").read_text())["DatasetType"] == "derivative"
     assert (
         cli(data, out, "group", "--target", "group", "--models", "tangent", "--folds", 2, "--jobs", 1).status

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ def refuse_early(
     if series:
         check_count(len(series[0].regions), series[0].record.name)
     for name, given in models.items():
-        if np.max(given.get("n_factors") or 0) > MAX_FACTORS:
+        if _largest(given.get("n_factors")) > MAX_FACTORS:
             raise InputError(
                 f"n_factors is {given['n_factors']}: more factors than {MAX_FACTORS}, the limit."
             )
@@ -139,7 +140,13 @@ def memory_limit() -> float:
 
 
 def _regions(atlas: Any, given: Mapping[str, Any]) -> int:
-    return int(np.max(given.get("n_regions") or _USUAL_REGIONS)) if atlas is None else len(atlas.labels)
+    return (_largest(given.get("n_regions")) or _USUAL_REGIONS) if atlas is None else len(atlas.labels)
+
+
+def _largest(setting: Any) -> int:
+    """Of one count, or of a list to search. Anything else is 0 here, and the model refuses it."""
+    values = np.ravel(np.array(setting, dtype=object))
+    return max((int(one) for one in values if isinstance(one, Integral)), default=0)
 
 
 def _duration(seconds: float) -> str:

@@ -19,13 +19,9 @@ def is_registered(source: Any) -> bool:
 
 
 def simpler_than(source: Any) -> str | None:
-    spec = (
-        spec_of(source)
-        if is_registered(source)
-        else spec_for(source)
-        if isinstance(source, Estimator)
-        else None
-    )
+    if is_registered(source):
+        return spec_of(source).beside
+    spec = spec_for(source) if isinstance(source, Estimator) else None
     return spec.beside if spec else None
 
 

@@ -121,8 +121,7 @@ class Adjustment:
             if len(unknown):
                 warn(
                     f"For {counted(len(unknown), 'sample')}, {study.heading(column)} is missing or is one "
-                    f"that "
-                    f"training saw little or nothing of ({some(unknown.fillna('n/a').unique(), 3)}). "
+                    f"that training saw little or nothing of ({some(unknown.fillna('n/a').unique(), 3)}). "
                     "They get the pooled parameters."
                 )
 

@@ -100,8 +100,7 @@ def load(folder: PathLike) -> Any:
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{description_path} lacks a field, or names something that this boldkit does not know "
-            f"({error}). "
-            "Upgrade boldkit, or restore the file."
+            f"({error}). Upgrade boldkit, or restore the file."
         ) from error
 
 

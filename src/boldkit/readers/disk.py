@@ -18,8 +18,8 @@ def require(path: Path) -> int:
     if not path.exists():
         if path.is_symlink():
             raise InputError(
-                f"{path} is a link to a file that is not there. In a DataLad data set, fetch it with "
-                "`datalad get`."
+                f"{path} is a link to a file that is not there. In a DataLad data set, "
+                "fetch it with `datalad get`."
             )
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir():

@@ -47,8 +47,7 @@ def open_source(source: Any, name: str) -> Source:
         require(source)
         raise InputError(
             f"{source} is of no type that boldkit reads. A scan is NIfTI, Analyze, AFNI, CIFTI or GIFTI, or "
-            f"a region "
-            "series in .npy, .1D, .tsv, .csv, .txt or .ptseries.nii."
+            "a region series in .npy, .1D, .tsv, .csv, .txt or .ptseries.nii."
         )
     opened = open_source(load_image(source), str(source))
     opened.files = opened.files or [source]

@@ -135,9 +135,8 @@ def other_hemisphere(path: Path) -> tuple[Path, bool] | None:
     if not (found := list(_SIDE.finditer(path.name))):
         return None
     side = found[-1]
-    return path.with_name(path.name[: side.start()] + _OTHER[side[1]] + path.name[side.end() :]), side[
-        1
-    ] in _SIDES
+    other = path.name[: side.start()] + _OTHER[side[1]] + path.name[side.end() :]
+    return path.with_name(other), side[1] in _SIDES
 
 
 def is_right_of_a_pair(path: Path) -> bool:

@@ -87,8 +87,7 @@ def _uncensored(record: Record, n_frames: int) -> np.ndarray:
             return np.flatnonzero(~flagged)
     message = (
         f"{record.outliers} flags {flags.any(axis=1).sum()} of {len(flags)} frames, and its scan has "
-        f"{n_frames}, "
-        "so it is not known when each was acquired. Use the table of this very run."
+        f"{n_frames}, so it is not known when each was acquired. Use the table of this very run."
     )
     if record.events is not None:
         raise InputError(message)

@@ -37,13 +37,9 @@ def format_of(path: Path) -> str:
     ending = split_name(path.name)[1]
     if ending in SURFACE_ENDINGS:
         return "gifti" if ending.endswith(".gii") else "cifti"
-    return (
-        "ptseries"
-        if ending == ".ptseries.nii"
-        else "table"
-        if ending in (*SERIES_ENDINGS, *TEXT_ENDINGS)
-        else "volume"
-    )
+    if ending == ".ptseries.nii":
+        return "ptseries"
+    return "table" if ending in (*SERIES_ENDINGS, *TEXT_ENDINGS) else "volume"
 
 
 def chosen_space(listing: Listing, space: str) -> dict[str, list[str]]:
@@ -127,8 +123,8 @@ def last_stages(listing: Listing, files: list[Path]) -> dict[Path, str]:
     stages = sorted({one for chain in chains.values() for one in chain.values()}, key=len)
     listing.report(
         "info",
-        f"Runs are there at several stages ({some(stages)}), and {stage} is used. For another, write a "
-        f"manifest.",
+        f"Runs are there at several stages ({some(stages)}), and {stage} is used. For "
+        "another, write a manifest.",
     )
     if lacking := [min(chain).name for chain in chains.values() if stage not in chain.values()]:
         listing.report("warning", f"These have no stage {stage}, and are left out: {some(lacking)}.")

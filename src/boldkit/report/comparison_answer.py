@@ -151,9 +151,7 @@ def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> st
 
 def _undermines(findings: Findings, control: str, model: str) -> bool:
     if findings["models"][control]["kind"] == "covariates" and findings["models"][model]["removed"]:
-        return (
-            False  # an adjusted model has no share in the covariates, and is judged by what it adds to them
-        )
+        return False  # an adjusted model is judged by what it adds to the covariates
     has_a_result = findings.beats_chance(control) or findings.beats_chance(model)
     return has_a_result and not findings.beats(model, control)
 

@@ -24,9 +24,8 @@ _STEPS = {
 }
 _WORKS = {
     "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes J-D, Blankertz B, Bießmann F "
-    "(2014). "
-    "On the interpretation of weight vectors of linear models in multivariate neuroimaging. "
-    "NeuroImage 87:96–110.",
+    "(2014). On the interpretation of weight vectors of linear models in multivariate "
+    "neuroimaging. NeuroImage 87:96–110.",
     "Holm, 1979": "Holm S (1979). A simple sequentially rejective multiple test procedure. "
     "Scandinavian Journal of Statistics 6:65–70.",
     "Johnson et al., 2007": "Johnson WE, Li C, Rabinovic A (2007). Adjusting batch effects in microarray "
@@ -117,8 +116,7 @@ def _preparation(findings: Findings) -> str:
     if given.get("fd_threshold") and given.get("confounds") == "scrubbing":
         steps.append(
             f"frames with a framewise displacement over {given['fd_threshold']:g} mm or a standardised "
-            f"DVARS over "
-            f"{given['dvars_threshold']:g} were dropped"
+            f"DVARS over {given['dvars_threshold']:g} were dropped"
         )
     cleaned = f"In each scan on its own, {listed([*steps, 'every location was z-scored'])}."
     if findings["scored"] != "events" or "lag" not in findings.summary:

@@ -43,7 +43,7 @@ def confound_sections(findings: "Findings") -> list[Section]:
     notes, tables = [], []
     if added := [row for row in findings["added_value"] if row["metric"] == findings.metric]:
         notes.append(
-            f"Each adjusted model's evidence was added to that of the covariates control, and scored by "
+            "Each adjusted model's evidence was added to that of the covariates control, and scored by "
             f"{METRIC_NAMES[findings.metric]}."
         )
         rows = [
@@ -61,8 +61,7 @@ def confound_sections(findings: "Findings") -> list[Section]:
         notes.append(
             "The partial confounder test compares the share of the predictions' variance that a column "
             f"explains with the share that its relation to {findings.target} alone would give. The p-values "
-            f"are "
-            "not adjusted for their number."
+            "are not adjusted for their number."
             + " Removing a column that goes with the target can leave a dependence the other way."
             * bool(added)
         )
@@ -91,16 +90,16 @@ def confound_methods(findings: "Findings") -> list[str]:
                 )
             if removed["site"]:
                 steps.append(
-                    f"{findings.heading(removed['site'])} by ComBat (Johnson et al., 2007) with unshrunk "
-                    f"means"
+                    f"{findings.heading(removed['site'])} by ComBat (Johnson et al., "
+                    "2007) with unshrunk means"
                 )
             source = (
                 "the scans' means, amplitudes and covariances" if model["adjusts_scans"] else "the features"
             )
             alike.setdefault((listed(steps), source), []).append(name)
     sentences = [
-        f"For {listed(names)}, we removed {steps} from {source}, fitted to each training set without the "
-        f"target."
+        f"For {listed(names)}, we removed {steps} from {source}, fitted to each "
+        "training set without the target."
         for (steps, source), names in alike.items()
     ]
     if columns := list(dict.fromkeys(findings.heading(row["column"]) for row in findings["confounds"])):

@@ -139,12 +139,10 @@ def _scatter(labelled: dict[str, Any], caption: str) -> Picture:
     for place, (name, labels) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place, title=f"by {name}"[:40] if name else "")
         levels = np.unique(labels)
-        marks = [
-            axes.plot(*points[labels == level].T, "o^s"[index // len(COLOURS) % 3], markersize=4, alpha=0.7)[
-                0
-            ]
-            for index, level in enumerate(levels)
-        ]
+        marks = []
+        for index, level in enumerate(levels):
+            shape = "o^s"[index // len(COLOURS) % 3]
+            marks += axes.plot(*points[labels == level].T, shape, markersize=4, alpha=0.7)
         if name:
             axes.legend(
                 marks, [level[:20] for level in levels], fontsize=7, loc="upper left", bbox_to_anchor=(1, 1)

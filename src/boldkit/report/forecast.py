@@ -14,9 +14,8 @@ _LINEAR = ("dmfa-linear", "autoregression")
 _WORTH_TELLING = 0.005
 _NOTES = [
     "dmfa-linear is DMFA's linear start, with one regime. autoregression is a tuned vector autoregression "
-    "that "
-    "knows nothing of the factors. drift is each location's mean and trend so far, which all three build on: "
-    "beyond_drift is the share that they explain of what it leaves.",
+    "that knows nothing of the factors. drift is each location's mean and trend so far, which all three "
+    "build on: beyond_drift is the share that they explain of what it leaves.",
     "dmfa-smoothed is the authors' figure, which has seen the frames that it predicts, so it is no forecast. "
     "NRMSE is a percentage of the signal, most of which is static anatomy.",
 ]
@@ -34,13 +33,8 @@ def verdict(forecast: Forecast) -> list[str]:
     for name in filter(people.__contains__, _LINEAR):
         gains = people["dmfa"] - people[name]
         margin = stats.t.ppf(0.975, len(gains) - 1) * gains.sem() if len(gains) > 1 else 0
-        relation = (
-            "level with"
-            if abs(gains.mean()) <= max(margin, _WORTH_TELLING)
-            else "ahead of"
-            if gains.mean() > 0
-            else "behind"
-        )
+        relation = "ahead of" if gains.mean() > 0 else "behind"
+        relation = "level with" if abs(gains.mean()) <= max(margin, _WORTH_TELLING) else relation
         spread = f" ± {100 * margin:.1f} (95%, over people)" * (len(gains) > 1)
         sentences.append(
             f"It is {relation} {name}, at {means[name]:.1%}: a difference in points of "

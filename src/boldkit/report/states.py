@@ -159,9 +159,8 @@ def _differences(table: pd.DataFrame, target: str) -> Section:
     ]
     note = (
         f"{target} was shuffled {PERMUTATIONS} times between people, with families kept whole. The adjusted "
-        f"p allows "
-        f"for all {len(table)} statistics, by the largest share of variance among them. differences.tsv has "
-        f"them all."
+        f"p allows for all {len(table)} statistics, by the largest share of variance among them. "
+        "differences.tsv has them all."
     )
     return Section(f"By {target}", [note], tables=[pd.DataFrame(rows)])
 

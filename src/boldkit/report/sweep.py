@@ -27,10 +27,9 @@ def write_sweep_report(folder: Path, counts: pd.DataFrame) -> None:
         for row in counts.query("chosen").itertuples()
     ]
     note = (
-        "Repeatability is the adjusted Rand index between two models, of half the training people each, on "
-        "the "
-        "held-out frames. On real scans the likelihood often rises with every state: then choose by "
-        "repeatability."
+        "Repeatability is the adjusted Rand index between two models, of half the training people "
+        "each, on the held-out frames. On real scans the likelihood often rises with every state: "
+        "then choose by repeatability."
     )
     section = Section(
         "The number of states", [note], [Picture.of(figure, "Means over the repeats.")], [counts]

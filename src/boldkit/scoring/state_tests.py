@@ -57,9 +57,8 @@ def locking(conditions: Sequence[np.ndarray]) -> Callable[[Sequence[np.ndarray]]
     def information(paths: Sequence[np.ndarray]) -> float:
         states = np.concatenate(paths)
         shape = states.max() + 1, joined.max() + 1
-        joint = np.bincount(states * shape[1] + joined, minlength=shape[0] * shape[1]).reshape(shape) / len(
-            states
-        )
+        counts = np.bincount(states * shape[1] + joined, minlength=shape[0] * shape[1])
+        joint = counts.reshape(shape) / len(states)
         apart = joint.sum(axis=0) * joint.sum(axis=1, keepdims=True)
         return float(np.sum(joint[joint > 0] * np.log2(joint[joint > 0] / apart[joint > 0])))
 

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from boldkit.readers.headers import corners
 from boldkit.readers.names import counted, some
@@ -150,9 +149,8 @@ def compare_brains(stored: Sequence[tuple[Record, Scan]]) -> None:
     shared = np.flatnonzero(2 * votes >= min(len(on_common), 2 * votes.max()))
     probes = common.coordinates(np.random.default_rng(0).permutation(shared)[:_PROBES])
     for record, scan, grid in images:
-        nearest = np.rint(apply_affine(np.linalg.inv(grid.affine), probes)).astype(int)
-        nearest = nearest[((nearest >= 0) & (nearest < grid.shape)).all(axis=1)]
-        overlap = np.isin(np.ravel_multi_index(tuple(nearest.T), grid.shape), scan.voxels).sum() / len(probes)
+        voxels, inside = grid.nearest(probes)
+        overlap = np.mean(inside & np.isin(voxels, scan.voxels))
         if overlap < MIN_OVERLAP:
             record.report(
                 "error", _unregistered(record, f"covers {overlap:.0%} of the brain of the other scans")

@@ -9,7 +9,6 @@ from typing import Any
 import joblib
 import nibabel as nib
 import numpy as np
-from nibabel.affines import apply_affine
 
 from boldkit.errors import InputError
 from boldkit.readers.images import Volumes
@@ -107,8 +106,8 @@ class Atlas:
             return self.at(grid.coordinates(places))
         if not is_surface or not isinstance(own, Cortex) or grid.vertices != own.vertices:
             raise InputError(
-                f"The atlas is on {own}, and the scans are on {grid}. Use an atlas of the scans' own mesh "
-                f"or grid."
+                f"The atlas is on {own}, and the scans are on {grid}. Use an atlas of "
+                "the scans' own mesh or grid."
             )
         labels, deep = self.volume[places.clip(max=own.n_vertices - 1)], places >= own.n_vertices
         labels[deep] = 0
@@ -119,12 +118,8 @@ class Atlas:
 
     def at(self, coordinates: np.ndarray) -> np.ndarray:
         """The label nearest to each of (points, 3) positions in millimetres."""
-        position = np.round(apply_affine(np.linalg.inv(self.grid.affine), coordinates), 3)
-        nearest = np.floor(position + 0.5).astype(int)
-        inside = ((nearest >= 0) & (nearest < self.grid.shape)).all(axis=1)
-        labels = np.zeros(len(nearest), dtype=np.int32)
-        labels[inside] = self.volume[tuple(nearest[inside].T)]
-        return labels
+        voxels, inside = self.grid.nearest(coordinates)
+        return np.asarray(self.volume.flat[voxels] * inside, dtype=np.int32)
 
 
 def check_count(regions: int, name: str) -> None:

@@ -42,6 +42,13 @@ class Grid:
         """(voxels, 3) positions in millimetres."""
         return np.asarray(apply_affine(self.affine, self.indices(voxels)))
 
+    def nearest(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The flat number of the voxel at each of (points, 3) positions, and whether the grid reaches it."""
+        position = np.round(apply_affine(np.linalg.inv(self.affine), coordinates), 3)
+        indices = np.floor(position + 0.5).astype(int)
+        inside = ((indices >= 0) & (indices < self.shape)).all(axis=1)
+        return np.ravel_multi_index(tuple(indices.T), self.shape, mode="clip"), inside
+
     def __str__(self) -> str:
         sizes = "×".join(f"{size:.3g}" for size in self.voxel_size)
         return f"{'×'.join(map(str, self.shape))} voxels of {sizes} mm"

@@ -101,8 +101,8 @@ def _read_header(found: Inspected, source: Source, preparation: Preparation) -> 
         found.n_values = source.n_frames * len(source.layout.places)
         if record.mesh and record.mesh.vertices != found.grid.vertices:
             raise InputError(
-                f"{source.name} is on {found.grid}, and --mesh has {record.mesh.n_left:,} on the left. Give "
-                f"its own."
+                f"{source.name} is on {found.grid}, and --mesh has {record.mesh.n_left:,} "
+                "on the left. Give its own."
             )
         if preparation.smoothing and found.grid.mesh is None:
             raise InputError(

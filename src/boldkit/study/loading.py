@@ -80,8 +80,16 @@ def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options
         **options: As for `load_study`.
     """
     request = Request.of(data, **options)
+    return prepare_surveyed(request, request.survey, out, overwrite)
+
+
+def prepare_surveyed(
+    request: Request, surveyed: Callable[[], Survey], out: PathLike, overwrite: bool
+) -> Study:
     if is_prepared(request.data):
-        raise InputError(f"{data} is already prepared. Use it as DATA, or prepare the original scans.")
+        raise InputError(
+            f"{request.data} is already prepared. Use it as DATA, or prepare the original scans."
+        )
     with _study_folder(out, request, flushed=True) as store:
         folder = store.folder.parent
         if (folder / INDEX).exists() and not overwrite:
@@ -91,7 +99,7 @@ def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options
                     f"{out} holds a study prepared with other settings ({some(changed)}). "
                     "Choose another --out, or replace it with --overwrite."
                 )
-        survey = request.survey()
+        survey = surveyed()
         survey.stop_at_errors(request.skip_bad)
         _store(survey, store, request)
         write_index(folder, survey, request.settings)

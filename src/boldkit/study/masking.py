@@ -83,9 +83,8 @@ def _on_grid(mask: Volumes, scan: Volumes) -> np.ndarray:
     inside = values >= values.max() / 2 if 0 < values.max() < 1.5 else values != 0
     if mask.shape != scan.shape or not same_place(mask.affine, scan.affine, scan.shape):
         positions = np.indices(scan.shape, dtype=np.int32).reshape(3, -1).T
-        nearest = np.floor(apply_affine(np.linalg.inv(mask.affine) @ scan.affine, positions) + 0.5001).astype(
-            int
-        )
+        in_mask = apply_affine(np.linalg.inv(mask.affine) @ scan.affine, positions)
+        nearest = np.floor(in_mask + 0.5001).astype(int)
         within = ((nearest >= 0) & (nearest < mask.shape)).all(axis=1)
         inside = (within & inside[tuple(nearest.clip(0, np.array(mask.shape) - 1).T)]).reshape(scan.shape)
     if not inside.any():

@@ -88,7 +88,6 @@ def _on_sphere(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
     edges = sparse.coo_matrix(
         (np.ones(faces.size), (faces.ravel(), np.roll(faces, 1, axis=1).ravel())), (len(points),) * 2
     )
-    smoothest = eigsh(laplacian((edges + edges.T).tocsc()), 4, sigma=-1e-6, v0=points[:, 0].astype(float))[1][
-        :, 1:
-    ]
+    roughness = laplacian((edges + edges.T).tocsc())
+    smoothest = eigsh(roughness, 4, sigma=-1e-6, v0=points[:, 0].astype(float))[1][:, 1:]
     return np.asarray(smoothest / np.linalg.norm(smoothest, axis=1, keepdims=True))

@@ -223,8 +223,8 @@ class Surface(Dense):
 
 def other_mesh(scan: Scan, expected: Cortex, whose: str) -> InputError:
     return InputError(
-        f"{scan.name} is on {scan.grid}, and {whose} is {expected}. Use scans on one mesh, or choose with "
-        f"--space."
+        f"{scan.name} is on {scan.grid}, and {whose} is {expected}. Use scans on one "
+        "mesh, or choose with --space."
     )
 
 

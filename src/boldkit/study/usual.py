@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from boldkit.errors import InputError, warn
 from boldkit.readers.names import counted, some
@@ -112,11 +111,7 @@ class Usual:
             return None
         flat, inside = self.probes, np.ones(len(self.probes), bool)
         if isinstance(scan.grid, Grid):
-            nearest = np.floor(apply_affine(np.linalg.inv(scan.grid.affine), self.probes) + 0.5001).astype(
-                int
-            )
-            flat = np.ravel_multi_index(tuple(nearest.T), scan.grid.shape, mode="clip")
-            inside = ((nearest >= 0) & (nearest < scan.grid.shape)).all(axis=1)
+            flat, inside = scan.grid.nearest(self.probes)
         columns = np.searchsorted(scan.voxels, flat).clip(max=len(scan.voxels) - 1)
         inside &= scan.voxels[columns] == flat
         return np.where(inside, scan.mean[columns] / (np.abs(scan.mean).mean() or 1.0), np.nan)

@@ -2,18 +2,24 @@
 
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from boldkit import __version__
 from boldkit.errors import InputError
 from boldkit.files import read_json, write_json
+from boldkit.readers.records import Listing
 from boldkit.study import Study, prepare
+from boldkit.study.loading import prepare_surveyed
 from boldkit.study.prepared import SCANS
 from boldkit.study.request import Request
 from boldkit.study.store import SCAN_FOLDER
+from boldkit.study.survey import Survey
 
 DESCRIPTION = "dataset_description.json"
 GROUP = "group"
@@ -42,13 +48,25 @@ def describe(bids: Path, out: Path) -> None:
 
 
 def prepare_participants(bids: Path, out: Path, overwrite: bool, **options: Any) -> list[Path]:
-    """A folder each, so that a cluster can run many at once."""
-    records = Request.of(bids, **options).survey().listing.records
-    folders = []
-    for person in dict.fromkeys(record.participant_id for record in records):
-        name = "".join(filter(str.isalnum, person.removeprefix("sub-")))
-        folders.append(out / f"sub-{name}")
-        prepare(bids, folders[-1], overwrite=overwrite, **options | {"participant_label": [person]})
+    """A folder each, so that a cluster can run many at once. The data set is searched once for all."""
+    request = Request.of(bids, **options)
+    whole, folders = request.survey(), []
+    whole.stop_at_errors(request.skip_bad)
+    usable, shared = (
+        defaultdict(list),
+        [one for one in whole.listing.tables if not one.name.startswith("sub-")],
+    )
+    for scan in whole.found:
+        if not scan.record.errors:
+            usable[scan.record.participant_id].append(scan)
+    whole.study()  # for its warnings
+    for person, own in usable.items():
+        records = [replace(one.record, problems=[]) for one in own]
+        listing = Listing(whole.listing.path, whole.listing.layout, records, shared)
+        found = [replace(one, record=record) for one, record in zip(own, records, strict=True)]
+        folders.append(out / f"sub-{''.join(filter(str.isalnum, person.removeprefix('sub-')))}")
+        alone = replace(request, choice=replace(request.choice, participant_label=[person]))
+        prepare_surveyed(alone, partial(Survey, listing, whole.preparation, found), folders[-1], overwrite)
     return folders
 
 

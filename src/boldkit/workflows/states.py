@@ -79,12 +79,8 @@ def states(
     others = [name for name in known if name not in ("onset", "duration")]
     column = find_column(events, known) if events else next(iter({"trial_type"} & set(known) or others), "")
     found, (levels, conditions) = model.states(study), conditions_of(study, column, lag)
-    if (
-        unvisited := found.occupancy.groupby("state")["visits"]
-        .sum()
-        .loc[lambda visits: visits == 0]
-        .index.tolist()
-    ):
+    visits = found.occupancy.groupby("state")["visits"].sum()
+    if unvisited := visits.index[visits == 0].tolist():
         warn(f"These states are never visited in these scans, and have an occupancy of 0: {unvisited}.")
     differences = (
         pd.DataFrame(columns=DIFFERENCE_COLUMNS) if people is None else difference_table(found, people, seed)

@@ -211,7 +211,10 @@ class DMFA(VariationalModel, StateModel):
     def _learn(self, study: Study) -> None:
         settings, seed = self.settings_, self.random_state
         self.__dict__.pop("dynamics_", None)
-        self._learn_variational(study) if self._is_variational else self._learn_factors(study)
+        if self._is_variational:
+            self._learn_variational(study)
+        else:
+            self._learn_factors(study)
         stimuli = stimuli_of(settings["stimulus"], settings["stimuli"])
         self.mixing_ = _orthonormal(self._kernel.maps(self._template.float()))
         frames = TrainingFrames.of(study, self._scaled, self._basis, stimuli, seed)

@@ -29,12 +29,9 @@ class Openings:
         order = list(dict.fromkeys([*kmeans.labels_, *range(count)]))
         centres, left = kmeans.cluster_centers_[order], rows - kmeans.cluster_centers_[kmeans.predict(rows)]
         # Only the spread along the lines between the centres bears on which one is meant.
-        directions = np.linalg.svd(centres - centres.mean(axis=0), full_matrices=False)[2][
-            : max(count - 1, 1)
-        ]
-        return cls(
-            centres.reshape(count, *openings.shape[1:]), float(np.square(left @ directions.T).mean()) + 1e-9
-        )
+        directions = np.linalg.svd(centres - centres.mean(axis=0), full_matrices=False)[2]
+        variance = float(np.square(left @ directions[: max(count - 1, 1)].T).mean()) + 1e-9
+        return cls(centres.reshape(count, *openings.shape[1:]), variance)
 
     def without(self, clusters: Collection[int]) -> "Openings":
         """Those clusters keep their numbers, and lie at the mean of the others."""

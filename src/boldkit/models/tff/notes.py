@@ -20,8 +20,8 @@ _READOUTS = {
 
 def notes(settings: TFFSettings, finetuned: bool, maps: Sequence[MapModel]) -> list[str]:
     added = [
-        f"A linear model of {_MAPS[part.kind]} is added, weighted by how well it cross-validated on the "
-        "training data."
+        f"A linear model of {_MAPS[part.kind]} is added, weighted by how well it "
+        "cross-validated on the training data."
         for part in maps
     ]
     if settings.linear and not finetuned:

@@ -66,9 +66,8 @@ class Readout(nn.Module):
     def forward(self, tokens: Tensor, valid: Tensor, transformer: Transformer) -> Tensor:
         """(windows, frames, width) to (windows, size)."""
         if self.kind == "positions":
-            return F.pad(tokens.float() * valid[..., None], (0, 0, 0, self.window - valid.shape[1])).flatten(
-                1
-            )
+            missing = self.window - valid.shape[1]
+            return F.pad(tokens.float() * valid[..., None], (0, 0, 0, missing)).flatten(1)
         series = transformer.in_time(tokens)
         if self.kind == "products":
             with torch.autocast(tokens.device.type, enabled=False):
