@@ -35,7 +35,7 @@ def along_the_cortex(vertices: list[int]) -> np.ndarray:
 
 
 def effects(folder: Path) -> None:
-    for seed in (1, 2, 3):
+    for seed in range(1, 6):
         manifest = boldkit.simulate_study(
             folder / str(seed), n_people=TRAINING + HELD_OUT, surface="cifti", seed=seed
         )

@@ -52,3 +52,9 @@ def test_what_cannot_fit_is_refused_before_any_scan_is_prepared(model, options, 
     monkeypatch.setattr(store, "write_scan", lambda *_: pytest.fail("a scan was prepared"))
     with pytest.raises(boldkit.InputError, match=cause):
         boldkit.fit(model, tmp_path / "scans.tsv", tmp_path / "out", **options)
+
+
+@pytest.mark.parametrize(("model", "count"), [("dmfa-svm", "n_factors"), ("tangent", "n_regions")])
+def test_a_count_that_is_no_number_is_refused_by_name(model, count, tiny_manifest, tmp_path):
+    with pytest.raises(boldkit.InputError, match=count):
+        boldkit.fit(model, tiny_manifest, tmp_path / "out", target="group", parameters={count: "abc"})

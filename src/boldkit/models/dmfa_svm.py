@@ -24,16 +24,21 @@ class FactorFeatures(Features):
 
     def _learn(self, study: Study) -> np.ndarray:
         self.dmfa_: DMFA = self.model.fit(study)
-        return self._apply(study)
+        weights = self.dmfa_.transform(study)
+        spreads = np.sqrt(np.mean([one.var(axis=0) for one in weights], axis=0))
+        self.amplitudes_ = spreads * np.abs(self.dmfa_._maps).max(axis=1)
+        return correlation_features(weights, self.absolute)
 
     def _apply(self, study: Study) -> np.ndarray:
         return correlation_features(self.dmfa_.transform(study), self.absolute)
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         maps = self.dmfa_._maps
-        return on_components(
-            self.dmfa_.space_, study, maps, [f"factor-{n}" for n in range(len(maps))], weights
-        )
+        # Factors that hold next to no signal can be strongly correlated, and it hardly shows in the brain.
+        amplitudes = vars(self).get("amplitudes_", np.ones(len(maps)))  # 0.1 did not store them
+        in_brain = weights * np.outer(amplitudes, amplitudes)[np.tril_indices(len(maps), -1)]
+        names = [f"factor-{n}" for n in range(len(maps))]
+        return on_components(self.dmfa_.space_, study, maps, names, in_brain)
 
     def _write_tables(self, folder: Path) -> None:
         self.dmfa_._write_tables(folder)

@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from boldkit.errors import InputError, warn
+from boldkit.progress import console
 from boldkit.readers.events import Event, other_unit
 from boldkit.readers.names import bare, counted, heading, some
 from boldkit.readers.records import Exclusion, columns_of
@@ -18,6 +19,7 @@ from boldkit.readers.tables import number
 from boldkit.study.scan import Scan
 from boldkit.study.spellings import mixed_spellings, suspect_message
 from boldkit.study.study import Study
+from boldkit.terms import in_callers_terms
 
 TASKS = ("classification", "regression")
 _MANY_VALUES = 10
@@ -48,15 +50,26 @@ def labelled(
     data = find_samples(study, target, task=task, lag=lag, classes=classes)
     for doubt in doubts(data):
         warn(doubt)
+    if not task and not classes and data.task == "classification":
+        _mention_numbered_classes(study.heading(data.target), set(data.y))
     if lost := [
         exclusion for exclusion in data.study.excluded if exclusion.labels and exclusion.reason != _NOT_CHOSEN
     ]:
         reasons = Counter(exclusion.reason for exclusion in lost).most_common()
         warn(
             f"Left out {counted(len(lost), 'sample')} ({'; '.join(losses(lost, data))}): "
-            f"{some((exclusion.scan for exclusion in lost), 5)}. The commonest reason: {reasons[0][0]}"
+            f"{some(dict.fromkeys(one.scan for one in lost), 5)}. The commonest reason: {reasons[0][0]}"
         )
     return data
+
+
+def _mention_numbered_classes(shown: str, classes: set[str]) -> None:
+    """Ages in whole years look just like numbered conditions."""
+    if len(classes) > 4 and all(number(one) is not None for one in classes):
+        advice = "If it is a quantity, give --task regression."
+        console.print(
+            in_callers_terms(f"The {len(classes)} numbers in {shown} are read as classes. {advice}")
+        )
 
 
 def find_samples(
