@@ -109,6 +109,11 @@ def test_events_are_used_where_they_cover_frames_and_otherwise_listed(task_run):
     assert "no onset on lines 12" in told(task_run, "warning")
 
 
+def test_events_lost_for_one_cause_are_counted_together(task_run):
+    with pytest.warns(BoldkitWarning, match="commonest reason: has an event that covers no frame"):
+        labelled(load_study(task_run), "trial_type")
+
+
 def test_lag_and_dropped_frames_keep_the_events_clock(task_run):
     frames = frames_by_class(labelled(load_study(task_run, drop_frames=4), "trial_type", lag=4))
     assert (frames["plain"], frames["unsorted"], "early" in frames) == ([4, 5], [7, 8], False)

@@ -18,6 +18,7 @@ from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored
+from boldkit.readers.records import kind_of_reason
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
@@ -108,7 +109,7 @@ def summarise(
         "repeats": protocol.repeats,
         "seed": protocol.seed,
         "preparation": dict(study[0].preparation),
-        "excluded": dict(Counter(tables.cohort["reason"])),
+        "excluded": dict(Counter(map(kind_of_reason, tables.cohort["reason"]))),
         "models": {
             contender.name: _model(contender, outcomes.get(contender.name, []), scored, protocol)
             for contender in contenders

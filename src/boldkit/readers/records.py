@@ -1,5 +1,6 @@
 """What is known of a scan before its values are read, and what is wrong with it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,11 @@ class Exclusion:
     reason: str
     labels: Mapping[str, str | None] = field(default_factory=dict, repr=False, compare=False)
     """For counting losses by site and class. They are phenotypes: keep them out of reports."""
+
+
+def kind_of_reason(reason: str) -> str:
+    """Without an event's time, so that losses with one cause are counted together."""
+    return re.sub(r"(?<=^has an event) at \S+ s", "", reason)
 
 
 @dataclass(eq=False, kw_only=True)

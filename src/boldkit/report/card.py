@@ -12,8 +12,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.readers.names import counted, some
 from boldkit.report.bundle import lead
 from boldkit.report.comparison_answer import Findings
-from boldkit.report.comparison_methods import people
-from boldkit.report.wording import METRIC_NAMES, number
+from boldkit.report.wording import METRIC_NAMES, number, people
 from boldkit.storable import parts_of
 from boldkit.study import Parcels
 from boldkit.study.dense import Dense

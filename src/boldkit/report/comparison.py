@@ -11,11 +11,20 @@ from boldkit.files import PathLike
 from boldkit.report import comparison_figures as draw
 from boldkit.report.brain import brain_pictures
 from boldkit.report.comparison_answer import Findings, answer
-from boldkit.report.comparison_methods import limits, methods, people
+from boldkit.report.comparison_methods import limits, methods
 from boldkit.report.confounds import confound_sections
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
 from boldkit.report.page import Section, fragment, write_page
-from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
+from boldkit.report.wording import (
+    METRIC_NAMES,
+    listed,
+    number,
+    p_value,
+    people,
+    stated_p,
+    unbroken,
+    with_interval,
+)
 
 _MAX_REASONS = 30
 _MODELS_IN_A_TABLE = 4

@@ -7,7 +7,7 @@ from typing import Any
 
 from boldkit.report.confounds import added_sentences, dependence_sentences
 from boldkit.report.explanation import reliance_sentences
-from boldkit.report.wording import METRIC_NAMES, listed, number, stated_p, with_interval
+from boldkit.report.wording import METRIC_NAMES, listed, number, people, stated_p, with_interval
 
 _LEVEL = 0.05
 
@@ -96,9 +96,10 @@ def answer(findings: Findings) -> list[str]:
 
 def _best(findings: Findings, best: str) -> str:
     target = findings.target
+    whose = f" of {people(findings['n_people'])}" * (findings["scored"] == "events")
     score = (
         f"{METRIC_NAMES[findings.metric]} {findings.stated(best).replace('(', '(95% interval ')} "
-        f"on {findings['n_scored']} held-out {findings['scored']}, where chance is "
+        f"on {findings['n_scored']} held-out {findings['scored']}{whose}, where chance is "
         f"{number(findings.chance)}"
     )
     if (p := findings.scores[best, findings.metric].get("p")) is not None:

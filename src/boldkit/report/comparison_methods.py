@@ -5,7 +5,7 @@ from typing import Any
 from boldkit.models.specs import DEPARTURES
 from boldkit.report.comparison_answer import Findings
 from boldkit.report.confounds import confound_methods
-from boldkit.report.wording import METRIC_NAMES, listed
+from boldkit.report.wording import METRIC_NAMES, listed, people
 from boldkit.scoring.intervals import RESAMPLES
 
 _REGIONS = {
@@ -82,10 +82,6 @@ def limits(findings: Findings) -> list[str]:
     if findings["n_groups"] < 20:
         sentences.append(f"With only {findings['n_groups']} groups to resample, the intervals are rough.")
     return [" ".join(sentences)]
-
-
-def people(count: int) -> str:
-    return "one person" if count == 1 else f"{count} people"
 
 
 def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:

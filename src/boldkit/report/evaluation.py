@@ -6,9 +6,8 @@ from typing import Any
 from boldkit.files import PathLike, read_stored
 from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
 from boldkit.report.comparison_answer import Findings
-from boldkit.report.comparison_methods import people
 from boldkit.report.page import Section, write_page
-from boldkit.report.wording import METRIC_NAMES, number
+from boldkit.report.wording import METRIC_NAMES, number, people
 from boldkit.scoring.intervals import RESAMPLES
 
 EVALUATION = "evaluation.json"

@@ -55,3 +55,7 @@ def unbroken(cell: str) -> str:
 
 def listed(names: Sequence[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def people(count: int) -> str:
+    return "one person" if count == 1 else f"{count} people"

@@ -13,7 +13,7 @@ from boldkit.errors import InputError, warn
 from boldkit.progress import console
 from boldkit.readers.events import Event, other_unit
 from boldkit.readers.names import bare, counted, heading, some
-from boldkit.readers.records import Exclusion, columns_of
+from boldkit.readers.records import Exclusion, columns_of, kind_of_reason
 from boldkit.readers.selection import find_column
 from boldkit.readers.tables import number
 from boldkit.study.scan import Scan
@@ -55,7 +55,7 @@ def labelled(
     if lost := [
         exclusion for exclusion in data.study.excluded if exclusion.labels and exclusion.reason != _NOT_CHOSEN
     ]:
-        reasons = Counter(exclusion.reason for exclusion in lost).most_common()
+        reasons = Counter(kind_of_reason(exclusion.reason) for exclusion in lost).most_common()
         warn(
             f"Left out {counted(len(lost), 'sample')} ({'; '.join(losses(lost, data))}): "
             f"{some(dict.fromkeys(one.scan for one in lost), 5)}. The commonest reason: {reasons[0][0]}"
