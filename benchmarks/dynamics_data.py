@@ -1,7 +1,6 @@
 """Simulated sources with linear, switching or nonlinear dynamics, seen through noisy regions."""
 
 import numpy as np
-from scipy.stats import special_ortho_group
 
 from boldkit.study import Study, as_study
 
@@ -13,6 +12,14 @@ def chain(n_frames: int, n_states: int, rng: np.random.Generator, dwell: float =
     return (rng.integers(n_states) + np.cumsum(steps)) % n_states
 
 
+def rotations(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Uniformly drawn. SciPy's own draw depends on its version."""
+    axes, scales = np.linalg.qr(rng.standard_normal((count, N_SOURCES, N_SOURCES)))
+    axes *= np.sign(scales.diagonal(axis1=1, axis2=2))[:, None]
+    axes[:, 0] /= np.linalg.det(axes)[:, None]
+    return axes
+
+
 def sources(
     kind: str, shared: np.random.Generator, n_people: int, n_frames: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +28,7 @@ def sources(
     states = np.array([chain(n_frames + _BURN_IN, n_states, shared) for _ in range(n_people)])
     values = shared.standard_normal((*states.shape, N_SOURCES))
     # Rotations keep the covariance, so that these states differ in nothing but their dynamics.
-    turns = 0.9 * special_ortho_group.rvs(N_SOURCES, 4, shared)
+    turns = 0.9 * rotations(4, shared)
     if kind == "means":
         mixings = np.eye(N_SOURCES) + 0.4 * shared.standard_normal((4, N_SOURCES, N_SOURCES))
         values = (

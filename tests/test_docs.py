@@ -53,11 +53,16 @@ def test_python_examples_run(page, study, tmp_path, monkeypatch):
         assert imread(picture)[..., :3].std() > 0.05
 
 
+def as_commands(code):
+    """The BIDS App's calling convention names no command."""
+    return re.sub(r"boldkit (?=\S+ \S+ (participant|group) )", "boldkit bids ", code.replace("\\\n", " "))
+
+
 @every_page
 def test_commands_have_the_flags_that_the_examples_use(page):
     commands = get_command(app).commands
     for code in blocks(page, "sh", "bash", "console", ""):
-        for name, rest in re.findall(r"(?:^|[\s/])boldkit ([a-z]+) (.*)", code.replace("\\\n", " ")):
+        for name, rest in re.findall(r"(?:^|\s|bin/)boldkit ([a-z]+) (.*)", as_commands(code)):
             flags = {flag for option in commands[name].params for flag in option.opts + option.secondary_opts}
             assert set(re.findall(r"\s(--[a-z-]+)", re.split("[#|&;]", rest)[0])) <= {*flags, "--help"}
 

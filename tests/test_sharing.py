@@ -137,6 +137,11 @@ def test_a_released_bundle_can_be_exported(name, tmp_path):
     assert "sub-0" not in text and "slices_." not in text and "preview_." not in text
 
 
+def forget_sessions():
+    """Before 1.0, the hub's client reads HF_HUB_OFFLINE once for each session."""
+    getattr(utils, "reset_sessions", lambda: None)()
+
+
 @pytest.fixture
 def hub(exported, tmp_path, monkeypatch):
     """A stand-in that serves lab/model. Yields its files, which a test may alter."""
@@ -170,12 +175,14 @@ def hub(exported, tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
-        )
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in (constants, file_download):  # older releases copy it on import
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert file_download.hf_hub_url("lab/model", "model.json").startswith(address)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        forget_sessions()
         yield files
         server.shutdown()
 
@@ -187,6 +194,7 @@ def test_a_bundle_on_the_hub_is_cached_and_then_works_offline(
     pd.testing.assert_frame_equal(boldkit.predict("hf:lab/model@v1", study), expected)
     hub.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    forget_sessions()
     assert cli("predict", "hf:lab/model@v1", tiny_manifest, "--out", tmp_path / "p.tsv").status == 0
     assert pd.read_csv(tmp_path / "p.tsv", sep="\t")["predicted"].tolist() == expected["predicted"].tolist()
     assert cli("report", "hf:lab/model@v1", "--out", tmp_path / "page").status == 0

@@ -38,7 +38,7 @@ def test_the_task_follows_from_the_values(values, task):
 def test_ages_in_whole_years_are_not_taken_for_classes_in_silence(capsys):
     ages = with_labels(list(range(10, 17)) * 5)
     labelled(ages, "y", task="classification"), labelled(with_labels([1, 2] * 5), "y")
-    assert not capsys.readouterr().err
+    assert not capsys.readouterr().err.strip()
     labelled(ages, "y")
     assert "read as classes" in capsys.readouterr().err
 
