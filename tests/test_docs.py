@@ -64,7 +64,7 @@ def test_commands_have_the_flags_that_the_examples_use(page):
     for code in blocks(page, "sh", "bash", "console", ""):
         for name, rest in re.findall(r"(?:^|\s|bin/)boldkit ([a-z]+) (.*)", as_commands(code)):
             flags = {flag for option in commands[name].params for flag in option.opts + option.secondary_opts}
-            assert set(re.findall(r"\s(--[a-z-]+)", re.split("[#|&;]", rest)[0])) <= {*flags, "--help"}
+            assert set(re.findall(r"\s(--[a-z_-]+)", re.split("[#|&;]", rest)[0])) <= {*flags, "--help"}
 
 
 @every_page

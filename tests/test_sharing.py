@@ -11,7 +11,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from huggingface_hub import ModelCard, constants
+from huggingface_hub import ModelCard, constants, file_download, utils
 
 import boldkit
 from boldkit.study import Atlas, Study, as_study, labelled
