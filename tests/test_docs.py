@@ -54,7 +54,8 @@ def test_python_examples_run(page, study, tmp_path, monkeypatch):
 
 
 def as_commands(code):
-    """The BIDS App's calling convention names no command."""
+    """The BIDS App's calling convention names no command, and has its own spelling."""
+    code = code.replace("--participant_label", "--participant-label")
     return re.sub(r"boldkit (?=\S+ \S+ (participant|group) )", "boldkit bids ", code.replace("\\\n", " "))
 
 
