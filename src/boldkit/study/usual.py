@@ -81,7 +81,7 @@ class Usual:
                 misfits[scan.name] = f"has {what} that correlates {likeness:.2f} with theirs"
         if misfits:
             cause = (
-                "shifted, or registered to another template"
+                "shifted, registered to another template, or from another scanner"
                 if self.n_regions is None
                 else "of another atlas, or in another order"
             )
