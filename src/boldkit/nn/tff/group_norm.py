@@ -25,21 +25,7 @@ class _GroupNorm(torch.autograd.Function):
         gradient = gradient.contiguous(memory_format=torch.channels_last_3d)
         members = x.shape[1] // mean.shape[1]
         mean, scale = (values.float().repeat_interleave(members, dim=1) for values in (mean, scale))
-        sums = [
-            torch.ops.aten.native_batch_norm_backward(
-                gradient[i : i + 1],
-                x[i : i + 1],
-                weight,
-                None,
-                None,
-                mean[i],
-                scale[i],
-                True,
-                0.0,
-                _SUMS_ONLY,
-            )[1:]
-            for i in range(len(x))
-        ]
+        sums = [_sums(*one) for one in zip(_rows(gradient), _rows(x), mean, scale, strict=True)]
         of_weight, of_bias = (torch.stack(column) for column in zip(*sums, strict=True))
 
         def group_mean(totals: Tensor) -> Tensor:
@@ -58,8 +44,26 @@ class _GroupNorm(torch.autograd.Function):
         return result, None, of_weight.sum(dim=0), of_bias.sum(dim=0), None
 
 
-_SUMS_ONLY = [False, True, True]
 group_norm = _GroupNorm.apply
+
+
+def _sums(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> list[Tensor]:
+    """One sample's gradients of weight and bias. A whole row stands as channels, which fills any vector."""
+    voxels = x.shape[-1] // len(mean)
+    mean, scale = mean.repeat(voxels), scale.repeat(voxels)
+    _, *sums = torch.ops.aten.native_batch_norm_backward(
+        gradient.flatten(0, 1),
+        x.flatten(0, 1),
+        scale,
+        None,
+        None,
+        mean,
+        scale,
+        True,
+        0.0,
+        [False, True, True],
+    )
+    return [one.view(voxels, -1).sum(dim=0) for one in sums]
 
 
 def _rows(x: Tensor) -> Tensor:
