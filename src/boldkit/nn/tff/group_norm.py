@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_WIDE = 16  # channels, which fill any vector unit
+
 
 class _GroupNorm(torch.autograd.Function):
     @staticmethod
@@ -48,20 +50,13 @@ group_norm = _GroupNorm.apply
 
 
 def _sums(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> list[Tensor]:
-    """One sample's gradients of weight and bias. A whole row stands as channels, which fills any vector."""
-    voxels = x.shape[-1] // len(mean)
-    mean, scale = mean.repeat(voxels), scale.repeat(voxels)
+    """One sample's gradients of weight and bias. Few channels are summed a row of voxels at a time."""
+    voxels = x.shape[-1] // len(mean) if len(mean) < _WIDE else 1
+    if voxels > 1:
+        mean, scale = mean.repeat(voxels), scale.repeat(voxels)
+    gradient, x = gradient.view(-1, len(mean)), x.view(-1, len(mean))
     _, *sums = torch.ops.aten.native_batch_norm_backward(
-        gradient.flatten(0, 1),
-        x.flatten(0, 1),
-        scale,
-        None,
-        None,
-        mean,
-        scale,
-        True,
-        0.0,
-        [False, True, True],
+        gradient, x, scale, None, None, mean, scale, True, 0.0, [False, True, True]
     )
     return [one.view(voxels, -1).sum(dim=0) for one in sums]
 
