@@ -1,15 +1,33 @@
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 from boldkit.cli import main
 from boldkit.simulate import simulate_study
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(50_000)  # as the command line does
+
+
+@pytest.fixture(scope="module", autouse=True)
+def draft_pictures(request):
+    """Every figure is drawn, but laid out only in marked modules: that costs more than most fits here."""
+    save = Figure.savefig
+
+    def draft(figure, file, **options):
+        figure.set_layout_engine("none")
+        save(figure, file, **options | {"bbox_inches": None, "dpi": 40})
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("finished_pictures"):
+            patch.setattr(Figure, "savefig", draft)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ import boldkit
 from boldkit.core import registry
 from boldkit.core.registry import specs
 from boldkit.study import labelled
+from boldkit.workflows import contract
 from tests.quick_settings import QUICK
 from tests.traces import traces
 
@@ -80,6 +81,19 @@ def test_every_model_has_a_case():
         assert set(QUICK[name]) <= known
 
 
+@pytest.fixture(scope="module")
+def simulated_once(tmp_path_factory):
+    @cache
+    def manifest(**design):
+        return boldkit.simulate_study(tmp_path_factory.mktemp("contract"), **design)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(contract, "simulate_study", lambda _, **design: manifest(**design))
+        patch.setattr(contract, "load_study", cache(boldkit.load_study))
+        yield
+
+
+@pytest.mark.usefixtures("simulated_once")
 @pytest.mark.parametrize(
     ("name", "geometry"),
     [(name, one) for name, spec in MODELS.items() for one in spec.geometries if one != "volume"],

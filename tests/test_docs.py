@@ -11,6 +11,7 @@ from typer.main import get_command
 import boldkit
 from boldkit.cli.app import app
 
+pytestmark = pytest.mark.finished_pictures
 ROOT = Path(__file__).parents[1]
 every_page = pytest.mark.parametrize(
     "page",

@@ -8,6 +8,7 @@ import pytest
 
 import boldkit
 
+pytestmark = pytest.mark.finished_pictures
 HOSTILE = '<img src=x onerror="document.title=1"> $5_'
 
 
