@@ -14,6 +14,7 @@ import boldkit
 from benchmarks.dynamics import explained
 from benchmarks.dynamics_data import simulated
 from boldkit.core.states import statistics
+from boldkit.explaining.state_findings import around_events
 from boldkit.linear.autoregression import Autoregression, Lagged, Stretch
 from boldkit.linear.markov import decode
 from boldkit.study import as_study
@@ -112,8 +113,25 @@ def test_states_follow_events_and_tell_groups_apart(blocks, cli, tmp_path):
     np.testing.assert_allclose(
         heat[["occupancy", "dwell", "visits"]], [[0.2, 12, 4], [0.4, 24, 4]] * 8, rtol=0.05
     )
+    assert "around the events" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert timing.query("test == 'events'")["p"].item() < 0.01
     assert differences["p_adjusted"].min() < 0.01 and (differences["p_adjusted"] >= differences["p"]).all()
+
+
+def test_events_at_other_times_in_each_scan_are_averaged_from_their_onsets(blocks):
+    study = boldkit.load_study(blocks)
+    found = boldkit.HMM(n_states=2).fit(study).states(study)
+    heat = around_events(study, "trial_type", "heat", found.probabilities)[1]
+    np.testing.assert_allclose(heat.loc[[-2, 0, 10, 12, 22, 24]], [0, 1, 1, 0.5, 0.5, 0], atol=0.03)
+
+
+def test_a_command_gives_each_warning_once(cli, tmp_path):
+    series = np.random.default_rng(0).normal(size=(6, 60, 5)) * [1, 1, 1, 1, 0]
+    (tmp_path / "scans").mkdir()
+    for person, own in enumerate(series):
+        np.save(tmp_path / f"scans/sub-{person}.npy", own)
+    done = cli("fit", "hmm", tmp_path / "scans", "--tr", 2, "--set", "n_states=2", "--out", tmp_path / "hmm")
+    assert (done.status, done.err.count("count as unconnected")) == (0, 1)
 
 
 def test_a_sweep_chooses_the_planted_number_of_states(blocks, tmp_path):

@@ -6,6 +6,7 @@ import io
 import pkgutil
 import sys
 import warnings
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -27,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the locale's characters
     with warnings.catch_warnings(), speaking_of_flags():
         warnings.simplefilter("default", BoldkitWarning)
-        warnings.showwarning = _show_warning
+        warnings.showwarning = partial(_show_once, set())
         try:
             app(_spelled_out(sys.argv[1:] if arguments is None else arguments), prog_name="boldkit")
         except InputError as error:
@@ -45,8 +46,11 @@ def _spelled_out(arguments: list[str]) -> list[str]:
     return as_command(arguments, [one.callback.__name__ for one in app.registered_commands if one.callback])
 
 
-def _show_warning(message: Warning | str, *_where: Any, **_more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+def _show_once(shown: set[str], message: Warning | str, *_where: Any, **_more: Any) -> None:
+    """Python's own record of what it has shown is lost whenever a library changes the filters."""
+    if str(message) not in shown:
+        shown.add(str(message))
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -12,6 +12,7 @@ from boldkit.scoring.state_tests import against_shifts, agreement, group_differe
 from boldkit.study import Attribution, Geometry, Scan, Study
 
 _MOST_NODES, _MOST_CONDITIONS = 300, 60
+_SECONDS_BEFORE, _SECONDS_AFTER = 4, 16  # an event, whose response comes late
 TEST_COLUMNS = ["test", "value", "expected", "p"]
 DIFFERENCE_COLUMNS = ["statistic", "state", "next_state", "highest_in", "explained", "p", "p_adjusted"]
 
@@ -58,6 +59,21 @@ def conditions_of(study: Study, column: str, lag: float) -> tuple[list[str], lis
     levels = sorted({value for scan in study for event in scan.events if (value := event.labels.get(column))})
     levels = levels if len(levels) <= _MOST_CONDITIONS and all(scan.tr for scan in study) else []
     return levels, [_condition(scan, column, levels, lag) for scan in study]
+
+
+def around_events(study: Study, column: str, value: str, probabilities: Sequence[np.ndarray]) -> pd.DataFrame:
+    """The states' mean probabilities, by seconds since the onset of the events that have this value."""
+    events = [[event for event in scan.events if event.labels.get(column) == value] for scan in study]
+    step = np.median([scan.tr or 0 for scan in study])
+    last = np.median([event.duration for own in events for event in own]) + _SECONDS_AFTER
+    steps, shares = [], []
+    for scan, own, states in zip(study, events, probabilities, strict=True):
+        for event in own:
+            since = np.floor((scan.times - event.onset) / step + 0.5)
+            near = (since * step >= -_SECONDS_BEFORE) & (since * step <= last)
+            steps.append(since[near])
+            shares.append(states[near])
+    return pd.DataFrame(np.concatenate(shares)).groupby(np.concatenate(steps) * step).mean()
 
 
 def time_tests(study: Study, states: States, conditions: Sequence[np.ndarray], seed: int) -> pd.DataFrame:

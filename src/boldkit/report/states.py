@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from boldkit.explaining.state_findings import StateMaps
+from boldkit.explaining.state_findings import StateMaps, around_events
 from boldkit.readers.names import counted
 from boldkit.report.brain import connectomes, fits_template, signed_maps
 from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
@@ -17,7 +17,7 @@ from boldkit.report.wording import listed, number, p_value, stated_p
 from boldkit.scoring.state_tests import PERMUTATIONS
 from boldkit.study import Study
 
-_MOST_STATES, _MOST_SCANS, _ROWS_SHOWN = 12, 60, 10
+_MOST_STATES, _MOST_SCANS, _MOST_CONDITIONS, _ROWS_SHOWN = 12, 60, 9, 10
 Events = tuple[str, list[str], Sequence[np.ndarray]]
 """The column, its values, and each scan's frames' places among them."""
 
@@ -42,12 +42,17 @@ def write_states_report(
     )
     lead = [
         f"{name} finds {len(table)} states in {counted(len(study), 'scan')}.",
-        *_timing(results.timing, events[0]),
+        *_timing(results.timing, study.heading(events[0])),
     ]
     lead += [f"The model was trained on {seen} of these scans."] * bool(seen)
+    column, levels, _ = events
+    courses = [_over_time(results.probabilities, events, study.heading(column))]
+    if 0 < len(levels) <= _MOST_CONDITIONS:
+        means = {level: around_events(study, column, level, results.probabilities) for level in levels}
+        courses.insert(0, _around_events(means))
     sections = [
         Section("States", ["Means over scans. Dwell is the length of a visit."], _looks(maps), [table]),
-        Section("Over time", pictures=[_over_time(results.probabilities, events)]),
+        Section("Over time", pictures=courses),
     ]
     if target:
         clear = [_named(row) for row in results.differences.query("p_adjusted <= 0.05").itertuples()]
@@ -107,9 +112,26 @@ def _looks(maps: StateMaps) -> list[Picture]:
     return [*pictures, Picture.of(figure, "Correlations within each state, from −1 (blue) to 1 (red).")]
 
 
-def _over_time(probabilities: Sequence[np.ndarray], events: Events) -> Picture:
+def _around_events(means: dict[str, pd.DataFrame]) -> Picture:
+    rows, columns = -(-len(means) // 3), min(len(means), 3)
+    figure, first = Figure(figsize=(9, 2.6 * rows), layout="constrained"), None
+    for place, (level, table) in enumerate(means.items(), start=1):
+        axes = figure.add_subplot(
+            rows, columns, place, title=level[:30], xlabel="seconds since onset", sharey=first
+        )
+        axes.axvline(0, color="0.6", linestyle="--")
+        for state, course in enumerate(table.to_numpy().T):
+            axes.plot(table.index, course, color=COLOURS[state % len(COLOURS)], label=str(state))
+        if first is None:
+            first = axes
+            axes.set(ylabel="probability")
+            figure.legend(title="state", loc="outside right upper", fontsize=7)
+    return Picture.of(figure, "The states around the events of all scans, on average. Times include no lag.")
+
+
+def _over_time(probabilities: Sequence[np.ndarray], events: Events, heading: str) -> Picture:
     """Of the scans that share the commonest timing of events, so that they can be averaged."""
-    column, levels, conditions = events
+    _, levels, conditions = events
     timings = pd.Series([own.tobytes() for own in conditions])
     alike = np.flatnonzero(timings == timings.mode()[0]).tolist()
     shares, condition = np.array([probabilities[place] for place in alike]), conditions[alike[0]]
@@ -125,7 +147,7 @@ def _over_time(probabilities: Sequence[np.ndarray], events: Events) -> Picture:
     above.set_yticks(
         *((range(1, len(levels) + 1), [level[:20] for level in levels]) if len(levels) <= 6 else ([],))
     )
-    above.set(title=column, visible=bool(levels))
+    above.set(title=heading, visible=bool(levels))
     paths = shares[:_MOST_SCANS].argmax(axis=2)
     each.imshow(
         paths,

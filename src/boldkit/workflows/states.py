@@ -95,7 +95,7 @@ def states(
                 [model_identity(model), study_identity(study), target, groups, column, lag, seed], _WRITTEN
             ):
                 with output.staged() as stage:
-                    _write(stage, model, study, results, target, (study.heading(column), levels, conditions))
+                    _write(stage, model, study, results, target, (column, levels, conditions))
     return results
 
 
