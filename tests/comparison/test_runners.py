@@ -103,8 +103,8 @@ def test_slurm_gets_one_array_of_the_unfinished_jobs(manifest, tmp_path, monkeyp
         "sbatch": f"""cp "$1" {tmp_path}/script
             export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7
             for task in $(seq 0 $(sed -n 's/.*--array=0-\\([0-9]*\\).*/\\1/p' "$1")); do
-                (SLURM_ARRAY_TASK_ID=$task bash "$1"; echo "7_$task|COMPLETED|here" >>{tmp_path}/ended) \\
-                    >/dev/null 2>&1 &
+                (SLURM_ARRAY_TASK_ID=$task bash {tmp_path}/script
+                    echo "7_$task|COMPLETED|here" >>{tmp_path}/ended) >/dev/null 2>&1 &
             done
             echo Submitted batch job 7""",
         "srun": 'shift 5; exec "$@"',

@@ -41,7 +41,9 @@ def table():
 
 
 def assert_as_nilearn(path, frames, strategy, detrend=True):
-    confounds, kept = load_confounds_strategy(str(path), strategy)
+    # Ours are the same whatever nilearn's release, whose own defaults were 0.2 and 3 before 0.13.
+    limits = {"fd_threshold": 0.5, "std_dvars_threshold": 1.5} if strategy == "scrubbing" else {}
+    confounds, kept = load_confounds_strategy(str(path), strategy, **limits)
     expected = clean(frames, confounds=confounds, sample_mask=kept, detrend=detrend, standardize=None)
     (scan,) = load_study(path, confounds=strategy, detrend=detrend)
     kept = np.arange(len(frames)) if kept is None else kept
