@@ -17,7 +17,7 @@ from boldkit.report.wording import listed, number, p_value, stated_p
 from boldkit.scoring.state_tests import PERMUTATIONS
 from boldkit.study import Study
 
-_MOST_STATES, _MOST_SCANS, _MOST_CONDITIONS, _ROWS_SHOWN = 12, 60, 9, 10
+_MOST_STATES, _MOST_SCANS, _MOST_PANELS, _ROWS_SHOWN = 12, 60, 9, 10
 Events = tuple[str, list[str], Sequence[np.ndarray]]
 """The column, its values, and each scan's frames' places among them."""
 
@@ -40,14 +40,15 @@ def write_states_report(
         .join(visited.rename("dwell (s)"))
         .reset_index()
     )
+    column, levels, conditions = events
+    heading = study.heading(column)
     lead = [
         f"{name} finds {len(table)} states in {counted(len(study), 'scan')}.",
-        *_timing(results.timing, study.heading(events[0])),
+        *_timing(results.timing, heading),
     ]
     lead += [f"The model was trained on {seen} of these scans."] * bool(seen)
-    column, levels, _ = events
-    courses = [_over_time(results.probabilities, events, study.heading(column))]
-    if 0 < len(levels) <= _MOST_CONDITIONS:
+    courses = [_over_time(results.probabilities, heading, levels, conditions)]
+    if 0 < len(levels) <= _MOST_PANELS:
         means = {level: around_events(study, column, level, results.probabilities) for level in levels}
         courses.insert(0, _around_events(means))
     sections = [
@@ -129,9 +130,10 @@ def _around_events(means: dict[str, pd.DataFrame]) -> Picture:
     return Picture.of(figure, "The states around the events of all scans, on average. Times include no lag.")
 
 
-def _over_time(probabilities: Sequence[np.ndarray], events: Events, heading: str) -> Picture:
+def _over_time(
+    probabilities: Sequence[np.ndarray], heading: str, levels: list[str], conditions: Sequence[np.ndarray]
+) -> Picture:
     """Of the scans that share the commonest timing of events, so that they can be averaged."""
-    _, levels, conditions = events
     timings = pd.Series([own.tobytes() for own in conditions])
     alike = np.flatnonzero(timings == timings.mode()[0]).tolist()
     shares, condition = np.array([probabilities[place] for place in alike]), conditions[alike[0]]
