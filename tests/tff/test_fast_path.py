@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.plain_tff import PlainTFF, plain_channels
 from benchmarks.tff_bench import Bench
 from boldkit.models.tff.settings import PAPER_GRID
-from boldkit.nn.tff import layers, network, pretraining
+from boldkit.nn.tff import hardware, layers, network, perceptual, pretraining
 from boldkit.nn.tff.convolutional import Pyramid
 from boldkit.study import windows
 from boldkit.training import Runtime
@@ -28,17 +28,38 @@ def all_slices(monkeypatch):
     monkeypatch.setitem(pretraining.SLICE_SHARE, 2, 1.0)
 
 
+@pytest.fixture(autouse=True)
+def small_counts_as_large(monkeypatch):
+    monkeypatch.setattr(layers, "_SMALLEST_IN_PLANES", 200)
+    monkeypatch.setattr(perceptual, "_SMALLEST_TILED", 2)
+
+
 @pytest.mark.parametrize("stage", [1, 2, 3])
-@pytest.mark.parametrize(("lanes", "budget"), [(16, 10**9), (16, 1), (4, 10**9)])
-def test_losses_and_gradients_are_the_plain_ones(bench, stage, lanes, budget, monkeypatch):
-    """Folded or not, and whole or a few frames at a time with the encoder run again."""
-    monkeypatch.setattr(layers, "_CPU_LANES", lanes)
+@pytest.mark.parametrize(
+    ("vectors", "budget"),
+    [("AVX512", 10**9), ("AVX512", 1), ("AVX2", 10**9), ("AVX2", 1), ("DEFAULT", 10**9)],
+)
+def test_losses_and_gradients_are_the_plain_ones(bench, stage, vectors, budget, monkeypatch):
+    """In each CPU's layout, and whole or a few frames at a time with the encoder run again."""
+    monkeypatch.setattr(hardware, "VECTORS", vectors)
     monkeypatch.setattr(layers, "_LARGE_VOLUME", 2_000)
     monkeypatch.setitem(network.PASS_BUDGET, "cpu", budget)
     monkeypatch.setitem(network.GRAPH_BUDGET, "cpu", budget)
     losses, gradients = bench.step(stage, 3, dropout=False).errors(Runtime(torch.device("cpu")))
     assert losses < 1e-5
     assert gradients < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("vectors", "bf16", "used"), [("AVX2", False, True), ("AVX2", True, False), ("AVX512", False, False)]
+)
+def test_matrix_products_replace_convolutions_only_in_fp32_with_avx2(bench, vectors, bf16, used, monkeypatch):
+    monkeypatch.setattr(hardware, "VECTORS", vectors)
+    step = bench.step(1, 2)
+    with torch.profiler.profile() as profile, Runtime(torch.device("cpu"), bf16=bf16).autocast():
+        step.task.step(step.task.load(step.keys), 0.5)
+    seen = {event.name for event in profile.events()}
+    assert ("_Convolution" in seen, "_Rectified" in seen) == (used, used)
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])

@@ -6,16 +6,7 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boldkit.nn.tff.layers import (
-    Activation,
-    Block,
-    Convolution,
-    convolution,
-    convolve,
-    fold_for,
-    pad_frames,
-    refold,
-)
+from boldkit.nn.tff.layers import Activation, Block, Convolution, arrange, convolution, convolve, pad_frames
 
 CODE_CHANNELS = 2
 
@@ -74,9 +65,9 @@ class Encoder(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         """(frames, inputs, x, y, z) to (frames, code size)."""
-        x = refold(pad_frames(frames), frames.shape[1], fold_for(self.channels[0], frames.device))
+        x = arrange(pad_frames(frames), frames.shape[1], self.channels[0])
         for entry, level, channels in zip(self.entries, self.levels, self.channels, strict=True):
-            x = level(refold(entry(x), channels, fold_for(channels, x.device)))
+            x = level(arrange(entry(x), channels))
         x = self.exit(x)
         return x.reshape(-1, CODE_CHANNELS * math.prod(x.shape[2:]))[: len(frames)]
 
@@ -97,9 +88,9 @@ class Decoder(nn.Module):
     def forward(self, codes: Tensor) -> Tensor:
         """(frames, code size) to (frames, x, y, z)."""
         x = F.leaky_relu(self.norm(pad_frames(codes).view(-1, CODE_CHANNELS, *self.pyramid.shapes[-1])))
-        x = self.entry(refold(x, CODE_CHANNELS, fold_for(self.pyramid.channels[-1], x.device)))
+        x = self.entry(arrange(x, CODE_CHANNELS, self.pyramid.channels[-1]))
         for halving, level, (count, shape) in zip(self.halvings, self.levels, self.sizes, strict=True):
-            x = level(F.interpolate(refold(halving(x), count, fold_for(count, x.device)), shape))
+            x = level(F.interpolate(arrange(halving(x), count), shape))
         return self._exit_and_output(x).flatten(0, 1)[: len(codes)]
 
     def _exit_and_output(self, x: Tensor) -> Tensor:

@@ -3,8 +3,11 @@
 Wide vector units convolve 16 channels about as fast as 4. So thin layers stack several frames along the
 channel axis, as (frames / fold, fold × channels, x, y, z) in channels-last order, and repeat their weights
 block-diagonally. Each layer reads the fold from its input, and computes what it would frame by frame.
+
+With AVX2 alone nothing is stacked. The thinnest layers are in channels-first order there, for `planes`.
 """
 
+import math
 from functools import lru_cache
 
 import torch
@@ -12,21 +15,32 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldkit.nn.tff.group_norm import group_norm
+from boldkit.nn.tff.hardware import favours_products, lanes
+from boldkit.nn.tff.planes import convolve_planes
 
 MAX_FOLD = 4
 CHANNELS_PER_GROUP = 4
 _LARGE_VOLUME = 20_000
 _MASK_OFFSETS = 1 << 20
-# With AVX2's 8 lanes, the wasted products of a block-diagonal weight cost more than full vectors gain.
-_CPU_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4
+_THIN = 4  # channels
+_SMALLEST_IN_PLANES = 10_000  # voxels. Below it, Python's loop over frames costs more than they gain.
 
 
-def fold_for(channels: int, device: torch.device) -> int:
-    lanes = _CPU_LANES if device.type == "cpu" else 1  # a GPU has no lanes to fill
-    return next(fold for fold in (MAX_FOLD, 2, 1) if fold * channels <= lanes or fold == 1)
+def arrange(x: Tensor, channels: int, level: int | None = None) -> Tensor:
+    """Frames of `channels` each, laid out for layers of `level` channels, by default as many."""
+    level = level or channels
+    if _in_planes(x, level):
+        return x.contiguous()
+    fold = next(fold for fold in (MAX_FOLD, 2, 1) if fold * level <= lanes(x.device) or fold == 1)
+    return _refold(x, channels, fold)
 
 
-def refold(x: Tensor, channels: int, fold: int) -> Tensor:
+def _in_planes(x: Tensor, channels: int) -> bool:
+    is_large = min(x.shape[2:]) > 1 and math.prod(x.shape[2:]) >= _SMALLEST_IN_PLANES
+    return channels <= _THIN and is_large and favours_products(x)
+
+
+def _refold(x: Tensor, channels: int, fold: int) -> Tensor:
     """The same frames of `channels` each, stacked `fold` at a time."""
     count, held, *shape = x.shape
     now = held // channels
@@ -57,6 +71,8 @@ def convolve(
         bias = bias.repeat(fold)
     if kernel == [1, 1, 1] and stride == (1, 1, 1):
         return F.linear(x.movedim(1, -1), weight.flatten(1), bias).movedim(-1, 1)
+    if stride == (1, 1, 1) and _in_planes(x, max(inputs, outputs)):
+        return convolve_planes(x, weight, bias)
     if x.shape[2] == 2 and x.device.type == "cpu":
         # In bf16, oneDNN (as of torch 2.13) gives garbage for the weights' gradient at a depth of 2.
         with torch.autocast("cpu", enabled=False):
@@ -86,7 +102,8 @@ class Activation(nn.GroupNorm):
         fold = x.shape[1] // self.num_channels
         parameters = (fold * self.num_groups, self.weight.repeat(fold), self.bias.repeat(fold), self.eps)
         is_large = x.device.type == "cpu" and x[0].numel() >= _LARGE_VOLUME
-        return F.leaky_relu((group_norm if is_large else F.group_norm)(x, *parameters), inplace=True)
+        norm = group_norm if is_large and not _in_planes(x, x.shape[1]) else F.group_norm
+        return F.leaky_relu(norm(x, *parameters), inplace=True)
 
 
 class Block(nn.Module):

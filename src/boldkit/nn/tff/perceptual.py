@@ -1,5 +1,6 @@
 """The perceptual loss: distance between early features of a pretrained image network."""
 
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -8,13 +9,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from boldkit.errors import InputError
+from boldkit.nn.tff.hardware import favours_products
 from boldkit.nn.tff.settings import VGG16
+from boldkit.nn.tff.tiled_vgg import TiledVGG
 
 RESNET18 = "timm/resnet18.a1_in1k"
 _REMEDY = (
     f"Give --set perceptual_weights= a safetensors file or hub name ({VGG16} or {RESNET18}), "
     "or go without by --set perceptual_loss=false."
 )
+_SMALLEST_TILED = 32  # pixels on a side. Below it, too much of the tiles is padding.
 _VGG_LAYERS = {
     "features.0": (64, 3, 3, 3),
     "features.2": (64, 64, 3, 3),
@@ -40,6 +44,8 @@ class PerceptualLoss(nn.Module):
 
     def forward(self, predicted: Tensor, target: Tensor) -> Tensor:
         """(slices,) loss between two stacks of (slices, height, width)."""
+        if self.is_vgg and favours_products(predicted) and min(predicted.shape[1:]) >= _SMALLEST_TILED:
+            return self._tiled(predicted, target)
         with torch.no_grad():
             wanted = self.features(target)
         return sum(map(_MeanSquaredDistance.apply, self.features(predicted), wanted))
@@ -57,8 +63,15 @@ class PerceptualLoss(nn.Module):
         return first, x
 
     def _convolve(self, index: int, x: Tensor, stride: int = 1) -> Tensor:
-        weight, bias = self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
+        weight, bias = self._layer(index)
         return F.conv2d(x, weight, bias, stride, weight.shape[-1] // 2)
+
+    def _layer(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
+
+    @cached_property
+    def _tiled(self) -> TiledVGG:
+        return TiledVGG([self._layer(index) for index in range(len(_VGG_LAYERS))])
 
 
 class _MeanSquaredDistance(torch.autograd.Function):
