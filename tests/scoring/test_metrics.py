@@ -92,3 +92,15 @@ def test_a_single_class_has_an_accuracy_but_no_auc():
     )
     assert found["accuracy"] == 1
     assert np.isnan([found["auc"], found["balanced_accuracy"]]).all()
+
+
+@given(seeds, st.integers(2, 4), st.booleans())
+def test_weights_of_groups_give_the_metrics_of_their_samples_weights(seed, classes, left_out):
+    rng = np.random.default_rng(seed)
+    observed, group_of = rng.integers(classes, size=90), rng.permutation(90) % 12
+    probabilities = rng.integers(1, 5, (90, classes)) / 4
+    weights, doubt = rng.integers(3, size=(6, 12)).astype(float), rng.random((2, 6, classes))
+    given, rest = (observed, probabilities.argmax(axis=1), probabilities), (1, group_of % 3, left_out, doubt)
+    found = classification_metrics(*given, weights, *rest, group_of)
+    for metric, expected in classification_metrics(*given, weights[:, group_of], *rest).items():
+        np.testing.assert_allclose(found[metric], expected, atol=1e-12, err_msg=metric)

@@ -20,16 +20,13 @@ _TINY = 1e-12
 _LINEAR, _THRESHOLDED = 2.0, 1 + 2 / np.pi
 
 
-def weightings(groups: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """Blocks of (weightings, samples): first the data as they are, then how often each resample drew each."""
-    group_of = np.unique(groups, return_inverse=True)[1]
-    count = group_of.max() + 1
-    rng = np.random.default_rng(seed)
-    yield np.ones((1, len(groups)))
-    block = max(1, _CELLS_AT_ONCE // len(groups))
+def weightings(group_of: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """Blocks of (weightings, groups): first the data as they are, then how often each resample drew each."""
+    count, rng = group_of.max() + 1, np.random.default_rng(seed)
+    block = max(1, _CELLS_AT_ONCE // len(group_of))
     for done in range(0, RESAMPLES, block):
         draws = rng.multinomial(count, np.full(count, 1 / count), min(block, RESAMPLES - done))
-        yield draws[:, group_of].astype(float)
+        yield np.vstack([np.ones((int(done == 0), count)), draws])
 
 
 def doubts(classes: int, seed: list[int]) -> np.ndarray:

@@ -8,6 +8,9 @@ and do so against their test sets' share of each class, so AUC and r compare sam
 the folds are `left_out` groups, such as sites, the same goes for every metric that has a level of chance.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -25,31 +28,39 @@ def classification_metrics(
     folds: np.ndarray | None = None,
     left_out: bool = False,
     doubt: np.ndarray | None = None,
+    group_of: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Classes are column numbers of (samples, classes) `probabilities`.
 
     With two classes, AUC, precision, recall, specificity and F1 are those of `positive`. With more, they are
     means over the classes that occur in `observed`, each against the rest. `doubt` (2, weightings, classes)
     holds the weights of imagined samples of each class, one always right and one always wrong.
+    With `group_of` the weights are (weightings, groups), and a person's events cost little more than one.
     """
     classes = probabilities.shape[1]
     present, folds = np.unique(observed), np.zeros(len(observed), int) if folds is None else folds
     scored = np.array([positive]) if classes == 2 else present
-    is_class, called = np.eye(classes)[observed], np.eye(classes)[predicted]
+    is_class, own = np.eye(classes)[observed], np.arange(len(observed))
+    group_of = own if group_of is None else group_of
     right, wrong = np.zeros((2, len(weights), classes)) if doubt is None else doubt * is_class.any(axis=0)
     strays = (wrong.sum(axis=1, keepdims=True) - wrong) / (classes - 1)
 
-    def counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        hits = weights @ (is_class * called) + right
-        return weights @ is_class + right + wrong, weights @ called + right + strays, hits
+    def counts(weights: np.ndarray, group_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        def of(codes: np.ndarray, amounts: np.ndarray | None = None) -> np.ndarray:
+            cells = np.bincount(group_of * classes + codes, amounts, weights.shape[1] * classes)
+            return np.asarray(weights @ cells.reshape(-1, classes) + right)
 
-    totals, calls, hits = counts(weights)
-    even_totals, even_calls, even_hits = counts(_evened(observed, weights, folds) if left_out else weights)
+        return of(observed) + wrong, of(predicted) + strays, of(observed, observed == predicted)
+
+    totals, calls, hits = even_totals, even_calls, even_hits = counts(weights, group_of)
+    if left_out:
+        even_totals, even_calls, even_hits = counts(_evened(observed, weights[:, group_of], folds), own)
     recall, others = _ratio(even_hits, even_totals), even_totals.sum(axis=1, keepdims=True) - even_totals
     areas, columns, fold_of = [], np.ascontiguousarray(weights.T), np.unique(folds, return_inverse=True)[1]
-    sizes = _summed(columns, fold_of, fold_of.max() + 1)
+    summed = partial(_summed, columns, row_of=group_of)
+    sizes = summed(fold_of, fold_of.max() + 1)
     for code in scored:
-        area = _auc(observed == code, probabilities[:, code], columns, fold_of, sizes)
+        area = _auc(observed == code, probabilities[:, code], summed, fold_of, sizes)
         sides = [(part[:, code], part.sum(axis=1) - part[:, code]) for part in (even_totals, right, wrong)]
         for total, won, lost in zip(*sides, strict=True):
             area = area + _ratio(won * (1 - area) - lost * area, 2 * total)  # a pair has two sides
@@ -63,7 +74,7 @@ def classification_metrics(
         "recall": recall[:, scored].mean(axis=1),
         "f1": _ratio(2 * hits, totals + calls)[:, scored].mean(axis=1),
         "specificity": 1 - _ratio(even_calls - even_hits, others)[:, scored].mean(axis=1),
-        "brier": _ratio(weights @ squares, weights.sum(axis=1)),
+        "brier": _ratio(weights @ np.bincount(group_of, squares), weights @ np.bincount(group_of)),
     }
 
 
@@ -120,18 +131,22 @@ def _evened(observed: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> np.
 
 
 def _auc(
-    is_positive: np.ndarray, scores: np.ndarray, columns: np.ndarray, folds: np.ndarray, sizes: np.ndarray
+    is_positive: np.ndarray,
+    scores: np.ndarray,
+    summed: Callable[[np.ndarray, int], np.ndarray],
+    folds: np.ndarray,
+    sizes: np.ndarray,
 ) -> np.ndarray:
     """The chance that a positive outranks a negative of its fold, ties counting half (van Elteren's).
 
-    `columns` are (samples, weightings), `folds` count from 0, and `sizes` are their (folds, weightings) sums.
+    `summed` gives the (bins, weightings) weights of binned samples, and `sizes` are those of the `folds`.
     """
     ranks = folds * len(scores) + np.unique(scores, return_inverse=True)[1]
     levels = np.unique(ranks[is_positive])
     # Negatives matter only by where they lie among the positives: between two of their levels, or on one.
     steps = 2 * len(levels) + 1
     places = np.searchsorted(levels, ranks) + np.searchsorted(levels, ranks, "right")
-    sums = _summed(columns, np.where(is_positive, steps + places // 2, places), steps + len(levels))
+    sums = summed(np.where(is_positive, steps + places // 2, places), steps + len(levels))
     positives, beaten = sums[steps:], np.cumsum(sums[:steps], axis=0)[1::2] - sums[1:steps:2] / 2
     wins, high = (
         _summed(part, levels // len(scores), len(sizes)) for part in (positives * beaten, positives)
@@ -142,9 +157,10 @@ def _auc(
     return _ratio(np.sum(wins / sizes, axis=0), np.sum(high * low / sizes, axis=0))
 
 
-def _summed(rows: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
-    """The sum of the rows in each of `count` bins."""
-    members = sparse.csc_matrix((np.ones(len(bins)), bins, np.arange(len(bins) + 1)), (count, len(bins)))
+def _summed(rows: np.ndarray, bins: np.ndarray, count: int, row_of: np.ndarray | None = None) -> np.ndarray:
+    """The sum of the rows in each of `count` bins. With `row_of`, several entries of `bins` share a row."""
+    places = bins, np.arange(len(bins)) if row_of is None else row_of
+    members = sparse.csr_matrix((np.ones(len(bins)), places), (count, len(rows)))
     return np.asarray(members @ rows)
 
 

@@ -62,18 +62,23 @@ class Scored:
         )
 
     def metrics(
-        self, model: str, weights: np.ndarray, doubt: np.ndarray | None = None
+        self,
+        model: str,
+        weights: np.ndarray,
+        doubt: np.ndarray | None = None,
+        group_of: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """For each metric, its (repeats, weightings) values."""
+        """For each metric, its (repeats, weightings) values. `weights` are of units, or of their groups."""
         repeats = []
         for repeat, outputs in enumerate(self.outputs[model]):
             folds = self.folds_of(repeat)
             within = folds, self.left_out and folds is not None
             if self.positive is None:
-                repeats.append(regression_metrics(self.observed, outputs, weights, *within))
+                of_units = weights if group_of is None else weights[:, group_of]
+                repeats.append(regression_metrics(self.observed, outputs, of_units, *within))
             else:
                 given = self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
-                repeats.append(classification_metrics(*given, *within, doubt))
+                repeats.append(classification_metrics(*given, *within, doubt, group_of))
         return {metric: np.array([repeat[metric] for repeat in repeats]) for metric in repeats[0]}
 
     def folds_of(self, repeat: int) -> np.ndarray | None:
@@ -104,9 +109,9 @@ def score_tables(
     """
     values: dict[str, dict[str, np.ndarray]] = {}
     n, n_groups, scores = len(scored.observed), len(set(scored.groups)), []
-    for model in scored.outputs:
+    for model, metrics in _resampled(scored, seed, prior).items():
         values[model] = {}
-        for metric, by_repeat in _resampled(scored, model, seed, prior).items():
+        for metric, by_repeat in metrics.items():
             values[model][metric] = by_repeat.mean(axis=0)
             interval = score_interval(values[model][metric], metric, n_groups, scored.overlapping)
             spread = by_repeat[:, 0].std(ddof=1) if len(by_repeat) > 1 else np.nan
@@ -121,16 +126,25 @@ def score_tables(
     return pd.DataFrame(scores, columns=SCORE_COLUMNS), _adjusted(table)
 
 
-def _resampled(scored: Scored, model: str, seed: int, prior: bool) -> dict[str, np.ndarray]:
-    outputs, blocks, done = scored.outputs[model], [], 0
+def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np.ndarray]]:
+    """For each model and metric, its (repeats, weightings) values."""
     # Each model has doubts of its own, or two that agree on a few patients would seem sure to agree on all.
-    tells_classes = outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
-    doubt = doubts(outputs.shape[2], [seed, crc32(model.encode())]) if prior and tells_classes else None
-    for weights in weightings(scored.groups, seed):
-        own = None if doubt is None else doubt[:, done : done + len(weights)]
-        blocks.append(scored.metrics(model, weights, own))
+    doubt = {
+        model: doubts(outputs.shape[2], [seed, crc32(model.encode())])
+        for model, outputs in scored.outputs.items()
+        if prior and outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
+    }
+    blocks: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in scored.outputs}
+    group_of, done = np.unique(scored.groups, return_inverse=True)[1], 0
+    for weights in weightings(group_of, seed):
+        for model, own in blocks.items():
+            imagined = doubt[model][:, done : done + len(weights)] if model in doubt else None
+            own.append(scored.metrics(model, weights, imagined, group_of))
         done += len(weights)
-    return {metric: np.hstack([block[metric] for block in blocks]) for metric in blocks[0]}
+    return {
+        model: {metric: np.hstack([block[metric] for block in own]) for metric in own[0]}
+        for model, own in blocks.items()
+    }
 
 
 def _adjusted(differences: pd.DataFrame) -> pd.DataFrame:
