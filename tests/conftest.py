@@ -27,6 +27,7 @@ def draft_pictures(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("finished_pictures"):
             patch.setattr(Figure, "savefig", draft)
+            patch.setattr("boldkit.report.page._laid_out", lambda figure: figure.bbox_inches)
         yield
 
 

@@ -13,13 +13,16 @@ from typing import Any
 import jinja2
 import matplotlib as mpl
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.transforms import Bbox
 
 from boldkit import __version__
 from boldkit.files import atomic, write_text
 
 COLOURS = ("#0b6aa2", "#d9730d", "#2a8f5b", "#b5378c", "#6b5bc4", "#8a6a3b", "#2aa5b8", "#c23b3b")
+_MARGIN_INCHES = 0.1
 
 
 @contextmanager
@@ -42,17 +45,38 @@ class Picture:
     source: str
     caption: str
     figure: Figure
+    extent: Bbox
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> "Picture":
         # A notebook shows a figure that pyplot never saw only if it can draw itself.
-        figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
-        return cls("data:image/png;base64," + base64.b64encode(_png(figure)).decode(), caption, figure)
+        figure._repr_png_ = partial(_png, figure, "tight")  # type: ignore[attr-defined]
+        extent = _laid_out(figure)
+        with _as_it_lies(figure):
+            source = "data:image/png;base64," + base64.b64encode(_png(figure, extent)).decode()
+        return cls(source, caption, figure, extent)
 
 
-def _png(figure: Figure) -> bytes:
+def _laid_out(figure: Figure) -> Bbox:
+    """Its extent in inches. Left to itself, matplotlib lays a figure out anew each time that it is saved."""
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    figure.draw_without_rendering()
+    return figure.get_tightbbox(renderer).padded(_MARGIN_INCHES)
+
+
+@contextmanager
+def _as_it_lies(figure: Figure) -> Iterator[None]:
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine(None)
+    try:
+        yield
+    finally:
+        figure.set_layout_engine(engine)
+
+
+def _png(figure: Figure, extent: Bbox | str) -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=130, bbox_inches="tight")
+    figure.savefig(image, format="png", dpi=130, bbox_inches=extent)
     return image.getvalue()
 
 
@@ -87,9 +111,11 @@ def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None
         for number, (title, picture) in enumerate(pictures, start=1):
             words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:40]
             written.add(name := f"figure-{number:02}-{words}.{kind}")
-            with atomic(folder / name) as file:
+            with atomic(folder / name) as file, _as_it_lies(picture.figure):
                 undated = {"Date" if kind == "svg" else "CreationDate": None}
-                picture.figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", metadata=undated)
+                picture.figure.savefig(
+                    file, format=kind, dpi=300, bbox_inches=picture.extent, metadata=undated
+                )
     for earlier in list(folder.glob("figure-[0-9][0-9]-*.*")):
         if earlier.suffix in (".svg", ".pdf") and earlier.with_suffix(f".{kind}").name not in written:
             earlier.unlink()
