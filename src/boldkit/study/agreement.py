@@ -101,9 +101,9 @@ def refuse_still(stored: Sequence[tuple[Record, Scan]]) -> None:
 
 def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
     """Tell of a person's scans that rise and fall together, as two versions of one run do."""
-    alike = defaultdict(list)
+    alike, counts = defaultdict(list), Counter(scan.participant_id for _, scan in stored)
     for record, scan in stored:
-        if scan.n_frames >= 30:
+        if scan.n_frames >= 30 and counts[scan.participant_id] > 1:
             alike[scan.participant_id, scan.n_frames, scan.grid, len(scan.mean)].append((record, scan))
     for own in (own for own in alike.values() if len(own) > 1):
         columns = np.linspace(0, len(own[0][1].mean) - 1, 32).astype(int)

@@ -49,7 +49,7 @@ class Cleaning:
                 preparation.confounds, preparation.fd_threshold, preparation.dvars_threshold
             )
         self.unsteady = confounds.unsteady() if confounds else kept[:0]
-        self.kept = np.setdiff1d(kept[kept >= (preparation.drop_frames or 0)], self.unsteady)
+        self.kept = kept[(kept >= (preparation.drop_frames or 0)) & ~np.isin(kept, self.unsteady)]
         self._numbers = clock.numbers[self.kept]
         if len(self.kept) < min(n_frames, 2):
             raise InputError(

@@ -59,7 +59,7 @@ class Store:
             facts["files"] = {file.name: file.stat().st_size for file in sorted(partial.iterdir())}
             facts["checksums"] = {name: _checksum(partial / name) for name in facts["files"] if self.durable}
             facts["sources"] = sources
-            (partial / "scan.json").write_text(json.dumps(facts, indent=1))
+            (partial / "scan.json").write_text(json.dumps(facts))
             for name in [*facts["files"], "scan.json"] if self.flushed else ():
                 with (partial / name).open("rb+") as file:
                     os.fsync(file.fileno())

@@ -13,6 +13,7 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.readers.images import Volumes
 from boldkit.readers.records import Record
+from boldkit.readers.series import Series
 from boldkit.readers.sources import open_record
 from boldkit.readers.surfaces import Surfaces
 from boldkit.study.cleaning import Cleaning
@@ -58,23 +59,28 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
     cleaning = cleaning_of(replace(record, problems=[]), source, preparation)  # they have been told
     if isinstance(source, Surfaces):
         return _write_surfaces(source, record.mesh, preparation, cleaning, folder)
+    if isinstance(source, Series):
+        return _write_series(source, cleaning, folder)
     with tempfile.TemporaryFile(dir=folder) as spool:
-        if isinstance(source, Volumes):
-            sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
-            _save(folder, "voxels", sampler.voxels)
-            facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
-            n_voxels = len(sampler.voxels)
-        else:
-            (values,) = source.chunks()
-            spool.write(values.data)
-            hashed = _hash_of(values.shape)
-            hashed.update(values.data)
-            facts = {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
-            facts |= {"seems_turned": True} if source.labels is None and _runs_along_rows(values) else {}
-            n_voxels = values.shape[1]
+        sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
+        _save(folder, "voxels", sampler.voxels)
+        facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
         spool.seek(0)
-        read = _Matrix(spool, source.n_frames, n_voxels, np.float32).read
-        return facts | _write_cleaned(source.name, read, n_voxels, cleaning, folder)
+        read = _Matrix(spool, source.n_frames, len(sampler.voxels), np.float32).read
+        return facts | _write_cleaned(source.name, read, len(sampler.voxels), cleaning, folder)
+
+
+def _write_series(source: Series, cleaning: Cleaning, folder: Path) -> dict[str, Any]:
+    (values,) = source.chunks()
+    hashed = _hash_of(values.shape)
+    hashed.update(values.data)
+    facts = {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
+    facts |= {"seems_turned": True} if source.labels is None and _runs_along_rows(values) else {}
+
+    def read(first: int, width: int) -> np.ndarray:
+        return np.ascontiguousarray(values[:, first : first + width])
+
+    return facts | _write_cleaned(source.name, read, values.shape[1], cleaning, folder)
 
 
 def _write_surfaces(
