@@ -36,9 +36,10 @@ def test_an_overwrite_that_fails_leaves_the_earlier_result_whole(manifest, finis
     assert {file: file.read_bytes() for file in before} == before
 
 
-def test_an_empty_job_file_is_done_again(manifest, finished, tmp_path):
+@pytest.mark.parametrize("name", ["outcome.json", "outputs.npy"])
+def test_an_empty_job_file_is_done_again(manifest, finished, tmp_path, name):
     out = shutil.copytree(finished, tmp_path / "out")
-    next(out.glob(".boldkit/jobs/tangent-*/outcome.json")).write_text("")
+    next(out.glob(f".boldkit/jobs/tangent-*/{name}")).write_text("")
     boldkit.compare(manifest, "group", ["tangent"], out, folds=2, jobs=1)
     assert (out / "scores.tsv").read_text() == (finished / "scores.tsv").read_text()
 

@@ -55,6 +55,7 @@ def test_killing_a_parallel_run_loses_nothing(manifest, serial, tmp_path):
 @dataclass(frozen=True)
 class Errand:
     fatal: bool
+    estimator = None
 
     def __call__(self):
         if self.fatal:
@@ -123,3 +124,25 @@ def test_slurm_gets_one_array_of_the_unfinished_jobs(manifest, tmp_path, monkeyp
     assert tables(tmp_path / "there") == tables(tmp_path / "here")
     assert "--partition=short" in (tmp_path / "script").read_text()
     assert "--array=0-1" in (tmp_path / "script").read_text()
+
+
+def test_torch_is_imported_only_by_a_job_that_needs_it_and_then_on_the_jobs_threads(manifest):
+    script = f"""
+import os, sys, boldkit
+from boldkit.comparison.resources import pinned
+
+boldkit.compare({str(manifest)!r}, "group", ["tangent", "roi-svm"], folds=2, jobs=1)
+print("torch" in sys.modules)
+with pinned(1):
+    import torch
+    print(torch.get_num_threads())
+print(torch.get_num_threads(), os.environ["OMP_NUM_THREADS"], "MKL_NUM_THREADS" in os.environ)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "MKL_NUM_THREADS"}
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=environment | {"OMP_NUM_THREADS": "2"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.split() == ["False", "1", "2", "2", "False"], done.stderr

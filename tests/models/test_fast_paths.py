@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy import linalg
 from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import roc_auc_score
@@ -12,7 +11,8 @@ from boldkit.core.holdout import inner_splits
 from boldkit.core.targets import as_columns, balancing_weights
 from boldkit.features import TangentFeatures
 from boldkit.features.connectomes import edges, standardised
-from boldkit.features.tangent_space import shrunk, tangent_vectors, whitener
+from boldkit.features.tangent_batches import tangent_vectors_on
+from boldkit.features.tangent_space import means_of, shrunk, tangent_vectors, whitener
 from boldkit.linear import krylov
 from boldkit.linear.ridge import RidgePath, fit_ridge
 from boldkit.models import connectivity
@@ -39,9 +39,25 @@ def test_connectomes_kept_as_rows_give_the_dense_formulas(frames):
     means = np.mean(dense, axis=0), np.linalg.inv(np.linalg.inv(dense).mean(axis=0))
     np.testing.assert_allclose(sum(linalg.logm(whitening @ one @ whitening) for one in means), 0, atol=1e-4)
     expected = [edges(linalg.logm(whitening @ one @ whitening)) for one in dense]
+    np.testing.assert_allclose(list(tangent_vectors(kept, whitening)), expected, atol=1e-4)
+    np.testing.assert_allclose(list(tangent_vectors_on("cpu", kept, whitening)), expected, atol=1e-4)
+
+
+def test_single_precision_holds_for_connectomes_that_are_nearly_singular():
+    rng = np.random.default_rng(0)
+    sources = rng.normal(size=(3, 60))
+    series = [rng.normal(size=(3000, 3)) @ sources + rng.normal(0, 0.01, (3000, 60)) for _ in range(4)]
+    kept, dense = list(map(shrunk, series)), []
+    for scores in map(standardised, series):
+        share = max(ledoit_wolf(scores, assume_centered=True)[1], 1e-3)
+        dense.append((1 - share) * scores.T @ scores / 3000 + share * np.eye(60))
+    assert np.linalg.cond(dense).min() > 5000
     np.testing.assert_allclose(
-        list(tangent_vectors(kept, whitening, torch.device("cpu"))), expected, atol=1e-4
+        means_of(kept, True)[1] @ np.linalg.inv(np.linalg.inv(dense).mean(axis=0)), np.eye(60), atol=5e-3
     )
+    whitening = whitener(kept, geometric=True)
+    expected = [edges(linalg.logm(whitening @ one @ whitening)) for one in dense]
+    np.testing.assert_allclose(list(tangent_vectors(kept, whitening)), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("steepness", "offset"), [(1, 0), (3, 0), (1, 1000)])

@@ -2,7 +2,6 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
@@ -37,7 +36,7 @@ def test_tangent_features_are_nilearns():
         standardised(rng.normal(size=(60, 8)) @ (mixing + rng.normal(0, 0.1, (8, 8)))) for _ in range(20)
     ]
     matrices = [shrunk(one) for one in series]
-    found = np.array(list(tangent_vectors(matrices, whitener(matrices, True), torch.device("cpu"))))
+    found = np.array(list(tangent_vectors(matrices, whitener(matrices, True))))
     expected = ConnectivityMeasure(kind="tangent", standardize=False).fit_transform(series)
     assert found == pytest.approx(np.array([edges(matrix) for matrix in expected]), abs=5e-3)
 

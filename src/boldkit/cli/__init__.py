@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Heavy imports happen inside the commands."""
 
+import atexit
 import errno
 import gc
 import io
@@ -24,6 +25,7 @@ for _command in pkgutil.iter_modules(commands.__path__):
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
     gc.set_threshold(50_000)  # or it walks the large libraries' objects again and again
+    atexit.register(gc.freeze)  # and once more at exit, for a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the locale's characters
     with warnings.catch_warnings(), speaking_of_flags():

@@ -12,9 +12,9 @@ from sklearn.base import clone
 from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.naming import Settings, is_registered, predictive, simpler_than
 from boldkit.comparison.protocol import Protocol
+from boldkit.comparison.resources import is_accelerated
 from boldkit.core.adjustment import Confounds
 from boldkit.core.design import named_columns
-from boldkit.core.estimator import OnDevice
 from boldkit.core.making import configured, make_model
 from boldkit.core.registry import ModelSpec, spec_for, spec_of
 from boldkit.core.supervised import Supervised
@@ -25,7 +25,6 @@ from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
 from boldkit.study import Parcels, Study, learn_dense
-from boldkit.training import Runtime
 
 NO_CONFOUNDS = Confounds((), None)
 
@@ -192,8 +191,7 @@ def _check_fit(contenders: Sequence[Contender], study: Study) -> None:
     checked = set()
     for contender in contenders:
         estimator = contender.estimator
-        if isinstance(estimator, OnDevice):
-            Runtime.of(estimator)
+        is_accelerated(estimator)  # which refuses a missing device
         if not isinstance(estimator, OnRegions):
             on_voxels |= contender.spec.needs_images
         elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):

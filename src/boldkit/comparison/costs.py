@@ -16,16 +16,16 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
+from boldkit.comparison.resources import is_accelerated
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.errors import InputError
-from boldkit.models.factors.base import MAX_FACTORS
 from boldkit.progress import console
+from boldkit.readers.limits import MAX_FACTORS
 from boldkit.study import Study, memo
 from boldkit.study.atlas import check_count
 from boldkit.study.inspection import Inspected
 from boldkit.terms import in_callers_terms
-from boldkit.training import Runtime
 
 LONG_SECONDS = 20
 _PROCESS_BYTES = 0.5e9
@@ -77,7 +77,7 @@ class Cost:
 def cost_of(model: Estimator, size: Size, threads: int = 1) -> Cost | None:
     """None for a model whose cost is not known, as on a GPU."""
     formula = _FORMULAS.get(name := name_of(model))
-    if formula is None or (isinstance(model, OnDevice) and Runtime.of(model).device.type != "cpu"):
+    if formula is None or is_accelerated(model):
         return None
     choices = model.choices()
     given = {key: value for key, value in model.get_params(deep=False).items() if value is not None}

@@ -5,24 +5,22 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from nibabel.filebasedimages import ImageFileError
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
 
 from boldkit.comparison.explaining import RECORD, FoldExplanation, outputs_of, rescored
+from boldkit.comparison.resources import pinned
+from boldkit.core.keeping import logged_to, resumable
+from boldkit.core.summary import History
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
-from boldkit.files import read_json, write_json, write_text
+from boldkit.files import read_json, write_array, write_json, write_text
 from boldkit.study import Study
 from boldkit.terms import ON_COMMAND_LINE, speaking_of_flags
-from boldkit.training import History, logged_to, resumable
 
 # Thread limits, warning filters and torch's generator belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -30,7 +28,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Outcome:
-    outputs: list[Any]
+    outputs: np.ndarray
     """For each test sample, its probabilities or its value."""
     seconds: float
     settings: dict[str, Any]
@@ -82,7 +80,7 @@ class Job:
             if self.is_done:
                 return None
             try:
-                with _pinned(self.threads):
+                with pinned(self.threads):
                     self._work()
             except OSError:
                 raise  # a full disk would fail every other job too
@@ -118,7 +116,7 @@ class Fold(Job):
         return self.is_scored and (self.is_explained or not self.explains)
 
     def outcome(self) -> Outcome:
-        return Outcome(**read_json(self.folder / "outcome.json"))
+        return Outcome(np.load(self.folder / "outputs.npy"), **read_json(self.folder / "outcome.json"))
 
     def _read(self) -> object:
         return self.outcome(), self.is_explained and FoldExplanation.read(self.folder)
@@ -133,26 +131,16 @@ class Fold(Job):
             summary = model.summary()
             last_stage: History = next(reversed(summary.curves.values()), [])
             outcome = Outcome(
-                outputs=outputs.tolist(),
+                outputs=outputs,
                 seconds=time.perf_counter() - started,
                 settings={key: str(value) for key, value in summary.settings.items()},
                 warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
                 validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
                 made_by=summary.name,
             )
-            write_json(self.folder / "outcome.json", vars(outcome), indent=None)
+            facts = dict(vars(outcome))
+            write_array(self.folder / "outputs.npy", facts.pop("outputs"))
+            write_json(self.folder / "outcome.json", facts)  # last, since it says that the fold is scored
             if self.explains:
                 altered = rescored(model, self.test, outputs, scratch)
                 FoldExplanation(model.explain(self.test), altered).write(self.folder)
-
-
-@contextmanager
-def _pinned(threads: int) -> Iterator[None]:
-    """Sums round differently on other numbers of threads, so a job takes the same number wherever it runs."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with threadpool_limits(threads):
-            yield
-    finally:
-        torch.set_num_threads(before)

@@ -6,28 +6,24 @@ folder, which other machines must therefore share.
 
 from __future__ import annotations
 
-import getpass
 import os
 import re
 import signal
-import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-import torch
-from filelock import FileLock, Timeout
 from joblib import Parallel, delayed
 
 from boldkit.allocator import keep_freed_memory
+from boldkit.comparison.resources import own_gpu
 from boldkit.errors import InputError
 from boldkit.progress import console
 from boldkit.terms import in_callers_terms
@@ -111,30 +107,10 @@ def _in_worker(job: Job) -> str | None:
     keep_freed_memory()
     before, console.quiet = console.quiet, True
     try:
-        with _own_gpu():
+        with own_gpu(job.estimator):
             return job()
     finally:
         console.quiet = before
-
-
-@contextmanager
-def _own_gpu() -> Iterator[None]:
-    """The jobs on a machine number themselves by the locks that they hold, and so spread over its GPUs."""
-    if (gpus := torch.cuda.device_count()) < 2:
-        yield
-        return
-    for seat in count():
-        lock = FileLock(
-            Path(tempfile.gettempdir(), f"boldkit-{getpass.getuser()}-seat-{seat}"), blocking=False
-        )
-        with suppress(Timeout):
-            lock.acquire()
-            break
-    try:
-        with torch.cuda.device(seat % gpus):
-            yield
-    finally:
-        lock.release()
 
 
 class _Requeued:

@@ -17,7 +17,6 @@ from typing import Any
 
 import joblib
 import numpy as np
-import torch
 
 from boldkit.files import digest
 
@@ -52,7 +51,7 @@ class _Walk:
         if id(value) in self.seen:
             return ["again", self.seen[id(value)][0]]
         self.seen[id(value)] = len(self.seen), value
-        if isinstance(value, torch.Tensor):
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             value = value.detach().cpu().double().numpy()
         if isinstance(value, np.ndarray) and value.dtype != object:
             return joblib.hash(value, coerce_mmap=True)

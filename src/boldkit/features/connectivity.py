@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from boldkit.features import connectomes
@@ -24,7 +23,6 @@ from boldkit.study import Attribution, Scan, Study, learn_dense
 from boldkit.study.geometry import standardised
 from boldkit.study.map_files import write_map
 from boldkit.study.memo import remembered
-from boldkit.training import Runtime
 
 
 class EdgeFeatures(RegionFeatures):
@@ -75,7 +73,11 @@ class TangentFeatures(EdgeFeatures):
     def _measured(self, study: Study, learn: bool = False) -> np.ndarray:
         size, pairs = self.regions_.n_locations, math.comb(self.regions_.n_locations, 2)
         values = np.empty((len(study), pairs + size * self.amplitudes), np.float32)
-        device = Runtime.choose(self.device).device if self.device.startswith("cuda") else torch.device("cpu")
+        vectors = tangent_vectors
+        if self.device.startswith("cuda"):
+            from boldkit.features.tangent_batches import tangent_vectors_on  # which imports torch
+
+            vectors = partial(tangent_vectors_on, self.device)
 
         def estimates(title: str) -> Iterator[Connectome]:
             for row, scan in zip(values, track(study, title, len(study)), strict=True):
@@ -87,9 +89,7 @@ class TangentFeatures(EdgeFeatures):
         with threadpool_limits(1, user_api="blas"):  # threads cost more than they give on small matrices
             if learn:
                 self.whitening_ = whitener(estimates("Mean connectome"), self.mean == "geometric")
-            for place, vector in enumerate(
-                tangent_vectors(estimates("Connectomes"), self.whitening_, device)
-            ):
+            for place, vector in enumerate(vectors(estimates("Connectomes"), self.whitening_)):
                 values[place, :pairs] = vector
         return values
 

@@ -4,14 +4,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from scipy import sparse
-from sklearn.cluster import AgglomerativeClustering
-from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 from boldkit.errors import InputError
-from boldkit.linear.components import in_chunks, principal_components
 from boldkit.study import Atlas, Scan, Space
 from boldkit.study.surface import Surface
 
@@ -29,6 +25,8 @@ def default_count(space: Space) -> int:
 
 def learn_parcels(scans: Sequence[Scan], space: Space, n_regions: int) -> Atlas:
     """Ward's clustering of neighbouring voxels with similar signals."""
+    from sklearn.cluster import AgglomerativeClustering  # slow to import
+
     if not 2 <= n_regions <= len(space.voxels):
         raise InputError(f"n_regions is {n_regions}. Choose from 2 to the {len(space.voxels)} voxels.")
     profiles = principal_maps(scans, space, min(n_regions, 100)).T
@@ -54,6 +52,8 @@ def learn_parcels(scans: Sequence[Scan], space: Space, n_regions: int) -> Atlas:
 
 def independent_maps(scans: Sequence[Scan], space: Space, n_components: int, seed: int) -> np.ndarray:
     """(components, voxels) from spatial ICA, or as many as the frames allow."""
+    from sklearn.decomposition import FastICA  # slow to import
+
     principal = principal_maps(scans, space, min(n_components, len(space.voxels) - 1))
     if len(principal) < 2:
         raise InputError("The training scans vary in fewer than two ways. Check that they are 4D BOLD.")
@@ -67,6 +67,10 @@ def independent_maps(scans: Sequence[Scan], space: Space, n_components: int, see
 
 def principal_maps(scans: Sequence[Scan], space: Space, count: int) -> np.ndarray:
     """(count, voxels) principal components of the frames, scaled by their singular values."""
+    import torch  # slow to import, and most features need none
+
+    from boldkit.linear.components import in_chunks, principal_components
+
     chunks = in_chunks(map(torch.from_numpy, _frames(scans, space)), _CHUNK_FRAMES)
     maps = principal_components(chunks, count, _SPARE_COMPONENTS).numpy()
     if not len(maps):

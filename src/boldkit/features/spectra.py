@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import fft
-from scipy.signal import welch
 
 from boldkit.study import Scan
 
@@ -49,6 +48,8 @@ def _cosines(series: np.ndarray, tr: float | None) -> tuple[np.ndarray, np.ndarr
 
 def is_band_passed(scan: Scan) -> bool:
     """Whether next to no power is left at the highest frequencies, where noise always has some."""
+    from scipy.signal import welch  # slow to import
+
     if scan.n_frames < 40:
         return False
     frequencies, power = welch(scan.stored[:, :: -(-len(scan.std) // 50)].astype(float), nperseg=32, axis=0)

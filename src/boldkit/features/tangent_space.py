@@ -1,23 +1,23 @@
 """Shrunk correlation matrices, their mean, and the tangent space there. Scans pass through one at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.linalg import blas, lapack, solve_triangular
-from torch import Tensor
 
 from boldkit.features.connectomes import edges
 from boldkit.study.geometry import standardised
 
 _MIN_SHRINKAGE = 1e-3
-_VALUES_ON_DEVICE = 2**26
+SMALLEST_SHARE = 1e-7  # of the largest eigenvalue. Below it, single precision cannot tell
 
 
 class Connectome(NamedTuple):
-    """The matrix floor · I + rowsᵀ rows. With fewer frames than regions, that saves time and memory."""
+    """The matrix floor · I + rowsᵀ rows. With fewer frames than regions, that saves time and memory.
+
+    With more frames, `rows` is the matrix's upper Cholesky factor, and `floor` is 0.
+    """
 
     rows: np.ndarray
     floor: np.ndarray
@@ -28,13 +28,17 @@ class Connectome(NamedTuple):
         size, empty = scores.shape[1], np.flatnonzero(~scores.any(axis=0))
         alone = empty[:, None] == np.arange(size)
         rows = np.sqrt(1 - shrinkage) * np.vstack([scores / np.sqrt(len(scores)), alone])
-        if len(rows) > size:  # a triangle has the same products. Half the floor makes sure that it exists
-            shrinkage /= 2
-            rows = np.linalg.cholesky(rows.T @ rows + shrinkage * np.eye(size)).T
+        if len(rows) > size:
+            rows, shrinkage = np.linalg.cholesky(_lifted(rows.T @ rows, shrinkage)).T, 0.0
         return cls(np.ascontiguousarray(rows, np.float32), np.array(shrinkage))
 
     def add_to(self, total: np.ndarray, inverses: np.ndarray | None) -> None:
         """Add the matrix, and its inverse, to the lower triangles of Fortran-ordered sums."""
+        if not self.floor:  # a factor is so much better conditioned that single precision will do
+            total += blas.ssyrk(1, self.rows.T, lower=True)
+            if inverses is not None:
+                inverses += lapack.spotri(self.rows.T, lower=True)[0]
+            return
         rows, floor = self.rows.astype(float), float(self.floor)
         if inverses is not None and 2 * len(rows) > rows.shape[1]:
             matrix = _lifted(blas.dsyrk(1, rows.T, lower=True), floor)
@@ -81,42 +85,26 @@ def whitener(connectomes: Iterable[Connectome], geometric: bool) -> np.ndarray:
     The geometric mean is that of their arithmetic and harmonic means (Moakher and Batchelor, 2006). It lies
     close to where Karcher's iteration ends, and needs no eigenvectors of any scan.
     """
-    mean, inverses = map(torch.from_numpy, means_of(connectomes, geometric))
-    whitening = _mapped(torch.rsqrt, mean)
+    mean, inverses = means_of(connectomes, geometric)
+    whitening, root = _powers(mean, -0.5, 0.5)
     if not geometric:
-        return whitening.numpy()
-    root = _mapped(torch.sqrt, mean)
-    inverse_of_both = whitening @ _mapped(torch.sqrt, root @ inverses @ root) @ whitening
-    return _mapped(torch.sqrt, inverse_of_both).numpy()
+        return whitening
+    inverse_of_both = whitening @ _powers(root @ inverses @ root, 0.5)[0] @ whitening
+    return _powers(inverse_of_both, 0.5)[0]
 
 
-def tangent_vectors(
-    connectomes: Iterable[Connectome], whitening: np.ndarray, device: torch.device
-) -> Iterator[np.ndarray]:
+def tangent_vectors(connectomes: Iterable[Connectome], whitening: np.ndarray) -> Iterator[np.ndarray]:
     """Each one's (edges,): how it departs from the mean, in the tangent space there."""
-    factor = torch.tensor(whitening, dtype=torch.float32, device=device)
-    square = torch.tensor(whitening @ whitening, dtype=torch.float32, device=device)
-
-    def whitened(one: Connectome) -> Tensor:
-        rows = torch.tensor(one.rows, device=device) @ factor
-        return torch.addmm(square, rows.T, rows, beta=float(one.floor))
-
-    # A CPU gains nothing from batches, and without them no scan's rounding depends on its company.
-    size = 1 if device.type == "cpu" else max(_VALUES_ON_DEVICE // square.numel(), 1)
-    matrices = map(whitened, connectomes)
-    while batch := list(islice(matrices, size)):
-        values, vectors = torch.linalg.eigh(torch.stack(batch))
+    factor, square = whitening.astype(np.float32), np.asfortranarray(whitening @ whitening, np.float32)
+    for one in connectomes:
+        whitened = blas.ssyrk(1, (one.rows @ factor).T, one.floor, square, lower=True)
+        values, vectors, failed = lapack.ssyevd(whitened, lower=True, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("A connectome's eigenvalues did not converge.")
         # A constant added to the logarithms moves only the diagonal, and lets a product do half the work.
-        logs = _log(values)
-        roots = vectors.mul_((logs - logs[:, :1]).sqrt()[:, None])
-        if device.type == "cpu":
-            yield edges((root := roots[0].numpy()) @ root.T)
-        else:
-            yield from map(edges, (roots @ roots.mT).cpu().numpy())
-
-
-def _log(values: Tensor) -> Tensor:
-    return values.maximum(1e-7 * values[..., -1:]).log()  # below that, single precision cannot tell
+        logs = np.log(np.maximum(values, SMALLEST_SHARE * values[-1]))
+        vectors *= np.sqrt(logs - logs.min())
+        yield edges(blas.ssyrk(1, vectors).T)
 
 
 def _lifted(matrix: np.ndarray, floor: float) -> np.ndarray:
@@ -124,6 +112,6 @@ def _lifted(matrix: np.ndarray, floor: float) -> np.ndarray:
     return matrix
 
 
-def _mapped(function: Callable[[Tensor], Tensor], matrices: Tensor) -> Tensor:
-    values, vectors = torch.linalg.eigh(matrices)
-    return (vectors * function(values)[..., None, :]) @ vectors.mT
+def _powers(matrix: np.ndarray, *exponents: float) -> list[np.ndarray]:
+    values, vectors = np.linalg.eigh(matrix)
+    return [(vectors * values**exponent) @ vectors.T for exponent in exponents]

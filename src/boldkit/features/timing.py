@@ -5,13 +5,11 @@ from dataclasses import field
 from typing import Any
 
 import numpy as np
-import torch
 
 from boldkit.features.base import Features
 from boldkit.features.connectivity import EdgeFeatures
 from boldkit.features.connectomes import edges
 from boldkit.features.spectra import USUAL_TR
-from boldkit.linear.components import in_chunks, principal_components, time_whitening
 from boldkit.parameters import Count
 from boldkit.study import Atlas, Attribution, Geometry, Study, learn_geometry
 from boldkit.study.geometry import standardised
@@ -54,6 +52,10 @@ class WindowFeatures(Features):
     atlas: Any = field(default=None, metadata={"stored": False})
 
     def _learn(self, study: Study) -> np.ndarray:
+        import torch  # slow to import, and most features need none
+
+        from boldkit.linear.components import in_chunks, principal_components, time_whitening
+
         self.geometry_: Geometry = learn_geometry(
             study, None if self.atlas is None else Atlas.read(self.atlas)
         )

@@ -1,10 +1,9 @@
 """One resumable training loop for every network."""
 
+from boldkit.core.keeping import logged_to, resumable
 from boldkit.core.summary import History
 from boldkit.training.batches import on_device
-from boldkit.training.checkpoints import resumable
 from boldkit.training.gradients import backward
-from boldkit.training.logs import logged_to
 from boldkit.training.loop import train
 from boldkit.training.objective import Objective, Schedule, Terms, load_weights, weights_of
 from boldkit.training.runtime import Runtime, seeded

@@ -1,40 +1,19 @@
-"""Where training is saved while it runs, and the signals that ask for that now."""
+"""Saving training while it runs, and the signals that ask for that now."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from itertools import count
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
+from boldkit.core.keeping import next_checkpoint
 from boldkit.errors import warn
 from boldkit.files import atomic
 from boldkit.launcher import launched_rank
-
-_PATHS: ContextVar[Iterator[Path] | None] = ContextVar("checkpoints", default=None)
-
-
-@contextmanager
-def resumable(folder: Path) -> Iterator[None]:
-    """Checkpoint every training inside this block, however deep in a model, and resume those found.
-
-    Trainings are told apart by their order, so `folder` must belong to one set of data and settings.
-    """
-    token = _PATHS.set(folder / f"training-{number}.pt" for number in count())
-    try:
-        yield
-    finally:
-        _PATHS.reset(token)
-
-
-def next_checkpoint() -> Path | None:
-    paths = _PATHS.get()
-    return None if paths is None else next(paths)
 
 
 def checkpointed(compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:

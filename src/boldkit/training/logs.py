@@ -3,33 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from importlib.util import find_spec
 from pathlib import Path
 
-from boldkit.errors import InputError
-from boldkit.files import PathLike
 from boldkit.progress import console, progress_bar
 
 _MOST_LINES = 10
-BOARD: ContextVar[Path | None] = ContextVar("tensorboard", default=None)
 
 Log = Callable[[dict[str, float]], None]
-
-
-def check_tensorboard(folder: PathLike | None) -> None:
-    if folder is not None and find_spec("tensorboard") is None:
-        raise InputError("--tensorboard needs that package. Install boldkit's `tensorboard` extra.")
-
-
-@contextmanager
-def logged_to(folder: PathLike | None) -> Iterator[None]:
-    """Write the losses of every training inside this block to a folder that TensorBoard reads."""
-    token = BOARD.set(None if folder is None else Path(folder))
-    try:
-        yield
-    finally:
-        BOARD.reset(token)
 
 
 @contextmanager

@@ -14,14 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.core.keeping import BOARD, next_checkpoint
 from boldkit.core.summary import History
 from boldkit.errors import TrainingError
 from boldkit.launcher import launched_rank
 from boldkit.progress import console
 from boldkit.training.batches import on_device
-from boldkit.training.checkpoints import deferred_signals, load_checkpoint, next_checkpoint, save_checkpoint
+from boldkit.training.checkpoints import deferred_signals, load_checkpoint, save_checkpoint
 from boldkit.training.gradients import start_alike, summed_gradients
-from boldkit.training.logs import BOARD, Log, epoch_log
+from boldkit.training.logs import Log, epoch_log
 from boldkit.training.objective import Objective, Schedule
 from boldkit.training.runtime import Runtime, seeded
 

@@ -8,7 +8,6 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-import torch
 from joblib import cpu_count
 from sklearn.base import clone
 
@@ -21,11 +20,13 @@ from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.naming import Models, Settings, is_registered, named_models
 from boldkit.comparison.permutations import check_count, permutation_jobs
 from boldkit.comparison.protocol import Protocol, plan
+from boldkit.comparison.resources import gpu_count, is_accelerated
 from boldkit.comparison.results import TABLES, positive_class
 from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.subgroups import subgroup_columns
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.core.estimator import OnDevice
+from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
 from boldkit.explaining.maps import check_atlas
 from boldkit.explaining.stored import FILES
@@ -37,8 +38,6 @@ from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.study import Atlas, Study, labelled
 from boldkit.study.loading import load_if
-from boldkit.training import Runtime
-from boldkit.training.logs import check_tensorboard
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import mesh_key, model_identity
 
@@ -294,8 +293,8 @@ def _default_processes(contenders: Sequence[Contender], threads: int, scheduler:
     networks = [contender.estimator for contender in contenders if isinstance(contender.estimator, OnDevice)]
     if scheduler or any(model.devices > 1 for model in networks):
         return 1
-    if any(Runtime.of(model).device.type != "cpu" for model in networks):
-        return max(torch.cuda.device_count(), 1) if all(":" not in model.device for model in networks) else 1
+    if any(map(is_accelerated, networks)):
+        return max(gpu_count(), 1) if all(":" not in model.device for model in networks) else 1
     return max(1, cpu_count(only_physical_cores=False) // threads)
 
 

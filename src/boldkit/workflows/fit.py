@@ -14,6 +14,7 @@ from boldkit.comparison.costs import Size, announce, cost_of, refuse_early
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.core.estimator import Estimator
+from boldkit.core.keeping import check_tensorboard, logged_to, resumable
 from boldkit.core.making import make_model
 from boldkit.core.registry import spec_of
 from boldkit.errors import InputError
@@ -26,8 +27,6 @@ from boldkit.report.bundle import write_bundle_report
 from boldkit.study import Atlas, Labelled, Study, labelled
 from boldkit.study.loading import load_if
 from boldkit.study.profile import profile_of
-from boldkit.training import logged_to, resumable
-from boldkit.training.logs import check_tensorboard
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import model_identity, study_identity
 

@@ -23,12 +23,12 @@ from boldkit.models.factors.reference import free_loadings
 from boldkit.models.factors.scaled import ScaledScan, Scaling, in_space_order
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
+from boldkit.readers.limits import MAX_FACTORS
 from boldkit.study import Atlas, Parcels, Study, Volume, learn_geometry
 from boldkit.study.frames import spread_over
 from boldkit.study.map_files import write_map
 from boldkit.training import seeded
 
-MAX_FACTORS = 500
 # The bound's 100 samples: 10 draws of the factors, which are costly, each with 10 draws of the rest.
 _SHAPE_DRAWS, _WEIGHT_DRAWS = 10, 10
 
