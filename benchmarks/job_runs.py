@@ -5,6 +5,7 @@ import resource
 import statistics
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -103,21 +104,23 @@ def whole(manifest: str, name: str, out: str) -> dict[str, float]:
 
 
 def start(manifest: str, _: str, out: str) -> dict[str, float]:
+    """Seconds until training starts, and the median milliseconds from one step to the next in each stage."""
     import boldkit
     from boldkit.training.loop import Loop
 
-    moments, step = [time.perf_counter()], Loop.step
+    began, moments, step = time.perf_counter(), defaultdict(list), Loop.step
 
-    def counted(*arguments: object) -> object:
-        moments.append(time.perf_counter())
-        if len(moments) > 40:
+    def counted(loop: Loop, *arguments: object) -> object:
+        moments[loop.objective.name].append(time.perf_counter())
+        if len(moments.get("Fine-tuning", ())) > 80:
             raise KeyboardInterrupt
-        return step(*arguments)
+        return step(loop, *arguments)
 
     Loop.step = counted
     with suppress(KeyboardInterrupt):
-        boldkit.fit("tff", manifest, out, target="kind")
-    return {"before": moments[1] - moments[0], "step": statistics.median(np.diff(moments[1:]))}
+        boldkit.fit("tff", manifest, out, target="kind", parameters={"stage2_epochs": 8})
+    steps = {stage: 1000 * statistics.median(np.diff(own)) for stage, own in moments.items()}
+    return {"before": min(map(min, moments.values())) - began, **steps}
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
     regions        one fit at 1,000 regions and 715 people, against boldkit 0.1
     people         one fit at 7,150 people, against boldkit 0.1 at 715
     film DATA      the time outside the models in a comparison of 13,583 events, against boldkit 0.1
-    events         a fit with ten times the events, up to the start of training, and one of its steps
+    events         a fit with ten times the events or people, up to the start of training, and each stage's step
     images         default tff and dmfa on six 2 mm scans, beside their estimates
 
 DATA holds abide and qtab_movie. All other series are simulated.
@@ -128,16 +128,12 @@ def images(scratch: Path) -> None:
 def events(scratch: Path) -> None:
     sizes = {"events": [(6, 100), (6, 1000)], "people": [(60, 10), (600, 10)]}
     for kind, pair in sizes.items():
-        few, many = (
-            timed(
-                "start",
-                cohort(scratch / f"{people}-{count}", people, 50, 4 * count, count),
-                kind,
-                scratch / f"o{people}-{count}",
-            )
-            for people, count in pair
-        )
-        print(f"ten times the {kind}:", {key: round(many[key] / few[key], 2) for key in ("before", "step")})
+        manifests = [cohort(scratch / f"{n}-{count}", n, 50, 4 * count, count) for n, count in pair]
+        ratios = []
+        for _ in range(5):
+            few, many = (timed("start", one, kind, tempfile.mkdtemp(dir=scratch)) for one in manifests)
+            ratios.append(pd.Series(many) / pd.Series(few))
+        print(f"ten times the {kind}:", pd.DataFrame(ratios).median().drop(["wall", "GB"]).round(2).to_dict())
 
 
 if __name__ == "__main__":
