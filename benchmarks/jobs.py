@@ -4,7 +4,7 @@
     regions        one fit at 1,000 regions and 715 people, against boldkit 0.1
     people         one fit at 7,150 people, against boldkit 0.1 at 715
     film DATA      the time outside the models in a comparison of 13,583 events, against boldkit 0.1
-    events         a fit with ten times the events or people, up to the start of training, and each stage's step
+    events         ten times the events or people: the time before training, and each stage's step
     images         default tff and dmfa on six 2 mm scans, beside their estimates
 
 DATA holds abide and qtab_movie. All other series are simulated.
