@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from unittest.mock import patch
 
+import cloudpickle
 import pytest
 
 import boldkit
-from boldkit.comparison.runners import runner
+from boldkit.comparison.resources import ONE_AT_A_TIME
+from boldkit.comparison.runners import _in_thread, runner
 
 TABLES = ("scores", "differences", "predictions", "folds", "sites")
 ARGUMENTS = {"target": "group", "models": ["stgcn", "tangent"], "folds": 2, "device": "cpu"}
@@ -70,6 +72,20 @@ def test_a_job_that_kills_its_process_fails_alone(tmp_path):
         (False, False),
         (True, True),
     ]
+
+
+def test_a_threaded_worker_unpickles_no_job_while_another_runs(tmp_path):
+    class Unpacked:
+        def __reduce__(self):
+            return lambda: (tmp_path / "unpickled").touch() or Errand(False), ()
+
+    with ThreadPoolExecutor(1) as other:
+        with ONE_AT_A_TIME:
+            waiting = other.submit(_in_thread, cloudpickle.dumps(Unpacked()))
+            time.sleep(0.3)
+            assert not (tmp_path / "unpickled").exists()
+        assert waiting.result() is None
+    assert (tmp_path / "unpickled").exists()
 
 
 def test_a_dask_cluster_that_loses_a_worker(manifest, serial, tmp_path):

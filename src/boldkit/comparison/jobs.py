@@ -1,7 +1,6 @@
 """Jobs, such as one fold of one model, that any process can run, resume, or find already done."""
 
 import shutil
-import threading
 import time
 import traceback
 import warnings
@@ -14,16 +13,13 @@ from nibabel.filebasedimages import ImageFileError
 from sklearn.base import clone
 
 from boldkit.comparison.explaining import RECORD, FoldExplanation, outputs_of, rescored
-from boldkit.comparison.resources import pinned
+from boldkit.comparison.resources import ONE_AT_A_TIME, pinned
 from boldkit.core.keeping import logged_to, resumable
 from boldkit.core.summary import History
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
 from boldkit.files import read_json, write_array, write_json, write_text
 from boldkit.study import Study
 from boldkit.terms import ON_COMMAND_LINE, speaking_of_flags
-
-# Thread limits, warning filters and torch's generator belong to the whole process.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ class Job:
 
     def __call__(self) -> str | None:
         """Do the job, unless it is done. Returns why it failed, if it did."""
-        with _ONE_AT_A_TIME, speaking_of_flags(self.on_command_line):
+        with ONE_AT_A_TIME, speaking_of_flags(self.on_command_line):
             if self.is_done:
                 return None
             try:

@@ -4,6 +4,7 @@ import getpass
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -17,6 +18,9 @@ from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.models.controls import ScanBlind
 from boldkit.models.linear_model import FeatureModel
 
+# Thread limits, warning filters and torch's generator belong to the whole process. Importing for a job takes
+# this too: loading a library while threadpoolctl lists them in another thread is a deadlock.
+ONE_AT_A_TIME = threading.RLock()
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 

@@ -20,10 +20,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import cloudpickle
 from joblib import Parallel, delayed
 
 from boldkit.allocator import keep_freed_memory
-from boldkit.comparison.resources import own_gpu
+from boldkit.comparison.resources import ONE_AT_A_TIME, own_gpu
 from boldkit.errors import InputError
 from boldkit.progress import console
 from boldkit.terms import in_callers_terms
@@ -135,12 +136,19 @@ def _dask_client(address: str) -> Any:
         ) from error
 
 
+def _in_thread(pickled: bytes) -> str | None:
+    """Left to itself, Dask would unpickle a job, and so import its model, while another job runs."""
+    with ONE_AT_A_TIME:
+        return _in_worker(cloudpickle.loads(pickled))
+
+
 def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
     distributed = _extra("distributed")
     if jobs and not client.nthreads():
         console.print("The Dask cluster has no workers yet. Waiting for some.")
     futures = {
-        client.submit(partial(_in_worker, job), key=f"boldkit-{uuid.uuid4().hex}"): job for job in jobs
+        client.submit(partial(_in_thread, cloudpickle.dumps(job)), key=f"boldkit-{uuid.uuid4().hex}"): job
+        for job in jobs
     }
     for future in distributed.as_completed(futures, loop=client.loop):
         try:
