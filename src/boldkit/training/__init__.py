@@ -1,6 +1,6 @@
 """One resumable training loop for every network."""
 
-from boldkit.core.keeping import logged_to, resumable
+from boldkit.core.keeping import resumable
 from boldkit.core.summary import History
 from boldkit.training.batches import on_device
 from boldkit.training.gradients import backward
@@ -16,7 +16,6 @@ __all__ = [
     "Terms",
     "backward",
     "load_weights",
-    "logged_to",
     "on_device",
     "resumable",
     "seeded",

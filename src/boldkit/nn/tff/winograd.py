@@ -12,7 +12,7 @@ from torch import Tensor
 
 Size = tuple[int, int]
 
-_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity. Others would round worse.
+_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity
 _TILE, _SPREAD = len(_POINTS) - 1, len(_POINTS) + 1
 
 
