@@ -17,7 +17,8 @@ from boldkit.comparison.permutations import null_scores
 from boldkit.comparison.protocol import plan
 from boldkit.comparison.shuffling import Shuffler
 from boldkit.core.holdout import tuning_units
-from boldkit.study import Labelled, Study, as_study
+from boldkit.sampling import Labelled
+from boldkit.study import Study, as_study
 
 TINY = {"epochs": 2, "window": 20, "channels": 2}
 

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 import boldkit
 from boldkit.core import registry
 from boldkit.core.registry import specs
-from boldkit.study import labelled
+from boldkit.sampling import labelled
 from boldkit.workflows import contract
 from tests.quick_settings import QUICK
 from tests.traces import traces

@@ -14,7 +14,8 @@ import pytest
 from huggingface_hub import ModelCard, constants, file_download, utils
 
 import boldkit
-from boldkit.study import Atlas, Study, as_study, labelled
+from boldkit.sampling import labelled
+from boldkit.study import Atlas, Study, as_study
 from boldkit.study.request import Request
 from boldkit.workflows.redraw import redraw_report
 from tests.quick_settings import QUICK

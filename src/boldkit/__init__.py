@@ -9,7 +9,8 @@ __version__ = "0.2.0"
 _PUBLIC = {
     "errors": ["InputError", "BoldkitWarning"],
     "simulate": ["simulate_study"],
-    "study": ["Study", "load_study", "check", "prepare"],
+    "study": ["Study", "load_study", "prepare"],
+    "checks": ["check"],
     "readers.public": ["fetch"],
     "workflows.forecast": ["forecast"],
     "workflows.sweep": ["sweep"],

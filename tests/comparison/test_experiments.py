@@ -10,7 +10,7 @@ import boldkit
 from boldkit.comparison.contenders import make_contenders
 from boldkit.comparison.naming import named_models
 from boldkit.comparison.protocol import plan
-from boldkit.study import labelled
+from boldkit.sampling import labelled
 from tests.quick_settings import QUICK
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"

@@ -10,7 +10,8 @@ import boldkit
 from boldkit.comparison.protocol import plan
 from boldkit.comparison.shuffling import Shuffler
 from boldkit.core.supervised import Supervised
-from boldkit.study import Study, labelled
+from boldkit.sampling import labelled
+from boldkit.study import Study
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 

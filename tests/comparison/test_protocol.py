@@ -7,7 +7,8 @@ import boldkit
 from boldkit.comparison.protocol import plan
 from boldkit.comparison.results import positive_class
 from boldkit.errors import InputError
-from boldkit.study import Study, labelled
+from boldkit.sampling import labelled
+from boldkit.study import Study
 
 
 @pytest.fixture(scope="module")

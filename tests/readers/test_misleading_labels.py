@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import boldkit
-from boldkit.study import check, labelled, load_study
+from boldkit.checks import check
+from boldkit.sampling import labelled
+from boldkit.study import load_study
 from tests.scan_files import told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

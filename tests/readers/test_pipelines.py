@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import boldkit
-from boldkit.study import check, labelled, load_study, windows
+from boldkit.checks import check
+from boldkit.sampling import labelled
+from boldkit.study import load_study, windows
 from tests.scan_files import bold, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -11,7 +11,8 @@ from boldkit.files import write_table
 from boldkit.readers.limits import MAX_TABLE_BYTES
 from boldkit.readers.names import match_ids
 from boldkit.readers.tables import read_table
-from boldkit.study import labelled, load_study, prepare
+from boldkit.sampling import labelled
+from boldkit.study import load_study, prepare
 from tests.scan_files import save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from boldkit.checks import check
+from boldkit.checks import findings as checking
 from boldkit.errors import BoldkitWarning, InputError
-from boldkit.study import Study, as_study, check, checking, labelled, load_study, windows
+from boldkit.sampling import labelled
+from boldkit.study import Study, as_study, load_study, windows
 from tests.scan_files import bold, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -7,7 +7,8 @@ from nibabel.cifti2 import BrainModelAxis, LabelAxis, ScalarAxis, SeriesAxis
 from nilearn import datasets, maskers, surface
 
 import boldkit
-from boldkit.study import Atlas, Parcels, check, learn_dense, load_study
+from boldkit.checks import check
+from boldkit.study import Atlas, Parcels, learn_dense, load_study
 from boldkit.study.map_files import read_map, write_map
 from boldkit.study.mesh import Mesh, fsaverage
 from tests.scan_files import AFFINE, save, told

@@ -6,8 +6,8 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import boldkit
 from boldkit.files import read_json
+from boldkit.sampling import labelled
 from boldkit.simulate.person import CENTRES_MM
-from boldkit.study import labelled
 
 SMALL = {"width": 16, "window": 12, "batch_size": 2, "stage1_epochs": 1, "stage2_epochs": 1, "epochs": 1}
 

@@ -11,9 +11,9 @@ from boldkit.comparison.results import scored_part
 from boldkit.core.adjustment import Confounds
 from boldkit.core.design import check_confound, is_measure, named_columns
 from boldkit.errors import InputError, warn
+from boldkit.sampling import Labelled
 from boldkit.scoring.confounding import conditional_orders, dependence
 from boldkit.scoring.tables import score_tables
-from boldkit.study import Labelled
 from boldkit.study.spellings import suspect_message
 
 TEST_COLUMNS = ["model", "column", "n", "explained", "expected", "p"]

@@ -12,9 +12,10 @@ from boldkit.comparison.splitters import users_splits
 from boldkit.errors import InputError, warn
 from boldkit.readers.names import FAMILY, SITE, identity
 from boldkit.readers.tables import number
+from boldkit.sampling import Labelled
 from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
 from boldkit.scoring.tables import SMALLEST_FOLD
-from boldkit.study import Exclusion, Labelled, Study
+from boldkit.study import Exclusion, Study
 
 PERSON = "participant_id"
 DEFAULT_FOLDS = 5

@@ -7,7 +7,7 @@ import numpy as np
 
 from boldkit.core.holdout import Split
 from boldkit.errors import InputError, warn
-from boldkit.study import Labelled
+from boldkit.sampling import Labelled
 
 # Of a training set. Up to this much, as with a few copied scans, can be dropped without changing the design.
 _MOST_DROPPED = 0.02

@@ -18,8 +18,8 @@ from boldkit.core.summary import Embedding, FitSummary, History
 from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
 from boldkit.parameters import Count, Natural, Preset, choices_of
+from boldkit.sampling.provenance import Provenance
 from boldkit.study import Study, as_study
-from boldkit.study.provenance import Provenance
 from boldkit.study.usual import Usual
 
 MAX_CANDIDATES = 200

@@ -9,7 +9,8 @@ from torch.utils.data import Dataset
 
 from boldkit.errors import InputError
 from boldkit.nn.series import cut
-from boldkit.study import Atlas, Geometry, Labelled, as_study, learn_geometry, windows
+from boldkit.sampling import Labelled
+from boldkit.study import Atlas, Geometry, as_study, learn_geometry, windows
 from boldkit.study.frames import Frames
 
 

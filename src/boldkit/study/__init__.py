@@ -3,14 +3,12 @@
 from boldkit.readers.events import Event
 from boldkit.readers.records import Exclusion
 from boldkit.study.atlas import Atlas
-from boldkit.study.checking import Findings, check
 from boldkit.study.dense import View
 from boldkit.study.frames import learn_geometry
 from boldkit.study.geometry import Attribution, Geometry
 from boldkit.study.grid import Grid
 from boldkit.study.loading import as_study, load_study, prepare
 from boldkit.study.parcels import Parcels
-from boldkit.study.samples import Labelled, labelled
 from boldkit.study.scan import Scan
 from boldkit.study.spaces import Space, learn_dense
 from boldkit.study.study import Study
@@ -22,10 +20,8 @@ __all__ = [
     "Attribution",
     "Event",
     "Exclusion",
-    "Findings",
     "Geometry",
     "Grid",
-    "Labelled",
     "Parcels",
     "Scan",
     "Space",
@@ -33,8 +29,6 @@ __all__ = [
     "View",
     "Volume",
     "as_study",
-    "check",
-    "labelled",
     "learn_dense",
     "learn_geometry",
     "load_study",

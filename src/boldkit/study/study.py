@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
 
 from boldkit.errors import warn
 from boldkit.readers.identities import respelled
-from boldkit.readers.names import identity, one_spelling
+from boldkit.readers.names import FAMILY, SITE, identity, one_spelling
 from boldkit.readers.records import Exclusion, columns_of
 from boldkit.readers.selection import find_column
 from boldkit.study.scan import Scan
+from boldkit.study.spellings import suspect_message
 
 
 class Study(Sequence[Scan]):
@@ -101,6 +102,17 @@ class Study(Sequence[Scan]):
         """The column of `labels` that the user means by `name`, in whatever case it was typed."""
         columns = [*columns_of(scan.labels for scan in self), "participant_id"]
         return find_column(name, columns, (scan.headings for scan in self))
+
+    def role(self, role: Literal["site", "family"]) -> str | None:
+        """The column of `labels` that holds each scan's site or family, if there is one."""
+        pattern, labels = {"site": SITE, "family": FAMILY}[role], self._labels
+        return next((name for name in labels if pattern.fullmatch(name) and labels[name].notna().any()), None)
+
+    def check_codes(self, column: str) -> None:
+        """Stop at a number that may be a code for a missing value. Call it for every column that is used."""
+        values = filter(None, (scan.labels.get(column) for scan in self))
+        if doubt := suspect_message(self.heading(column), map(str, values)):
+            warn(doubt)
 
     def heading(self, column: str) -> str:
         """A column of `labels`, or of the events, as its table spells it: for reports and messages."""

@@ -36,7 +36,8 @@ from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
-from boldkit.study import Atlas, Study, labelled
+from boldkit.sampling import labelled
+from boldkit.study import Atlas, Study
 from boldkit.study.loading import load_if
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import mesh_key, model_identity

@@ -19,10 +19,11 @@ from boldkit.files import PathLike, write_json, write_table
 from boldkit.outputs import output_folder
 from boldkit.readers.names import SITE, heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
+from boldkit.sampling import Labelled, labelled
+from boldkit.sampling.profile import warn_of_shifts
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored, score_tables
-from boldkit.study import Labelled, Study, labelled
-from boldkit.study.profile import warn_of_shifts
+from boldkit.study import Study
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 

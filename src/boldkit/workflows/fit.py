@@ -24,9 +24,10 @@ from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
-from boldkit.study import Atlas, Labelled, Study, labelled
+from boldkit.sampling import Labelled, labelled
+from boldkit.sampling.profile import profile_of
+from boldkit.study import Atlas, Study
 from boldkit.study.loading import load_if
-from boldkit.study.profile import profile_of
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import model_identity, study_identity
 

@@ -11,8 +11,9 @@ import numpy as np
 from boldkit.comparison.protocol import grouped
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike
-from boldkit.study import Labelled, Study, labelled, load_study
-from boldkit.study.samples import cut_samples
+from boldkit.sampling import Labelled, labelled
+from boldkit.sampling.samples import cut_samples
+from boldkit.study import Study, load_study
 
 _UNLABELLED = "\0"
 

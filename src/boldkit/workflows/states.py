@@ -24,7 +24,8 @@ from boldkit.outputs import output_folder
 from boldkit.readers.records import columns_of
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
-from boldkit.study import Study, labelled
+from boldkit.sampling import labelled
+from boldkit.study import Study
 from boldkit.study.map_files import write_map
 from boldkit.study.spaces import stacked
 from boldkit.workflows.apply import opened, scans_for

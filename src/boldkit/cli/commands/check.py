@@ -16,9 +16,9 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print every scan and problem as JSON.")] = False,
 ) -> None:
     """List the scans, every problem, and who would be left out. Trains nothing."""
-    import boldkit.study
+    import boldkit
 
-    findings = boldkit.study.check(data, **options.arguments(), **target.arguments())
+    findings = boldkit.check(data, **options.arguments(), **target.arguments())
     print(json.dumps(findings.as_dict(), indent=1) if as_json else findings)
     if not findings.ok:
         errors = [problem.message for problem in findings.problems if problem.severity == "error"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import warn
-from boldkit.study.samples import Labelled
+from boldkit.sampling.samples import Labelled
 
 _LENGTH_FACTOR = 1.5
 _SHARE_GAP = 0.15

@@ -18,6 +18,7 @@ from boldkit.readers.names import counted, heading, some
 from boldkit.readers.records import Exclusion, Problem, columns_of
 from boldkit.readers.sources import open_source
 from boldkit.readers.tables import number
+from boldkit.sampling import Labelled, doubts, find_samples, losses
 from boldkit.study.agreement import report_copies
 from boldkit.study.copies import scratch_folder
 from boldkit.study.grid import Grid
@@ -26,7 +27,6 @@ from boldkit.study.loading import store_and_compare
 from boldkit.study.masking import brain_of
 from boldkit.study.prepared import is_prepared
 from boldkit.study.request import Request
-from boldkit.study.samples import Labelled, doubts, find_samples, losses
 from boldkit.study.scan import Scan
 from boldkit.study.spellings import mixed_spellings, suspect_message
 from boldkit.study.store import Store
