@@ -1,97 +1,133 @@
-"""python -m benchmarks.false_alarms [permutations|network]: whole comparisons of studies with no effect.
+"""python -m benchmarks.false_alarms [DESIGN …] [--studies N]: false findings and power, by simulation.
 
-Each sample is a series of 6 regions, mixed in a way that its family, person or site shares.
+Each study goes through the folds, adjustment, intervals and shuffles of `compare`. Only the features are
+given, and not computed from scans. The nonlinear model is an SVM with a Gaussian kernel.
 """
 
-import sys
+import argparse
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import boldkit
-from benchmarks.intervals import DESIGNS, simulated
-from boldkit.comparison.confounds import confound_tests
-from boldkit.comparison.permutations import null_scores
+from benchmarks.null_designs import DESIGNS, Design
+from boldkit.comparison.confounds import checked_confounds, confound_tests
+from boldkit.comparison.permutations import null_scores, shuffler_for, trainable_order
 from boldkit.comparison.protocol import plan
-from boldkit.comparison.shuffling import Shuffler
-from boldkit.core.holdout import tuning_units
-from boldkit.sampling import Labelled
+from boldkit.features.base import Features
+from boldkit.models.connectivity import CorrelationSvm
+from boldkit.sampling import Samples
+from boldkit.scoring.tables import score_tables
 from boldkit.study import Study, as_study
 
-TINY = {"epochs": 2, "window": 20, "channels": 2}
+EFFECT = 1.5
+PERMUTATIONS = 19
 
 
-class Given(boldkit.LinearModel):
-    """Ridge regression on the features that the samples carry."""
+class GivenFeatures(Features):
+    def _learn(self, study):
+        return self._apply(study)
 
-    def _refitter(self, train, test):
-        values, new = (np.array([scan.labels["features"] for scan in part]) for part in (train, test))
-        refit = self._head_refitter(values, tuning_units(train), new)
-        return lambda y: refit(self._targets(y))
+    def _apply(self, study):
+        return np.array([scan.copies for scan in study])
+
+    def fit_transform(self, study, y=None):
+        return self._apply(study)
 
 
-def permutation_p(design: str, seed: int, scans: Study) -> tuple[float, float]:
-    """The p of 39 permutations, and that of the partial confounder test for a correlate of the target."""
-    rng = np.random.default_rng(seed)
-    study, events = simulated(design, 0, rng), design == "events"
-    samples = Study(
-        replace(
-            scan,
-            participant_id=f"sub-{study.groups[place] if events else place}",
-            name=f"run-{study.groups[place]}" if events else scan.name,
-            onset=float(place) if events else None,
-            labels={
-                "features": tuple(study.features[place]),
-                "family": str(study.groups[place]),
-                "site": None if study.sites is None else str(study.sites[place]),
-                "age": str(study.targets[place] + age),
-            },
-        )
-        for place, (scan, age) in enumerate(zip(scans, rng.normal(size=100)[study.groups], strict=True))
-    )
-    task = "regression" if design == "regression" else "classification"
-    y = study.targets if design == "regression" else study.targets.astype(str)
-    protocol = plan(
-        Labelled(samples, y, task, "y"), leave_out=None if study.sites is None else "site", seed=seed
-    )
-    shuffler, model = Shuffler.of(protocol), Given(task=task)
-    orders = [np.arange(100), *(shuffler.order([seed, number]) for number in range(39))]
-    scores = pd.DataFrame(null_scores(model, protocol, orders, None if design == "regression" else 1))
-    values = scores["r2" if design == "regression" else "balanced_accuracy"]
-    outputs = np.zeros((1, *protocol.output_shape))
+class Linear(boldkit.LinearModel):
+    def make_features(self):
+        return GivenFeatures()
+
+
+class Nonlinear(CorrelationSvm):
+    def make_features(self):
+        return GivenFeatures()
+
+
+@cache
+def _blank():
+    return as_study([np.random.default_rng(0).normal(size=(30, 2))])[0]
+
+
+def samples_of(design: Design) -> Samples:
+    """Scans that hold nothing but their names and labels, and carry their features along."""
+    scans = []
+    for place, row in enumerate(design.labels.to_dict("records")):
+        person, onset = f"sub-{row.pop('participant_id')}", row.pop("onset", None)
+        name = f"scan-{place}" if onset is None else person
+        own = {"participant_id": person, "name": name, "fingerprint": name, "copies": design.features[place]}
+        timing = {} if onset is None else {"onset": onset, "start": int(onset) // 2, "stop": int(onset) // 2 + 2}
+        scans.append(replace(_blank(), **own, **timing, tr=2.0, labels={key: str(row[key]) for key in row}))
+    if design.y.dtype.kind == "f":
+        return Samples(Study(scans), design.y, "regression", "y")
+    return Samples(Study(scans), design.y.astype(str), "classification", "y")
+
+
+def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict[str, float]:
+    """The score of order, AUC or r, and which of the tests call it a finding."""
+    removed = {key: design.options.get(key) for key in ("adjust", "harmonize")}
+    samples, confounds = checked_confounds(samples_of(design), **removed)
+    protocol = plan(samples, seed=seed, **{key: design.options[key] for key in design.options.keys() - removed})
+    protocol = protocol.matching({"model": confounds} if confounds.columns else {})
+    model = Nonlinear(kernel="rbf", cost=4.0, edge_share=1.0) if design.nonlinear else Linear()
+    model.set_params(task=samples.task, **removed)
+    outputs, study = np.zeros((1, *protocol.output_shape)), protocol.study
     for split in protocol.splits:
-        outputs[0, split.test] = model._refitter(samples[split.train], samples[split.test])(y[split.train])
-    return float(np.mean(values >= values[0] - 1e-12)), confound_tests(protocol, {"m": outputs}, ["age"])[
-        "p"
-    ][0]
+        outputs[0, split.test] = model._refitter(study[split.train], study[split.test])(samples.y[split.train])
+    positive, metrics, chance = (1, ["balanced_accuracy", "auc"], 0.5) if samples.classes else (None, ["r2", "r"], 0)
+    scores = score_tables(protocol.scored({"model": outputs}, positive), seed)[0].set_index("metric").loc[metrics]
+    found = {
+        "score": scores["value"].iloc[1],
+        "report": (scores["low"] > chance).any(),
+        "interval": not scores["low"].iloc[1] <= chance <= scores["high"].iloc[1],
+        "moments held out": protocol.samples.dependence.moments is not None,
+    }
+    if permutations:
+        shuffler = shuffler_for(protocol, "model", positive)
+        orders = [trainable_order(protocol, shuffler, number) for number in range(permutations)]
+        null = pd.DataFrame(null_scores("model", model, protocol, orders, positive), dtype=float)
+        for key, metric in zip(("permutation", "permutation of order"), metrics, strict=True):
+            found[key] = (1 + np.sum(~(null[metric] < scores["value"][metric] - 1e-12))) / (1 + len(null)) <= 0.05
+    return found
 
 
-def network_covers(design: str, seed: int) -> pd.Series:
+def confounder_p(curve: str, coupling: float, seed: int) -> float:
+    """Motion and the predictions both follow a curve of the target. `coupling` is what else they share."""
     rng = np.random.default_rng(seed)
-    study = simulated(design, 0, rng)
-    mixings = np.eye(6) + 0.3 * study.features[:, :18].reshape(-1, 3, 6).repeat(2, axis=1)
-    scans = [
-        replace(scan, labels={"y": str(target), "family": str(group)})
-        for scan, target, group in zip(
-            as_study(list(rng.normal(size=(100, 30, 6)) @ mixings)), study.targets, study.groups, strict=True
-        )
-    ]
-    found = boldkit.compare(Study(scans), "y", ["stgcn"], settings={"stgcn": TINY}, jobs=1, seed=seed).scores
-    found = found.query("model == 'stgcn' and metric in ['balanced_accuracy', 'auc']").set_index("metric")
-    return found["low"].le(0.5) & found["high"].ge(0.5)
+    y, own, other = rng.normal(size=(3, 140))
+    course = {"classes": y > 0, "line": y, "step": np.tanh(3 * y), "exponential": np.exp(y)}[curve]
+    labels = pd.DataFrame({"participant_id": np.arange(140), "motion": course + 0.4 * own})
+    samples = samples_of(Design(np.zeros((140, 1)), course.astype(int) if curve == "classes" else y, labels))
+    outputs = {"model": (course + 0.4 * other + coupling * own)[None]}
+    return confound_tests(plan(samples, seed=seed), outputs, ["motion"])["p"].item()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("designs", nargs="*", help=f"of: {'; '.join(DESIGNS)}; confounder")
+    parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--first", type=int, default=0, help="the first study's seed")
+    parser.add_argument("--permutations", type=int, default=PERMUTATIONS)
+    given = parser.parse_args()
+    seeds = range(given.first, given.first + given.studies)
+    for name in given.designs or [*DESIGNS, "confounder"]:
+        if name == "confounder":
+            for curve in ("classes", "line", "step", "exponential"):
+                rates = [np.mean([confounder_p(curve, c, seed) <= 0.05 for seed in seeds]) for c in (0, 0.15)]
+                print(f"confounder test, {curve}: rejected {rates[0]:.1%}, power {rates[1]:.1%}", flush=True)
+            continue
+        for effect, own in ((0, seeds), (EFFECT, seeds[: len(seeds) // 4])):
+            studies = ((DESIGNS[name](effect, np.random.default_rng(seed)), seed) for seed in own)
+            rows = pd.DataFrame([outcome(*study, given.permutations) for study in studies])
+            print(f"{name}, effect {effect}, {len(own)} studies:", rows.mean().round(3).to_dict(), flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", boldkit.BoldkitWarning)
-    if "network" in sys.argv:
-        for name in ("balanced", "twins"):
-            print(
-                name, pd.DataFrame([network_covers(name, n) for n in range(60)]).mean().to_dict(), flush=True
-            )
-    else:
-        blank = as_study(list(np.random.default_rng(0).normal(size=(100, 30, 2))))
-        for name in DESIGNS:
-            p = np.array([permutation_p(name, number, blank) for number in range(300)])
-            print(name, "rejected by permutations, and for a confound:", (p <= 0.05).mean(axis=0), flush=True)
+    with threadpool_limits(1):
+        main()

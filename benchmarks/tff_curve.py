@@ -23,7 +23,7 @@ for variant, (label, style) in LINES.items():
     axes.plot(scores.index, scores["mean"], label=label, **style)
     axes.fill_between(scores.index, scores["min"], scores["max"], color=style["color"], alpha=0.15, lw=0)
 sizes = sorted(set(rows["people"]))
-axes.set(xscale="log", xlabel="Labelled people", ylabel="Accuracy on held-out families (47 classes)")
+axes.set(xscale="log", xlabel="Samples people", ylabel="Accuracy on held-out families (47 classes)")
 axes.set_xticks(sizes, map(str, sizes))
 axes.minorticks_off()
 axes.spines[["top", "right"]].set_visible(False)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
-_SWITCHES = "allow-seen|allow-single|explain|overwrite|skip-bad"
+_SWITCHES = "allow-seen|allow-single|explain|other-people|overwrite|skip-bad"
 _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"

@@ -18,7 +18,7 @@ from boldkit.readers.names import counted, heading, some
 from boldkit.readers.records import Exclusion, Problem, columns_of
 from boldkit.readers.sources import open_source
 from boldkit.readers.tables import number
-from boldkit.sampling import Labelled, doubts, find_samples, losses
+from boldkit.sampling import Samples, doubts, find_samples, losses
 from boldkit.study.agreement import report_copies
 from boldkit.study.copies import scratch_folder
 from boldkit.study.grid import Grid
@@ -152,7 +152,7 @@ def check(
     findings.layout, findings.disk_bytes = survey.listing.layout, _look_at_values(survey, request)
     _check_spellings(survey, heading(target or ""))
     study = Study(survey.usable_scans() if is_prepared(request.data) else _planned(survey), survey.excluded)
-    labelled: Labelled | None = None
+    labelled: Samples | None = None
     if target and len(study):
         try:
             labelled = find_samples(study, target, task=task, lag=lag, classes=classes)

@@ -19,7 +19,6 @@ from boldkit.comparison.results import (
     fold_table,
     gather,
     prediction_table,
-    scored_part,
     site_table,
 )
 from boldkit.comparison.subgroups import subgroup_table
@@ -54,10 +53,10 @@ def conclude(
         warn(f"{len(failures)} jobs failed, of {', '.join(dict.fromkeys(job.model for job in failures))}.")
     outcomes = {name: [job.outcome() for job in jobs] for name, jobs in complete.items()}
     outputs = gather(protocol, outcomes)
-    scored = scored_part(protocol, outputs, positive)
+    scored = protocol.scored(outputs, positive)
     scores, differences = score_tables(scored, protocol.seed)
     scores = with_p_values(scores, shuffled) if shuffled else scores
-    scored_at = partial(scored_part, protocol, outputs, positive)
+    scored_at = partial(protocol.scored, outputs, positive)
     tests = next(
         (
             {"count": own[-1].numbers.stop, "shuffled": own[0].shuffler.description}
@@ -77,7 +76,7 @@ def conclude(
     adjusted = [one.name for one in models if one.estimator._confounds(protocol.study)]
     tables = Tables(
         confounds=confound_tests(protocol, {one.name: outputs[one.name] for one in models}, suspects),
-        added_value=added_value(protocol, outputs, adjusted, positive),
+        added_value=added_value(protocol, outputs, adjusted, positive, differences),
         scores=scores,
         differences=differences,
         predictions=prediction_table(protocol, outputs),
@@ -122,5 +121,5 @@ def _explained(
     shared_regions = own is not None or protocol.study[0].grid is None
     mean, agreement = over_folds(attributions(), space, shared_regions)
     mean = located(mean, space, own or atlas, own)
-    rows = [] if contender.spec.control else reliance_over_folds(protocol, folds)
+    rows = [] if contender.spec.control else reliance_over_folds(protocol, contender.name, folds)
     return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from boldkit.comparison.protocol import Protocol, with_known
-from boldkit.comparison.results import scored_part
+from boldkit.comparison.protocol import Protocol
 from boldkit.core.adjustment import Confounds
-from boldkit.core.design import check_confound, is_measure, named_columns
+from boldkit.core.design import check_confound, measured_columns, named_columns
 from boldkit.errors import InputError, warn
-from boldkit.sampling import Labelled
+from boldkit.sampling import Samples
 from boldkit.scoring.confounding import conditional_orders, dependence
 from boldkit.scoring.tables import score_tables
-from boldkit.study.spellings import suspect_message
 
 TEST_COLUMNS = ["model", "column", "n", "explained", "expected", "p"]
 ADDED_COLUMNS = ["model", "metric", "covariates", "together", "difference", "low", "high", "verdict", "p"]
@@ -22,8 +20,8 @@ _FEWEST, _MOST = 10, 5_000
 
 
 def checked_confounds(
-    samples: Labelled, adjust: Sequence[str] | str | None, harmonize: str | None
-) -> tuple[Labelled, Confounds]:
+    samples: Samples, adjust: Sequence[str] | str | None, harmonize: str | None
+) -> tuple[Samples, Confounds]:
     """The columns by their keys, and the samples that have a value in each."""
     named = [("--adjust", name) for name in named_columns(adjust)]
     if len(sites := named_columns(harmonize)) > 1:
@@ -34,17 +32,14 @@ def checked_confounds(
     for flag, name in [*named, *(("--harmonize", name) for name in sites)]:
         column = samples.study.column(name)
         columns[column] = flag
-        targets = samples.y if samples.task == "regression" else np.unique(samples.y, return_inverse=True)[1]
         if column == samples.target:
             raise InputError(
                 f"{flag} names {samples.study.heading(column)}, which is the target. Leave it out."
             )
-        if flag == "--harmonize" or not is_measure(samples.study.labels[column]):
+        if flag == "--harmonize" or not measured_columns(samples.study, [column]):
             samples = replace(samples, study=samples.study.in_one_spelling(column))
-        check_confound(samples.study, column, targets, flag, flag == "--harmonize")
-        if doubt := suspect_message(samples.study.heading(column), samples.study.labels[column].dropna()):
-            warn(doubt)
-        before, samples = len(samples.y), with_known(samples, column)
+        check_confound(samples.study, column, samples.targets, flag, flag == "--harmonize")
+        before, samples = len(samples.y), samples.with_value_of(column)
         if lost := before - len(samples.y):
             warn(
                 f"Left out {lost} of {before} samples, for which {samples.study.heading(column)} is missing."
@@ -63,31 +58,36 @@ def confound_tests(
         text = labels[column].iloc[tested]
         if text.nunique() < 2 or (protocol.holds_out_groups and column == protocol.site_column):
             continue
-        confound = pd.to_numeric(text).to_numpy(float) if is_measure(text) else pd.factorize(text)[0]
+        confound = (
+            pd.to_numeric(text).to_numpy(float)
+            if measured_columns(protocol.study, [column])
+            else pd.factorize(text)[0]
+        )
         units = _exchangeable(protocol, tested, confound)
-        targets, confound = (_averaged(values, units) for values in (protocol.targets[tested], confound))
+        targets, confound = (
+            _averaged(values, units) for values in (protocol.samples.targets[tested], confound)
+        )
         if len(targets) < _FEWEST:
             continue
         kept = np.random.default_rng(protocol.seed).permutation(len(targets))[:_MOST]
         confound = confound[kept] if confound.dtype.kind == "f" else pd.factorize(confound[kept])[0]
         # A person's many events share much besides the confound, so they trade it only among themselves.
-        groups = _averaged(protocol.groups[tested], units)[kept]
+        groups = _averaged(protocol.samples.groups[tested], units)[kept]
         blocks = groups if len(groups) > 2 * len(set(groups)) else 0
-        orders = conditional_orders(targets[kept], confound, protocol.seed, blocks)
+        orders = conditional_orders(targets[kept], protocol.seed, blocks)
         for model, values in outputs.items():
             predictions = pd.DataFrame(values[0, tested]).groupby(units).mean().to_numpy()[kept]
-            rows.append((model, column, len(kept), *dependence(predictions, confound, orders)))
+            rows.append((model, column, len(kept), *dependence(predictions, confound, targets[kept], orders)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 
 def _exchangeable(protocol: Protocol, rows: np.ndarray, confound: np.ndarray) -> np.ndarray:
     """The largest units that share their confound: groups, else people, else scans, else what is scored."""
-    keys = protocol.study.keys
-    scans = keys.groupby(["participant_id", "scan"]).ngroup().to_numpy()
-    for units in (protocol.groups, keys["participant_id"].to_numpy(), scans):
+    samples = protocol.samples
+    for units in (samples.groups, samples.dependence.people, samples.dependence.runs):
         if pd.Series(confound).groupby(units[rows]).nunique().max() == 1:
             return np.asarray(units[rows])
-    return np.asarray(protocol.units[rows])
+    return np.asarray(samples.dependence.units(samples.y)[rows])
 
 
 def _averaged(values: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -97,27 +97,37 @@ def _averaged(values: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def added_value(
-    protocol: Protocol, outputs: Mapping[str, np.ndarray], models: Sequence[str], positive: int | None
+    protocol: Protocol,
+    outputs: Mapping[str, np.ndarray],
+    models: Sequence[str],
+    positive: int | None,
+    matched: pd.DataFrame,
 ) -> pd.DataFrame:
     """Each adjusted model together with the covariates control, against that control alone.
 
     Adjusted outputs hold only what the covariates do not, so the two add up, and nothing has to be fitted.
+    A flexible model may still know the covariates better than that linear control does. So a gain counts only
+    where the `matched` differences, among samples of like covariates, put the model ahead of a constant.
     """
     if not (models and {"covariates", "constant"} <= set(outputs)):
         return pd.DataFrame(columns=ADDED_COLUMNS)
     alone, together = outputs["covariates"], {}
     for model in models:
-        if protocol.classes:
+        if protocol.samples.classes:
             product = alone * outputs[model] + 1e-300
             together[model] = product / product.sum(axis=2, keepdims=True)
         else:
             together[model] = alone + outputs[model] - outputs["constant"]
-    scored = scored_part(protocol, together | {"covariates": alone}, positive)
+    scored = replace(protocol, matched={}).scored(together | {"covariates": alone}, positive)
     scores, differences = score_tables(scored, protocol.seed)
     values = scores.set_index(["model", "metric"])["value"]
     table = differences[differences["other"] == "covariates"].join(
         values.rename("together"), on=["model", "metric"]
     )
-    return table.assign(covariates=table["metric"].map(values["covariates"]))[ADDED_COLUMNS].reset_index(
-        drop=True
-    )
+    own = matched[matched["other"] == "constant"].set_index(["model", "metric"])
+    own = own.loc[pd.MultiIndex.from_frame(table[["model", "metric"]])].set_index(table.index)
+    is_doubted = (table["verdict"] == "better") & (own["verdict"] != "better")
+    table.loc[is_doubted, "verdict"] = "cannot tell apart"
+    table.loc[is_doubted, "p"] = np.maximum(table["p"], own["p"].where(own["verdict"] != "worse", 1.0))
+    table["covariates"] = table["metric"].map(values["covariates"])
+    return table[ADDED_COLUMNS].reset_index(drop=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from boldkit.files import digest
 from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
+from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.study import Parcels, Study, learn_dense
 
 NO_CONFOUNDS = Confounds((), None)
@@ -37,8 +38,8 @@ class Contender:
     """The same for models that differ only in `train_share`."""
     estimator: Supervised
     train_share: float = 1.0
-    seen_people: int = 0
-    """How many of the study's people the model that it starts from was trained on."""
+    seen: Seen = field(default_factory=Seen)
+    """What the model that it starts from had met of the study."""
 
 
 def make_contenders(
@@ -51,13 +52,16 @@ def make_contenders(
     covariates: Sequence[str] | None = None,
     init: Any = None,
     allow_seen: bool = False,
+    other_people: bool = False,
 ) -> list[Contender]:
     """The models as named, then the controls. `shared` holds parameters for all of them."""
     study, target = protocol.study, protocol.samples.target
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
     columns = list(dict.fromkeys([*columns, *confounds.columns]))
     removed = {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
-    applies = {"mean-image": all(scan.grid for scan in study), "covariates": bool(columns), "constant": True}
+    # The mean of a 3D image is the image, and so no control.
+    has_anatomy = all(scan.grid for scan in study) and protocol.samples.kind != "3D images"
+    applies = {"mean-image": has_anatomy, "covariates": bool(columns), "constant": True}
     everyone, settings = _with_simpler_models(sources, settings)
     everyone |= {name: name for name in CONTROLS if applies[name]}
     kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
@@ -85,7 +89,9 @@ def make_contenders(
             if estimator._confounds(study) not in (None, confounds):
                 checked_confounds(protocol.samples, estimator.adjust, estimator.harmonize)
         _check_kind_of_data(name, spec, study)
-        seen = _seen_people(name, estimator, study, allow_seen)
+        seen, subject = Seen(), f"The model that {name} starts from (--init)"
+        if start := estimator._start():
+            seen = check_unseen(start.trained_on_, protocol.samples, subject, allow_seen, other_people)
         family = digest([kind or name, own])
         contenders += [
             Contender(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
@@ -147,10 +153,12 @@ def _shares(name: str, given: Any) -> dict[str, float]:
 def _covariates(study: Study, named: Sequence[str] | str | None, target: str) -> list[str]:
     if not named:
         labels = study.labels
-        return [name for name in acquisition_columns(labels) if name != target and labels[name].nunique() > 1]
+        named = [name for name in acquisition_columns(study) if name != target and labels[name].nunique() > 1]
     columns = list(dict.fromkeys(map(study.column, named_columns(named))))
     if target in columns:
         raise InputError(f"--covariates includes the target, {study.heading(target)}. Leave it out.")
+    for column in columns:
+        study.check_codes(column)
     return columns
 
 
@@ -167,22 +175,6 @@ def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
         raise InputError(
             f"{name} needs a series, and {single.name} has a sample of one frame. Try {fitting}."
         )
-
-
-def _seen_people(name: str, estimator: Supervised, study: Study, allowed: bool) -> int:
-    start = estimator._start()
-    seen = {
-        person
-        for provenance in ([] if start is None else start.trained_on_)
-        for person in study.participant_ids[provenance.has_people(study)]
-    }
-    if seen and not allowed:
-        raise InputError(
-            f"{name} starts from a model (--init) that was trained on {len(seen)} of the test people, "
-            f"such as {min(seen)}, which would flatter its score. Drop --init to pre-train inside each fold, "
-            "pre-train on other people, or give --allow-seen, which the report will state."
-        )
-    return len(seen)
 
 
 def _check_fit(contenders: Sequence[Contender], study: Study) -> None:

@@ -82,16 +82,20 @@ class FoldExplanation:
         return cls(replace(found, signed=signed), outputs)
 
 
-def reliance_over_folds(protocol: Protocol, folds: Sequence[FoldExplanation]) -> list[dict[str, Any]]:
+def reliance_over_folds(
+    protocol: Protocol, model: str, folds: Sequence[FoldExplanation]
+) -> list[dict[str, Any]]:
     """From the folds of the first repeat, under the alterations that apply to all of them."""
     tests = [split.test for split in protocol.splits if split.repeat == 1]
     names = [name for name in folds[0].outputs if all(name in fold.outputs for fold in folds)]
     if len(names) < 2 or np.median([len(test) for test in tests]) < MIN_SAMPLES:
         return []
-    order, rows = np.argsort(np.concatenate(tests)), protocol.tested
-    outputs = {name: np.concatenate([fold.outputs[name] for fold in folds])[order] for name in names}
-    units = protocol.targets[rows], protocol.groups[rows], protocol.units[rows]
-    return reliance_rows(outputs, *units, protocol.seed, protocol.folds[:1, rows])
+    outputs = {name: np.zeros((1, *protocol.output_shape)) for name in names}
+    for name, own in outputs.items():
+        own[0, np.concatenate(tests)] = np.concatenate([fold.outputs[name] for fold in folds])
+    strata = dict.fromkeys(names, protocol.strata[model]) if model in protocol.strata else {}
+    scored = protocol.samples.scored(outputs, None, protocol.tested, folds=protocol.folds[:1], strata=strata)
+    return reliance_rows(scored, protocol.seed)
 
 
 def outline(attribution: Attribution, space: Space | None) -> dict[str, Any]:

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.jobs import Fold, Job
-from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.results import scored_part
-from boldkit.comparison.shuffling import Shuffler
+from boldkit.comparison.protocol import Protocol, lacking
 from boldkit.core.estimator import OnDevice
 from boldkit.core.supervised import Supervised
 from boldkit.errors import BoldkitWarning, InputError, warn
 from boldkit.files import digest, read_json, write_json
+from boldkit.sampling.shuffling import Shuffler, shuffler_of
 from boldkit.scoring.metrics import ERRORS
 
 MAX_PERMUTATIONS = 100_000
 _TIE = 1e-9
+_ATTEMPTS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,15 +39,31 @@ class Permutations(Job):
 
     def _work(self) -> None:
         started = time.perf_counter()
-        orders = [self.shuffler.order([self.protocol.seed, 2, number]) for number in self.numbers]
+        orders = [trainable_order(self.protocol, self.shuffler, number) for number in self.numbers]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", BoldkitWarning)  # the real labels' fits have given them
-            scores = null_scores(self.estimator, self.protocol, orders, self.positive)
+            scores = null_scores(self.model, self.estimator, self.protocol, orders, self.positive)
         write_json(self.folder / "outcome.json", {"seconds": time.perf_counter() - started, "scores": scores})
 
 
+def shuffler_for(protocol: Protocol, model: str, positive: int | None) -> Shuffler:
+    """Folds that are too small to score within, as of one person each, are too small to shuffle within."""
+    folds, is_within = protocol.folds[0], protocol.scored({}, positive).folds_of(0) is not None
+    return shuffler_of(protocol.samples.dependence, folds if is_within else folds.clip(max=1), protocol.strata.get(model))
+
+
+def trainable_order(protocol: Protocol, shuffler: Shuffler, number: int) -> np.ndarray:
+    """A shuffle that, as the real labels do, leaves every class in every training set."""
+    samples = protocol.samples
+    for attempt in range(_ATTEMPTS):
+        order = shuffler.order([protocol.seed, 2, number, attempt])
+        if not any(lacking(samples, order[split.train]) for split in protocol.splits):
+            return order
+    return np.arange(len(samples))
+
+
 def null_scores(
-    estimator: Supervised, protocol: Protocol, orders: Sequence[np.ndarray], positive: int | None
+    name: str, estimator: Supervised, protocol: Protocol, orders: Sequence[np.ndarray], positive: int | None
 ) -> list[dict[str, float | None]]:
     """The metrics of a cross-validation for each order of the labels."""
     outputs = np.zeros((len(orders), *protocol.output_shape))
@@ -57,9 +73,9 @@ def null_scores(
             own[split.test] = refit(protocol.samples.y[order][split.train])
     scores = []
     for own, order in zip(outputs, orders, strict=True):
-        scored = scored_part(protocol.shuffled(order), {"": own[None]}, positive)
-        metrics = scored.metrics("", np.ones((1, len(scored.observed))))
-        scores.append({name: None if np.isnan(value) else value.item() for name, value in metrics.items()})
+        scored = protocol.scored({name: own[None]}, positive, order=order)
+        metrics = scored.metrics(name, np.ones((1, len(scored.observed))))
+        scores.append({key: None if np.isnan(value) else value.item() for key, value in metrics.items()})
     return scores
 
 
@@ -77,12 +93,19 @@ def permutation_jobs(
     if count < 19:
         warn(f"With {count} permutations no p can reach 0.05. Give 19 or more, and for a paper 1,000.")
     first = replace(protocol, splits=[split for split in protocol.splits if split.repeat == 1])
-    shuffler, jobs = Shuffler.of(first), {}
-    if all((first.targets[shuffler.order([0, trial])] == first.targets).all() for trial in range(20)):
-        warn(f"Shuffling labels {shuffler.description} within each fold changes none, so every p will be 1.")
+    samples, jobs = first.samples, {}
     for model, folds in work.items():
+        strata, shuffler = first.strata.get(model), shuffler_for(first, model, positive)
+        if all(
+            (samples.y[trainable_order(first, shuffler, trial)] == samples.y).all() for trial in range(20)
+        ):
+            raise InputError(
+                f"Shuffling labels {shuffler.description} changes none, so a permutation test could find "
+                "nothing. Give fewer --folds, or drop --permutations."
+            )
         like, size = folds[0], _block_size(folds[0].estimator, first)
-        common = [[job.folder.name for job in folds if job.repeat == 1], protocol.groups.tolist(), positive]
+        common = [[job.folder.name for job in folds if job.repeat == 1], samples.groups.tolist(), positive]
+        common.append(None if strata is None else strata.tolist())
         jobs[model] = [
             Permutations(
                 model=model,

@@ -1,6 +1,7 @@
 """Who is tested in which fold, decided once for every model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -9,17 +10,25 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.splitters import users_splits
+from boldkit.core.adjustment import Confounds
+from boldkit.core.matching import check_matched, matched_strata
 from boldkit.errors import InputError, warn
-from boldkit.readers.names import FAMILY, SITE, identity
+from boldkit.readers.names import some
 from boldkit.readers.tables import number
-from boldkit.sampling import Labelled
-from boldkit.scoring.folds import assign_folds, merge_groups, strata_of
-from boldkit.scoring.tables import SMALLEST_FOLD
-from boldkit.study import Exclusion, Study
+from boldkit.sampling import Samples
+from boldkit.sampling.dependence import PERSON
+from boldkit.sampling.moments import Moments
+from boldkit.scoring.folds import assign_folds, strata_of
+from boldkit.scoring.tables import SMALLEST_FOLD, Scored
+from boldkit.study import Study
 
-PERSON = "participant_id"
 DEFAULT_FOLDS = 5
 MAX_REPEATS = 1000
+_DEALS = 10
+_OVERLAP = "Events that share a block, or whose responses overlap, stay on one side of a fold. Group by run."
+
+Parts = tuple[np.ndarray, np.ndarray]
+"""Positions to train on, and to test."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +42,24 @@ class Split:
 
 @dataclass(frozen=True)
 class Protocol:
-    samples: Labelled
-    classes: list[str] | None
-    targets: np.ndarray
-    """(samples,) places in `classes`, or values."""
-    grouped_by: str
-    groups: np.ndarray
-    """(samples,) numbers for what is never split, and what the intervals resample."""
+    samples: Samples
     leave_out: str | None
     splits: list[Split]
     seed: int
+    n_group_folds: int
+    """How many folds the groups make. Where moments are held out too, each becomes several splits."""
+    holds_out_groups: bool
+    """Whether no fold shares a site with another, be it by `leave_out` or by the user's splitter."""
     splitter: str | None = None
     """What made the folds, if the user's `cv` did."""
+    matched: Mapping[str, Confounds] = field(default_factory=dict)
+    """The models that are scored and shuffled only among samples of like confounds, and those confounds."""
+
+    @cached_property
+    def strata(self) -> dict[str, np.ndarray]:
+        """For each of the `matched` models, (samples,) numbers for those whose confounds are alike."""
+        found = {own: matched_strata(self.samples, own) for own in set(self.matched.values())}
+        return {model: found[own] for model, own in self.matched.items()}
 
     @cached_property
     def tested(self) -> np.ndarray:
@@ -61,68 +76,62 @@ class Protocol:
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return len(self.study), *([len(self.classes)] if self.classes else [])
-
-    @cached_property
-    def holds_out_groups(self) -> bool:
-        """Whether no fold shares a site with another, be it by `leave_out` or by the user's splitter."""
-        if self.leave_out or not (self.splitter and self.site_column):
-            return bool(self.leave_out)
-        sites = self.study.labels[self.site_column].iloc[self.tested]
-        return bool(pd.Series(self.folds[0, self.tested]).groupby(sites.to_numpy()).nunique().max() == 1)
+        return len(self.study), *([len(self.samples.classes)] if self.samples.classes else [])
 
     @property
     def study(self) -> Study:
-        return self.samples.study
+        return self.samples.X
 
     @property
     def repeats(self) -> int:
         return self.splits[-1].repeat
 
     @property
-    def scores_events(self) -> bool:
-        return self.study[0].onset is not None
-
-    @cached_property
-    def units(self) -> np.ndarray:
-        """(samples,) numbers for what is scored: each event, or a person's scans that share a label."""
-        if self.scores_events:
-            return np.arange(len(self.study))
-        return combined(self.study.participant_ids, self.groups, self.targets)
-
-    @cached_property
     def site_column(self) -> str | None:
-        columns = [name for name in self.study.labels if SITE.fullmatch(name) and name != self.samples.target]
-        return self.leave_out or next(iter(columns), None)
+        return self.leave_out or self.samples.site_column
 
-    def shuffled(self, order: np.ndarray) -> "Protocol":
-        """With the targets in that order. What does not depend on them is not worked out again."""
-        twin = replace(self, targets=self.targets[order])
-        vars(twin).update({name: getattr(self, name) for name in ("tested", "folds", "holds_out_groups")})
-        return twin
+    def matching(self, removed: Mapping[str, Confounds]) -> "Protocol":
+        matched = replace(self, matched=removed)
+        for confounds, model in {confounds: model for model, confounds in removed.items()}.items():
+            check_matched(self.samples, confounds, matched.scored({}, None), model)
+        return matched
+
+    def scored(
+        self,
+        outputs: Mapping[str, np.ndarray],
+        positive: int | None,
+        rows: np.ndarray | None = None,
+        order: np.ndarray | None = None,
+    ) -> Scored:
+        design = {"folds": self.folds, "left_out": self.holds_out_groups, "strata": self.strata}
+        return self.samples.scored(outputs, positive, self.tested if rows is None else rows, order, **design)
 
     def training_part(self, split: Split, share: float) -> np.ndarray:
         """A stratified `share` of the training groups. A smaller share lies within any larger one."""
-        _, first, group_of = np.unique(self.groups[split.train], return_index=True, return_inverse=True)
-        strata = strata_of(self.targets[split.train][first], len(first) // 10)
+        groups = self.samples.groups[split.train]
+        _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
+        strata = strata_of(self.samples.targets[split.train][first], len(first) // 10)
         order = np.random.default_rng([self.seed, split.repeat, split.fold]).permutation(len(first))
         kept = [
             members[: max(1, round(share * len(members)))]
             for members in (order[strata[order] == stratum] for stratum in np.unique(strata))
         ]
         part = split.train[np.isin(group_of, np.concatenate(kept))]
-        self.check_training(part, f"With a train_share of {share}, fold {split.fold}", "Raise it.")
+        if lack := lacking(self.samples, part):
+            raise InputError(f"With a train_share of {share}, fold {split.fold} has {lack}. Raise it.")
         return part
 
-    def check_training(self, train: np.ndarray, which: str, remedy: str) -> None:
-        if len(train) < 2:
-            raise InputError(f"{which} has {len(train)} samples to train on. {remedy}")
-        if self.classes and (absent := set(range(len(self.classes))) - set(self.targets[train])):
-            raise InputError(f"{which} has no '{self.classes[min(absent)]}' to train on. {remedy}")
+
+def lacking(samples: Samples, train: np.ndarray) -> str | None:
+    """Why these samples cannot be trained on, if they cannot."""
+    if len(train) < 2:
+        return f"{len(train)} samples to train on"
+    absent = sorted(set(samples.classes or ()) - set(samples.y[train].tolist()))
+    return f"no '{absent[0]}' to train on" if absent else None
 
 
 def plan(
-    samples: Labelled,
+    samples: Samples,
     *,
     folds: int | None = None,
     groups: str | None = None,
@@ -138,52 +147,64 @@ def plan(
     _check_counts(folds, leave_out, repeats, seed)
     if leave_out:
         leave_out = samples.study.column(leave_out)
-        samples = with_known(replace(samples, study=samples.study.in_one_spelling(leave_out)), leave_out)
-    classes, targets = None, samples.y.astype(float) if samples.task == "regression" else samples.y
-    if samples.task == "classification":
-        names, targets = np.unique(samples.y, return_inverse=True)
-        classes = names.tolist()
-    grouped_by, together = grouped(samples, groups, leave_out)
+        samples = replace(samples, study=samples.study.in_one_spelling(leave_out)).with_value_of(leave_out)
+    samples = samples.grouped(groups, leave_out)
+    dependence = samples.dependence
     if leave_out:
-        once = _leaving_out(samples.study.labels[leave_out].to_numpy(str), together, leave_out)
-        splits = [replace(split, repeat=repeat) for repeat in range(1, repeats + 1) for split in once]
+        rounds = [_leaving_out(samples, leave_out)] * repeats
     elif cv is None:
-        splits = _dealt(targets, together, grouped_by, folds, repeats, seed)
+        rounds = [_dealt(samples, folds, [seed, repeat]) for repeat in range(1, repeats + 1)]
     else:
-        rounds = users_splits(cv, samples, together, grouped_by) * repeats
-        splits = [
-            Split(repeat, fold, *parts)
-            for repeat, parts_by_fold in enumerate(rounds, start=1)
-            for fold, parts in enumerate(parts_by_fold, start=1)
+        rounds = users_splits(cv, samples) * repeats
+    rounds = [[(train[~dependence.overlapping(train, test)], test) for train, test in own] for own in rounds]
+    for fold, (train, _) in (numbered for own in rounds for numbered in enumerate(own, start=1)):
+        if lack := lacking(samples, train):
+            raise InputError(f"Fold {fold} has {lack}. {_remedy(samples, leave_out)}")
+    if leave_out:
+        _check_scorable(samples, leave_out)
+    count, holds_out = (
+        len(rounds[0]),
+        bool(leave_out) or (cv is not None and _keeps_sites(samples, rounds[0])),
+    )
+    if moments := dependence.moments:
+        rounds = [
+            _crossed(samples, moments, own, min(folds or DEFAULT_FOLDS, DEFAULT_FOLDS), [seed, repeat])
+            for repeat, own in enumerate(rounds, start=1)
         ]
+    splits = [
+        Split(repeat, fold, *parts)
+        for repeat, own in enumerate(rounds, start=1)
+        for fold, parts in enumerate(own, start=1)
+    ]
     splitter = None if cv is None else type(cv).__name__ if hasattr(cv, "split") else "the user"
-    protocol = Protocol(samples, classes, targets, grouped_by, together, leave_out, splits, seed, splitter)
-    remedy = f"Each class must occur in two or more of {leave_out or grouped_by}. Choose with --classes."
+    return Protocol(samples, leave_out, splits, seed, count, holds_out, splitter)
+
+
+def _remedy(samples: Samples, leave_out: str | None) -> str:
+    column, classes = leave_out or samples.dependence.grouped_by, samples.classes
+    remedy = f"Each class must occur in two or more of {column}. Choose with --classes."
     if classes and len(classes) > 2 and all(number(name) is not None for name in classes):
         remedy += " If these are measurements, give --task regression."
-    for split in splits:
-        protocol.check_training(split.train, f"Fold {split.fold}", remedy if classes else "Add people.")
-    if leave_out:
-        _check_scorable(protocol, samples.study.heading(leave_out))
-    return protocol
+    return (remedy if classes else "Add people.") + f" {_OVERLAP}" * samples.dependence.splits_runs
 
 
-def _check_scorable(protocol: Protocol, column: str) -> None:
-    folds, first = protocol.folds[0], np.unique(protocol.units, return_index=True)[1]
-    by_fold = pd.Series(protocol.targets[first]).groupby(folds[first])
-    is_large = len(set(protocol.groups)) >= SMALLEST_FOLD * len(by_fold)
-    if is_large and by_fold.nunique().max() == 1:
+def _keeps_sites(samples: Samples, parts: list[Parts]) -> bool:
+    if (column := samples.site_column) is None:
+        return False
+    sites = [set(samples.study.labels[column].iloc[test].dropna()) for _, test in parts]
+    return sum(map(len, sites)) == len(set().union(*sites))
+
+
+def _check_scorable(samples: Samples, column: str) -> None:
+    by_fold, shown = (
+        pd.Series(samples.targets).groupby(samples.study.labels[column]),
+        samples.study.heading(column),
+    )
+    if len(set(samples.groups)) >= SMALLEST_FOLD * len(by_fold) and by_fold.nunique().max() == 1:
         raise InputError(
-            f"Within each {column} the target never varies, so nothing can be scored there. A score "
-            f"across them could not tell the target from the {column}. Leave out another column."
+            f"Within each {shown} the target never varies, so nothing can be scored there. A score "
+            f"across them could not tell the target from the {shown}. Leave out another column."
         )
-
-
-def grouped(samples: Labelled, column: str | None, leave_out: str | None = None) -> tuple[str, np.ndarray]:
-    """The column that groups the samples, and a number for each sample's group."""
-    targets = samples.y if samples.task == "regression" else np.unique(samples.y, return_inverse=True)[1]
-    column = _grouping_column(samples.study, targets, column, leave_out)
-    return column, _groups(samples.study, targets, column)
 
 
 def _check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: int) -> None:
@@ -197,85 +218,58 @@ def _check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: 
         warn(f"--leave-out makes one fold for each {leave_out}, so --folds has no effect.")
 
 
-def with_known(samples: Labelled, column: str) -> Labelled:
-    study, known = samples.study, samples.study.labels[column].notna().to_numpy()
-    lost = [
-        Exclusion(scan.participant_id, scan.name, f"no value for {study.heading(column)}")
-        for scan in study[~known]
-    ]
-    if not known.any():
-        raise InputError(f"The column {study.heading(column)} is empty. Choose another.")
-    return replace(samples, study=Study(study[known], [*study.excluded, *lost]), y=samples.y[known])
-
-
-def _grouping_column(study: Study, targets: np.ndarray, groups: str | None, leave_out: str | None) -> str:
-    if groups:
-        return study.column(groups)
-    labels = study.labels
-    if (
-        leave_out
-        and not is_trait(study, targets)
-        and labels.groupby(PERSON)[leave_out].nunique().median() > 1
-    ):
-        return leave_out  # such as a run, which every person has several of
-    return next((name for name in labels if FAMILY.fullmatch(name) and labels[name].notna().any()), PERSON)
-
-
-def is_trait(study: Study, targets: np.ndarray) -> bool:
-    """Whether the target belongs to people more than to their scans, so that knowing who it is tells it."""
-    frame = pd.DataFrame({PERSON: study.people, "target": targets}).groupby(PERSON)["target"]
-    repeated = frame.size() > 1
-    if targets.dtype.kind == "f" and repeated.any():
-        return bool(frame.var()[repeated].mean() < targets.var() / 2)
-    return bool(np.mean(frame.nunique()[repeated] > 1) < 0.5) if repeated.any() else True
-
-
-def _groups(study: Study, targets: np.ndarray, column: str) -> np.ndarray:
-    people, named = study.people, study.labels[column]
-    if missing := int(named.isna().sum()):
-        warn(f"{missing} samples have no {column}, and are grouped by person.")
-    copies = np.array([f"{scan.fingerprint} {scan.start}" for scan in study])
-    spelled = np.where(named.isna(), np.char.add("\t", people), named.to_numpy(str))
-    same = named.map({name: identity(name) for name in named.dropna().unique()})
-    groupings = [spelled, np.where(named.isna(), spelled, same.to_numpy(str)), copies]
-    if is_trait(study, targets):
-        groupings.append(people)
-    return merge_groups(*groupings)
-
-
-def _dealt(
-    targets: np.ndarray, groups: np.ndarray, column: str, folds: int | None, repeats: int, seed: int
-) -> list[Split]:
-    count = groups.max() + 1
+def _dealt(samples: Samples, folds: int | None, seed: list[int]) -> list[Parts]:
+    count, dependence = samples.groups.max() + 1, samples.dependence
+    column, overlap = dependence.grouped_by, f" {_OVERLAP}" * dependence.splits_runs
     if count < 2:
         remedy = "With one person, give --groups run, or another column that tells the runs apart."
         if column != PERSON:
             remedy = "A person's scans stay together when the target is a trait of theirs. Group by person."
-        raise InputError(f"By {column} the study is a single group, which cannot be split. {remedy}")
+        raise InputError(
+            f"By {column} the study is a single group, which cannot be split.{overlap or ' ' + remedy}"
+        )
     if folds is not None and folds > count:
-        raise InputError(f"--folds is {folds}, but by {column} there are only {count} groups. Lower it.")
-    splits = []
-    for repeat in range(1, repeats + 1):
-        fold_of = assign_folds(targets, groups, folds or min(DEFAULT_FOLDS, count), [seed, repeat])
-        for fold in np.unique(fold_of).tolist():
-            splits.append(
-                Split(repeat, fold + 1, np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold))
-            )
-    return splits
+        raise InputError(
+            f"--folds is {folds}, but by {column} there are only {count} groups. Lower it.{overlap}"
+        )
+    fold_of = assign_folds(samples.targets, samples.groups, folds or min(DEFAULT_FOLDS, count), seed)
+    return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)]
 
 
-def _leaving_out(sites: np.ndarray, groups: np.ndarray, column: str) -> list[Split]:
+def _leaving_out(samples: Samples, column: str) -> list[Parts]:
     """Someone who was also scanned at another site is kept out of training while they are tested."""
+    sites, groups = samples.study.labels[column].to_numpy(str), samples.groups
     names = np.unique(sites)
     if len(names) < 2:
         raise InputError(f"Every sample's {column} is '{names[0]}', so none can be left out. Use --folds.")
     return [
-        Split(1, fold, np.flatnonzero(~np.isin(groups, groups[sites == name])), np.flatnonzero(sites == name))
-        for fold, name in enumerate(names, start=1)
+        (np.flatnonzero(~np.isin(groups, groups[sites == name])), np.flatnonzero(sites == name))
+        for name in names
     ]
 
 
-def combined(*columns: np.ndarray) -> np.ndarray:
-    """A number for each distinct row."""
-    codes = np.column_stack([np.unique(column, return_inverse=True)[1] for column in columns])
-    return np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+def _crossed(
+    samples: Samples, moments: Moments, parts: list[Parts], most: int, seed: list[int]
+) -> list[Parts]:
+    """Each fold of groups with each fold of moments, so that training meets neither of a test sample's."""
+    segments, count = moments.segments, moments.segments.max() + 1
+    spread = pd.Series(segments).groupby(samples.y if samples.classes else segments * 0).nunique()
+    # Few folds at first, so that each holds most classes. More of them leave more to train on.
+    fewest = int(np.clip(spread.median() if samples.classes else count // 2, 2, most))
+    for n_folds in range(fewest, min(count, 2 * DEFAULT_FOLDS) + 1):
+        for deal in range(_DEALS):
+            fold_of = assign_folds(samples.targets, segments, n_folds, [*seed, deal])
+            apart = [moments.apart_from(np.unique(segments[fold_of == fold])) for fold in range(n_folds)]
+            crossed = [
+                (train[apart[fold][train]], test[fold_of[test] == fold])
+                for train, test in parts
+                for fold in np.unique(fold_of[test])
+            ]
+            if not any(lacking(samples, train) for train, _ in crossed):
+                return crossed
+    rare = f", and {some(map(repr, spread.index[spread == spread.min()]))} at too few" * bool(samples.classes)
+    raise InputError(
+        f"People meet the same {samples.study.heading(samples.target)} at the same moments{rare}. A model "
+        "would recognise the moment, so it is also tested on moments that it was not trained on, and that "
+        f"leaves nothing to train on. {'Choose --classes that recur' if rare else 'Give longer runs'}."
+    )

@@ -15,7 +15,7 @@ from boldkit.comparison.subgroups import MAX_SUBGROUPS, within
 from boldkit.errors import InputError
 from boldkit.explaining.stored import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
-from boldkit.scoring.tables import SCORE_COLUMNS, Scored
+from boldkit.scoring.tables import SCORE_COLUMNS
 from boldkit.study import Attribution, Study
 
 _TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
@@ -70,25 +70,13 @@ def gather(protocol: Protocol, outcomes: Mapping[str, Sequence[Outcome]]) -> dic
     return outputs
 
 
-def scored_part(
-    protocol: Protocol,
-    outputs: Mapping[str, np.ndarray],
-    positive: int | None,
-    rows: np.ndarray | None = None,
-) -> Scored:
-    rows = protocol.tested if rows is None else rows
-    chosen = {model: values[:, rows] for model, values in outputs.items()}
-    units = protocol.targets[rows], protocol.groups[rows], protocol.units[rows]
-    return Scored.of(*units, chosen, positive, protocol.folds[:, rows], protocol.holds_out_groups)
-
-
 def cohort_table(study: Study) -> pd.DataFrame:
     rows = [(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded]
     return pd.DataFrame(rows, columns=["participant_id", "scan", "reason"])
 
 
 def fold_table(protocol: Protocol) -> pd.DataFrame:
-    keys = protocol.study.keys.assign(group=protocol.groups + 1)
+    keys = protocol.study.keys.assign(group=protocol.samples.groups + 1)
     if protocol.leave_out:
         keys["left_out"] = protocol.study.labels[protocol.leave_out]
     parts = [keys.iloc[split.test].assign(repeat=split.repeat, fold=split.fold) for split in protocol.splits]
@@ -103,9 +91,11 @@ def prediction_table(protocol: Protocol, outputs: Mapping[str, np.ndarray]) -> p
     for model, values in outputs.items():
         found = values[folds["repeat"] - 1, rows]
         columns = {"predicted": found}
-        if protocol.classes:
-            columns = {"predicted": np.array(protocol.classes)[found.argmax(axis=1)]}
-            columns |= {f"p_{name}": column for name, column in zip(protocol.classes, found.T, strict=True)}
+        if protocol.samples.classes:
+            columns = {"predicted": np.array(protocol.samples.classes)[found.argmax(axis=1)]}
+            columns |= {
+                f"p_{name}": column for name, column in zip(protocol.samples.classes, found.T, strict=True)
+            }
         parts.append(keys.assign(**columns, model=model, repeat=folds["repeat"], fold=folds["fold"]))
     return pd.concat(parts, ignore_index=True) if parts else keys[:0]
 
@@ -118,7 +108,7 @@ def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: 
     sites = protocol.study.labels[protocol.site_column].iloc[protocol.tested]
     if not 2 <= sites.nunique() <= MAX_SUBGROUPS:
         return empty
-    scores = within(sites, partial(scored_part, protocol, outputs, positive), protocol.seed)
+    scores = within(sites, partial(protocol.scored, outputs, positive), protocol.seed)
     return scores.rename(columns={"subgroup": "site"})[empty.columns]
 
 

@@ -7,21 +7,24 @@ import numpy as np
 
 from boldkit.core.holdout import Split
 from boldkit.errors import InputError, warn
-from boldkit.sampling import Labelled
+from boldkit.sampling import Samples
 
 # Of a training set. Up to this much, as with a few copied scans, can be dropped without changing the design.
 _MOST_DROPPED = 0.02
 
 
-def users_splits(cv: Any, samples: Labelled, groups: np.ndarray, column: str) -> list[list[Split]]:
+def users_splits(cv: Any, samples: Samples) -> list[list[Split]]:
     """Each repeat's (training, test) positions. A repeat ends where a sample would be tested again."""
+    groups, column = samples.groups, samples.dependence.grouped_by
+    overlap = ", or events that share a block or overlap," * samples.dependence.splits_runs
     repeats: list[list[Split]] = []
     tested, dropped = np.ones(len(groups), dtype=bool), 0
     for train, test in _pairs(cv, samples, groups):
         shared = np.isin(groups[train], groups[test])
         if shared.sum() > _MOST_DROPPED * len(train) or np.isin(train, test).any():
             raise InputError(
-                f"cv puts samples of one {column} in both training and test, which would flatter scores. "
+                f"cv puts samples of one {column}{overlap} in both training and test, which would flatter "
+                "scores. "
                 "Use a splitter that takes groups, such as StratifiedGroupKFold, and name them in `groups`."
             )
         dropped = max(dropped, int(shared.sum()))
@@ -43,7 +46,7 @@ def users_splits(cv: Any, samples: Labelled, groups: np.ndarray, column: str) ->
     return repeats
 
 
-def _pairs(cv: Any, samples: Labelled, groups: np.ndarray) -> list[Split]:
+def _pairs(cv: Any, samples: Samples, groups: np.ndarray) -> list[Split]:
     positions = np.arange(len(samples.y))
     try:
         with warnings.catch_warnings():

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from boldkit.core.design import named_columns
+from boldkit.core.design import measured_columns, named_columns
 from boldkit.errors import InputError
-from boldkit.readers.names import SITE
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
 from boldkit.study import Study
 
@@ -19,6 +18,7 @@ def subgroup_columns(study: Study, named: Sequence[str] | str | None, usual: Seq
     """Those that the user named, after the `usual` ones that suit."""
     columns = list(map(study.column, named_columns(named)))
     for column in columns:
+        study.check_codes(column)
         if not 2 <= (count := _levels(study, column).nunique()) <= MAX_SUBGROUPS:
             raise InputError(
                 f"{study.heading(column)} has {count} different values, and --subgroups takes 2 to "
@@ -57,11 +57,7 @@ def _levels(study: Study, column: str) -> pd.Series:
     """A measure such as age is cut into bands of equal size."""
     text = study.labels[column]
     numbers = pd.to_numeric(text, errors="coerce")
-    if (
-        numbers.count() < text.count()
-        or numbers.nunique() <= _MOST_NUMBERS_AS_NAMES
-        or SITE.fullmatch(column)
-    ):
+    if not measured_columns(study, [column]) or numbers.nunique() <= _MOST_NUMBERS_AS_NAMES:
         return text
     bands = pd.cut(numbers.rank(pct=True), np.linspace(0, 1, _BANDS + 1), labels=False)
     ranges = numbers.groupby(bands).agg(lambda own: f"{own.min():g} to {own.max():g}")

@@ -19,11 +19,12 @@ from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored
 from boldkit.readers.records import kind_of_reason
+from boldkit.sampling import Samples
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
 SUMMARY = "comparison.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _REPORTED = (
     "scores",
     "differences",
@@ -41,10 +42,12 @@ def read_summary(folder: PathLike) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{folder} has no {SUMMARY}. Give a folder that `boldkit compare` wrote.")
     summary = read_stored(path, FORMAT_VERSION)
-    return _from_format_1(summary) if summary["format_version"] == 1 else summary
+    for migrate in (_from_format_1, _from_format_2)[summary["format_version"] - 1 :]:
+        migrate(summary)
+    return summary | {"format_version": FORMAT_VERSION}
 
 
-def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(summary: dict[str, Any]) -> None:
     """It knew only boldkit's own models, and told in how many folds linear parts stood in for `tff`."""
     for model in summary["models"].values():
         spec, folds = spec_of(model["kind"]), len(model["seconds"])
@@ -69,8 +72,28 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
         "within_folds": False,
         "within_sites": False,
     }
-    summary.update(added, format_version=FORMAT_VERSION)
-    return summary
+    summary.update(added)
+
+
+def _from_format_2(summary: dict[str, Any]) -> None:
+    """It held no moments out, and scored adjusted models among everybody."""
+    for model in summary["models"].values():
+        model |= {"matched_on": None, "seen_moments": False, "seen_unchecked": False}
+    if summary["permutations"]:
+        summary["permutations"]["shuffled"] += " within each fold"
+    summary.update(stimulus=None, splits_runs=False)
+
+
+def stimulus_of(samples: Samples) -> dict[str, Any] | None:
+    """What a report says of a target's course that people share."""
+    if (shared := samples.dependence.shared) is None:
+        return None
+    return {
+        "named_by_target": shared.named_by_target,
+        "share": shared.share,
+        "column": None if shared.spans else samples.study.heading(shared.clock),
+        "n_segments": int(shared.segments.max()) + 1,
+    }
 
 
 def summarise(
@@ -80,7 +103,8 @@ def summarise(
     scored: Scored,
     tables: Tables,
 ) -> dict[str, Any]:
-    study, classes = protocol.study, protocol.classes
+    study, samples, classes = protocol.study, protocol.samples, protocol.samples.classes
+    dependence = samples.dependence
     return {
         "format_version": FORMAT_VERSION,
         "versions": {name: version(name) for name in ("boldkit", "torch", "scikit-learn", "nilearn")},
@@ -92,20 +116,21 @@ def summarise(
         "classes": classes,
         "positive": classes[scored.positive] if classes and scored.positive is not None else None,
         "class_counts": np.bincount(scored.observed).tolist() if classes else None,
-        "scored": _what_is_scored(protocol, len(scored.observed)),
+        "scored": what_is_scored(samples, protocol.tested, len(scored.observed)),
         "n_scored": len(scored.observed),
-        "n_people": len(set(study.participant_ids)),
-        "n_scans": len({(scan.participant_id, scan.name) for scan in study}),
-        "n_groups": len(set(protocol.groups)),
-        "grouped_by": protocol.grouped_by,
-        "people_split": len(set(zip(study.participant_ids, protocol.groups, strict=True)))
-        > len(set(study.participant_ids)),
+        "n_people": len(set(dependence.people)),
+        "n_scans": len(set(dependence.runs)),
+        "n_groups": len(set(samples.groups)),
+        "grouped_by": dependence.grouped_by,
+        "people_split": dependence.splits_people,
+        "splits_runs": dependence.splits_runs,
+        "stimulus": stimulus_of(samples),
         "leave_out": protocol.leave_out,
         "splitter": protocol.splitter,
         "within_folds": scored.folds_of(0) is not None,
         "within_sites": scored.left_out and scored.folds_of(0) is not None,
         "site_column": protocol.site_column,
-        "folds": protocol.splits[-1].fold,
+        "folds": protocol.n_group_folds,
         "repeats": protocol.repeats,
         "seed": protocol.seed,
         "preparation": dict(study[0].preparation),
@@ -118,16 +143,17 @@ def summarise(
     }
 
 
-def _what_is_scored(protocol: Protocol, count: int) -> str:
-    if protocol.scores_events:
+def what_is_scored(samples: Samples, rows: np.ndarray, count: int) -> str:
+    if samples.kind == "events":
         return "events"
-    return "people" if count == len(set(protocol.study.participant_ids[protocol.tested])) else "scans"
+    return "people" if count == len(set(samples.dependence.people[rows])) else "scans"
 
 
 def _model(
     contender: Contender, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
 ) -> dict[str, Any]:
-    estimator, images, units = contender.estimator, protocol.study[0].grid is not None, protocol.units
+    estimator, images = contender.estimator, protocol.study[0].grid is not None
+    units = protocol.samples.dependence.units(protocol.samples.y)
     parts = [protocol.training_part(split, contender.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
     made_by = contender.spec
@@ -146,7 +172,10 @@ def _model(
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
         "init": estimator._start() is not None,
-        "seen_people": contender.seen_people,
+        "seen_people": contender.seen.people,
+        "seen_moments": contender.seen.moments,
+        "seen_unchecked": contender.seen.is_unchecked,
+        "matched_on": matched.columns if (matched := protocol.matched.get(contender.name)) else None,
         "columns": estimator._columns() if contender.spec.control else None,
         "regions": None,
         "removed": asdict(confounds) if (confounds := estimator._confounds(protocol.study)) else None,
@@ -159,7 +188,9 @@ def _model(
         described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
     if outcomes:
         outputs = scored.outputs[contender.name]
-        described |= binned(scored.observed, outputs) if scored.positive is None else curves(scored, outputs)
+        described |= (
+            binned(scored.observed, outputs) if scored.positive is None else curves(scored, contender.name)
+        )
     return described
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from boldkit.core.design import Design
-from boldkit.core.holdout import tuning_units
+from boldkit.core.design import Design, measured_columns
 from boldkit.errors import InputError, warn
 from boldkit.readers.names import counted, some
+from boldkit.sampling.dependence import people_or_runs
 from boldkit.storable import storable
 from boldkit.study import Study
 
@@ -64,10 +64,10 @@ class Adjustment:
         and tuning by cross-validation would find a perfect model. So the training samples are adjusted with
         slopes that err as much as the true ones might: a wild bootstrap's draw, made anew for each value.
         """
-        table, units, site = confounds.table(study), tuning_units(study), confounds.site
+        table, units, site = confounds.table(study), people_or_runs(study), confounds.site
         if site:
             table[site] = large_sites(table[site], units)
-        design = Design.learn(table, [site] if site else [])
+        design = Design.learn(table, measured_columns(study, [one for one in table if one != site]))
         terms, rng = design.matrix(table), np.random.default_rng(seed)
         inverse = np.linalg.pinv(terms, 1e-8)
         # A residual is smaller than its error, by what the fit took.
@@ -81,11 +81,13 @@ class Adjustment:
             left = values[:, part] - centre[part] - terms @ slopes[:, part]
             pooled = np.square(left).mean(axis=0)
             for own, rows in zip(variances, sites.values(), strict=True):
-                np.divide(np.square(left[rows]).mean(axis=0), pooled, out=own[part], where=pooled > 0)
+                count = len(set(units[rows]))  # the site's own mean took one of these
+                unbiased = np.square(left[rows]).mean(axis=0) * count / (count - 1)
+                np.divide(unbiased, pooled, out=own[part], where=pooled > 0)
             signs = rng.choice([-1.0, 1.0], (units.max() + 1, left.shape[1]))[units]
             adjusted[:, part] = left + terms @ (inverse @ (signs * left / spared))
         spreads = {
-            name: np.sqrt(_shrunk(own, len(set(units[rows])))).astype(np.float32)
+            name: np.sqrt(_shrunk(own, len(set(units[rows])) - 1)).astype(np.float32)
             for (name, rows), own in zip(sites.items(), variances, strict=True)
             if rescale
         }
@@ -131,11 +133,11 @@ def large_sites(sites: pd.Series, units: np.ndarray) -> pd.Series:
     return sites.where(pd.Series(units).groupby(sites).transform("nunique") >= SMALLEST_SITE)
 
 
-def _shrunk(variances: np.ndarray, count: int) -> np.ndarray:
+def _shrunk(variances: np.ndarray, freedom: int) -> np.ndarray:
     """The posterior means of one site's variances, under an inverse gamma prior with their moments."""
     mean, spread = variances.mean() or 1.0, variances.var()
     shape = 2 + mean**2 / max(spread, 1e-12)
-    return np.asarray(((shape - 1) * mean + count * variances / 2) / (shape - 1 + count / 2))
+    return np.asarray(((shape - 1) * mean + freedom * variances / 2) / (shape - 1 + freedom / 2))
 
 
 def _blocks(values: np.ndarray) -> Iterator[slice]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from boldkit.core.targets import as_columns
 from boldkit.errors import InputError
-from boldkit.readers.names import SITE, some
+from boldkit.readers.names import some
 from boldkit.storable import storable
 from boldkit.study import Study
 
@@ -24,10 +24,10 @@ class Design:
     """The share of each value in the other columns."""
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, as_names: Sequence[str] = ()) -> "Design":
+    def learn(cls, table: pd.DataFrame, measures: Sequence[str]) -> "Design":
         scales, levels = {}, {}
         for column, text in table.items():
-            if is_measure(text) and column not in as_names:
+            if column in measures:
                 numbers = pd.to_numeric(text.dropna())
                 scales[column] = [float(numbers.mean()), float(numbers.std(ddof=0)) or 1.0]
             else:
@@ -47,9 +47,16 @@ class Design:
 
 
 def is_measure(text: pd.Series) -> bool:
-    """Sites are often numbered, and their numbers are only names."""
     numbers = pd.to_numeric(text.dropna(), errors="coerce")
-    return bool(len(numbers) and np.isfinite(numbers).all() and not SITE.fullmatch(str(text.name)))
+    return bool(len(numbers) and np.isfinite(numbers).all())
+
+
+def measured_columns(study: Study, columns: Sequence[str]) -> list[str]:
+    """Those that hold quantities. Sites are often numbered, and their numbers are only names."""
+    labels, site = study.labels, study.role("site")
+    return [
+        column for column in columns if column != site and column in labels and is_measure(labels[column])
+    ]
 
 
 def named_columns(named: Sequence[str] | str | None) -> list[str]:
@@ -59,7 +66,9 @@ def named_columns(named: Sequence[str] | str | None) -> list[str]:
 
 def check_confound(study: Study, column: str, targets: np.ndarray, flag: str, are_names: bool) -> None:
     """Refuse a column that cannot be removed from the scans, or would take the whole target with it."""
+    study.check_codes(column)
     text, name = study.labels[column], study.heading(column)
+    measures = [] if are_names else measured_columns(study, [column])
     known = text.notna().to_numpy()
     if text.nunique() < 2:
         state = f"is '{text[known].iloc[0]}' for everyone" if known.any() else "is missing for everyone"
@@ -70,13 +79,13 @@ def check_confound(study: Study, column: str, targets: np.ndarray, flag: str, ar
         raise InputError(
             f"{flag} names {name}, which holds {words} among its numbers. Write n/a or a number."
         )
-    if (are_names or not is_measure(text)) and text.nunique() > max(known.sum() / 2, 4):
+    if not measures and text.nunique() > max(known.sum() / 2, 4):
         raise InputError(
             f"{flag} names {name}, which has {text.nunique()} different values for {known.sum()} samples. "
             "Give a column of groups, or to --adjust one of plain numbers."
         )
     table = text[known].to_frame()
-    terms = Design.learn(table, [column] * are_names).matrix(table)
+    terms = Design.learn(table, measures).matrix(table)
     wanted = as_columns(targets)[known]
     wanted = wanted - wanted.mean(axis=0)
     left = wanted - terms @ np.linalg.lstsq(terms, wanted, rcond=None)[0]

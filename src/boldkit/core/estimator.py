@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -79,7 +80,7 @@ class Estimator(Parameterised):
         self.search_ = self._search(choices, study, y)
         self.preparation_ = dict(study[0].preparation)
         self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
-        self.trained_on_ = [Provenance.of(study)]
+        self.trained_on_ = [Provenance.of(study, self._as_targets(y))]
         self.usual_ = Usual.learn(study) if self._reads_scans else None
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
@@ -125,6 +126,17 @@ class Estimator(Parameterised):
 
     def _fit(self, study: Study, y: Any) -> None:
         raise NotImplementedError
+
+    def _as_targets(self, y: Any) -> np.ndarray | None:
+        """Labels as `Samples` holds them: text for classes, and numbers for a regression."""
+        if y is None:
+            return None
+        is_measured = getattr(self, "task", None) == "regression"
+        return (
+            np.nan_to_num(pd.to_numeric(y, errors="coerce").astype(float))
+            if is_measured
+            else np.asarray(y, str)
+        )
 
     def _held_out_loss(self, study: Study, y: Any) -> float:
         """What a search minimises."""

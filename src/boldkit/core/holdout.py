@@ -5,31 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from boldkit.core.targets import are_classes
-from boldkit.readers.names import identity
+from boldkit.sampling.dependence import people_or_runs as independent_units
+from boldkit.sampling.dependence import tuning_units
 from boldkit.scoring.folds import assign_folds
 from boldkit.study import Scan
 
+__all__ = ["independent_units", "tuning_units"]
 INNER_FOLDS = 5
 
 Split = tuple[np.ndarray, np.ndarray]
-
-
-def independent_units(scans: Sequence[Scan]) -> np.ndarray:
-    """What must not be split: people, or runs where there is one person."""
-    people = np.array([identity(scan.participant_id) for scan in scans])
-    return people if len(set(people)) > 1 else np.array([scan.fingerprint for scan in scans])
-
-
-def _by_appearance(units: np.ndarray) -> np.ndarray:
-    """Numbers in the order of first appearance, so that names do not matter."""
-    _, first, numbers = np.unique(units, return_index=True, return_inverse=True)
-    return np.asarray(np.argsort(np.argsort(first))[numbers])
-
-
-def tuning_units(scans: Sequence[Scan]) -> np.ndarray:
-    """Numbers for what inner cross-validation keeps whole: people, else runs, else single samples."""
-    units = _by_appearance(independent_units(scans))
-    return units if units.max() else np.arange(len(scans))
 
 
 def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[Split]:
@@ -55,7 +39,7 @@ def hold_out(scans: Sequence[Scan], targets: np.ndarray | None, share: float, se
 
     Integer targets are classes, and each keeps a unit in training, so validation may come out empty.
     """
-    unit_of = _by_appearance(independent_units(scans))
+    unit_of = tuning_units(scans)
     n_units = int(unit_of.max()) + 1
     n_held = min(max(round(share * n_units), 2 if n_units > 4 else 1), n_units - 1) if share else 0
     rng = np.random.default_rng(seed)

@@ -1,6 +1,6 @@
 """What a model relies on: how much of its score it loses when held-out scans are altered."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,21 +30,11 @@ def centred(outputs: np.ndarray) -> np.ndarray:
     return np.asarray(softmax(np.round(logits - logits.mean(axis=0), 10), axis=1))
 
 
-def reliance_rows(
-    outputs: Mapping[str, np.ndarray],
-    observed: np.ndarray,
-    groups: np.ndarray,
-    units: np.ndarray,
-    seed: int,
-    folds: np.ndarray | None = None,
-) -> list[dict[str, Any]]:
+def reliance_rows(scored: Scored, seed: int) -> list[dict[str, Any]]:
     """One row for each alteration, from the `centred` outputs under it and under the name `intact`."""
-    is_class = outputs["intact"].ndim == 2
-    metric, chance = ("auc", 0.5) if is_class else ("r2", 0.0)
-    values = {name: (found if is_class else found + observed.mean())[None] for name, found in outputs.items()}
-    scores, differences = score_tables(
-        Scored.of(observed, groups, units, values, 1 if is_class else None, folds), seed, prior=False
-    )
+    is_class = scored.outputs["intact"].ndim == 3
+    metric, chance = ("auc", 0.5) if is_class else ("r", 0.0)
+    scores, differences = score_tables(replace(scored, positive=1 if is_class else None), seed, prior=False)
     scores = scores[scores["metric"] == metric].set_index("model")
     drops = differences[(differences["metric"] == metric) & (differences["model"] == "intact")]
     intact = scores.loc["intact"]

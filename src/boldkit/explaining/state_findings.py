@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from boldkit.core.states import States
+from boldkit.sampling import clocks
+from boldkit.sampling.dependence import people_of
+from boldkit.sampling.timeline import as_vectors, stretches
 from boldkit.scoring.state_tests import against_shifts, agreement, group_differences, locking
 from boldkit.study import Attribution, Geometry, Scan, Study
 
@@ -79,18 +82,29 @@ def around_events(study: Study, column: str, value: str, probabilities: Sequence
 def time_tests(study: Study, states: States, conditions: Sequence[np.ndarray], seed: int) -> pd.DataFrame:
     paths, rows = [own.argmax(axis=1) for own in states.probabilities], []
     if any(map(np.any, conditions)):
-        rows.append(("events", *against_shifts(locking(conditions), paths, seed)))
+        block = _shared_block(study, conditions)
+        rows.append(("events", *against_shifts(locking(conditions), paths, seed, block)))
     lengths = pd.Series(
         [len(path) if len(scan.segments()) == 1 else 0 for scan, path in zip(study, paths, strict=True)]
     )
     alike = {
         person: path
-        for person, path, length in zip(study.people, paths, lengths, strict=True)
+        for person, path, length in zip(people_of(study), paths, lengths, strict=True)
         if length == lengths.mode()[0] > 0
     }
     if len(alike) > 1:
         rows.append(("people", *against_shifts(agreement, list(alike.values()), seed)))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
+
+
+def _shared_block(study: Study, conditions: Sequence[np.ndarray]) -> int:
+    """Where scans share the course of their conditions, twice the frames that one lasts. Otherwise 0."""
+    scans = np.repeat(np.arange(len(study)), list(map(len, conditions)))
+    joined, frames = np.concatenate(conditions), np.concatenate([scan.frame_numbers for scan in study])
+    if not clocks.agreement(clocks.Clock.by("frame", frames), as_vectors(joined), scans, scans).is_shared:
+        return 0
+    length = len(joined) / (1 + stretches(joined[:, None], scans)[-1])
+    return int(np.clip(2 * length, 1, max(frames.max() / 4, 1)))
 
 
 def difference_table(states: States, people: pd.DataFrame, seed: int) -> pd.DataFrame:

@@ -1,19 +1,18 @@
 """The controls that never look at a scan: `constant` and `covariates`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from boldkit.core.design import Design
+from boldkit.core.design import Design, measured_columns
 from boldkit.core.holdout import tuning_units
 from boldkit.core.supervised import Supervised
 from boldkit.core.targets import are_classes
 from boldkit.errors import InputError
 from boldkit.linear.ridge import fit_ridge
-from boldkit.readers.names import SITE
 from boldkit.study import Attribution, Study
 
 MOTION = re.compile(
@@ -22,9 +21,10 @@ MOTION = re.compile(
 )
 
 
-def acquisition_columns(columns: Iterable[str]) -> list[str]:
-    """Those whose names say that they hold the site, the scanner or head motion."""
-    return [column for column in columns if SITE.fullmatch(column) or MOTION.fullmatch(column)]
+def acquisition_columns(study: Study) -> list[str]:
+    """Those that hold the site or head motion."""
+    site = study.role("site")
+    return [column for column in study.labels if column == site or MOTION.fullmatch(column)]
 
 
 class ScanBlind(Supervised):
@@ -61,13 +61,13 @@ class Covariates(ScanBlind):
         return [self.columns] if isinstance(self.columns, str) else list(self.columns or [])
 
     def _read_columns(self, study: Study) -> list[str]:
-        return self._columns() or acquisition_columns(study.labels.columns)
+        return self._columns() or acquisition_columns(study)
 
     def _learn_design(self, study: Study) -> None:
         self.columns_ = self._read_columns(study)
         if not self.columns_:
             raise InputError("No label is named like a site or head motion. Name the covariates' columns.")
-        design = Design.learn(self._table(study))
+        design = Design.learn(self._table(study), measured_columns(study, self.columns_))
         self.scales_, self.levels_ = design.scales, design.levels
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 
 from boldkit.errors import InputError
 from boldkit.nn.series import cut
-from boldkit.sampling import Labelled
+from boldkit.sampling import Samples
 from boldkit.study import Atlas, Geometry, as_study, learn_geometry, windows
 from boldkit.study.frames import Frames
 
@@ -42,7 +42,7 @@ class WindowDataset(Dataset):
         stride = window if stride is None else stride
         if not all(isinstance(count, int | np.integer) and count >= 1 for count in (window, stride)):
             raise InputError(f"window is {window!r} and stride {stride!r}. Give whole numbers of 1 or more.")
-        self.study, y = (X.study, X.y if y is None else y) if isinstance(X, Labelled) else (as_study(X), y)
+        self.study, y = (X.study, X.y if y is None else y) if isinstance(X, Samples) else (as_study(X), y)
         self.geometry: Geometry = (
             learn_geometry(self.study, None if atlas is None else Atlas.read(atlas))
             if like is None

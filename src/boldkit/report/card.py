@@ -11,7 +11,7 @@ from boldkit.core.registry import spec_of
 from boldkit.core.supervised import Supervised
 from boldkit.readers.names import counted, some
 from boldkit.report.bundle import lead
-from boldkit.report.comparison_answer import Findings
+from boldkit.report.findings import Findings
 from boldkit.report.wording import METRIC_NAMES, number, people
 from boldkit.storable import parts_of
 from boldkit.study import Parcels

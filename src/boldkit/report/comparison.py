@@ -10,10 +10,11 @@ from boldkit.explaining.stored import read_attribution
 from boldkit.files import PathLike
 from boldkit.report import comparison_figures as draw
 from boldkit.report.brain import brain_pictures
-from boldkit.report.comparison_answer import Findings, answer
+from boldkit.report.comparison_answer import answer
 from boldkit.report.comparison_methods import limits, methods
 from boldkit.report.confounds import confound_sections
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
+from boldkit.report.findings import Findings
 from boldkit.report.page import Section, fragment, write_page
 from boldkit.report.wording import (
     METRIC_NAMES,
@@ -105,7 +106,7 @@ def _in_parts(columns: range) -> list[range]:
 
 
 def subgroups_section(findings: Findings) -> Section:
-    metrics = [findings.metric, "auc"] if findings["classes"] else ["mae", "r"]
+    metrics = findings.deciding if findings["classes"] else ["mae", "r"]
     rows: dict[tuple[str, ...], dict[str, object]] = {}
     for row in findings["subgroups"]:
         if row["metric"] in metrics and not findings["models"][row["model"]]["control"]:

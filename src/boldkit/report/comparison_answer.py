@@ -1,81 +1,23 @@
 """The answer of a comparison, in a few sentences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 from boldkit.report.confounds import added_sentences, dependence_sentences
+from boldkit.report.dependence import scope_sentences, seen_cautions
 from boldkit.report.explanation import reliance_sentences
+from boldkit.report.findings import Findings
 from boldkit.report.wording import METRIC_NAMES, listed, number, people, stated_p, with_interval
-
-_LEVEL = 0.05
-
-
-@dataclass(frozen=True)
-class Findings:
-    """A comparison's summary, and the questions that the report asks of it."""
-
-    summary: dict[str, Any]
-
-    def __getitem__(self, key: str) -> Any:
-        return self.summary[key]
-
-    @property
-    def metric(self) -> str:
-        """The one that decides. Unlike MAE, R² cannot be won by guessing the median of a skewed target."""
-        return "balanced_accuracy" if self["classes"] else "r2"
-
-    @property
-    def target(self) -> str:
-        return self.heading(self["target"])
-
-    def heading(self, column: str) -> str:
-        """As the user's table spells it."""
-        return str(self["headings"].get(column, column))
-
-    @property
-    def chance(self) -> float:
-        return 1 / (self.summary.get("classes_present") or len(self["classes"])) if self["classes"] else 0.0
-
-    @cached_property
-    def scores(self) -> dict[tuple[str, str], dict[str, Any]]:
-        return {(row["model"], row["metric"]): row for row in self["scores"]}
-
-    @cached_property
-    def differences(self) -> dict[tuple[str, str], dict[str, Any]]:
-        return {
-            (row["model"], row["other"]): row for row in self["differences"] if row["metric"] == self.metric
-        }
-
-    @property
-    def has_calibration(self) -> bool:
-        return any("calibration" in self["models"][name] for name in self.ranked(control=False))
-
-    def ranked(self, control: bool) -> list[str]:
-        """The models, or the controls, that finished, best first."""
-        names = [
-            name for name, model in self["models"].items() if model["control"] == control and model["seconds"]
-        ]
-        return sorted(names, key=lambda name: -self.scores[name, self.metric]["value"])
-
-    def beats_chance(self, name: str) -> bool:
-        """By its interval, unless a permutation test says otherwise."""
-        row = self.scores[name, self.metric]
-        level = max(_LEVEL, 1 / (1 + self["permutations"]["count"])) if row.get("p") else 1
-        return row["low"] is not None and row["low"] > self.chance and (row.get("p") or 0) <= level
-
-    def beats(self, name: str, other: str) -> bool:
-        return bool(self.differences[name, other]["verdict"] == "better")
-
-    def stated(self, name: str, metric: str | None = None) -> str:
-        row = self.scores[name, metric or self.metric]
-        return with_interval(row["value"], row["low"], row["high"])
 
 
 def answer(findings: Findings) -> list[str]:
     models = findings.ranked(control=False)
-    sentences = [_best(findings, models[0]), *_rivals(findings, models)] if models else []
+    sentences = []
+    if models:
+        sentences += [
+            _best(findings, models[0]),
+            *scope_sentences(findings, models[0]),
+            *_rivals(findings, models),
+        ]
     sentences += filter(None, (_against_simpler(findings, name, models) for name in models))
     undermining = []
     for control in findings.ranked(control=True):
@@ -91,7 +33,9 @@ def answer(findings: Findings) -> list[str]:
         sentences.append(" ".join(relying))
     if truth := findings.summary.get("simulated"):
         sentences.append(truth)
-    return [*_cautions(findings), *undermining, *sentences] or ["Only the constant control was scored."]
+    return list(filter(None, [*_cautions(findings), *undermining, *sentences])) or [
+        "Only the constant control was scored."
+    ]
 
 
 def _best(findings: Findings, best: str) -> str:
@@ -105,8 +49,14 @@ def _best(findings: Findings, best: str) -> str:
     if (p := findings.scores[best, findings.metric].get("p")) is not None:
         score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
     alone = len(findings.ranked(control=False)) == 1
-    if findings.beats_chance(best):
-        return f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
+    if findings.beats_chance(best, findings.metric):
+        claim = f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
+        if findings.metric == (usual := findings.deciding[0]):
+            return claim
+        return (
+            f"{claim} That is a score of their order alone: its {METRIC_NAMES[usual]}, "
+            f"{findings.stated(best, usual)}, is not clearly above chance."
+        )
     above = [name for name in findings.ranked(control=False) if findings.beats_chance(name)]
     if above:
         return f"{best} has the highest score, {score}. Only for {listed(above)} is it clearly above chance."
@@ -152,7 +102,9 @@ def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> st
 
 def _undermines(findings: Findings, control: str, model: str) -> bool:
     if findings["models"][control]["kind"] == "covariates" and findings["models"][model]["removed"]:
-        return False  # an adjusted model is judged by what it adds to the covariates
+        # Among people of like confounds, the control has only its other columns to score with.
+        is_alike = findings["models"][control]["matched_on"] and findings.beats_chance(control)
+        return bool(is_alike) and not findings.beats(model, control)
     has_a_result = findings.beats_chance(control) or findings.beats_chance(model)
     return has_a_result and not findings.beats(model, control)
 
@@ -163,6 +115,8 @@ def _control(findings: Findings, control: str, models: Sequence[str]) -> str:
     if described["kind"] != "mean-image":
         subject = f"the covariates control ({listed(list(map(findings.heading, described['columns'])))})"
         cause = "those, and not on the brain"
+        if described["matched_on"] and set(described["columns"]) <= set(described["matched_on"]):
+            return ""
     opening = subject[0].upper() + subject[1:]
     doubted = [name for name in models if _undermines(findings, control, name)]
     ahead = [name for name in models if findings.beats(name, control)]
@@ -195,9 +149,5 @@ def _cautions(findings: Findings) -> list[str]:
         if names := [name for name in dict.fromkeys(own) if name not in unscored]:
             cautions.append(f"This comparison is incomplete: {work} {listed(names)} failed.")
     for name, model in findings["models"].items():
-        if model["seen_people"]:
-            cautions.append(
-                f"Caution: {name} started from a model that had already seen {model['seen_people']} of the "
-                "test people (--allow-seen). Its scores may be too high."
-            )
+        cautions += seen_cautions(f"the model that {name} started from", model)
     return cautions

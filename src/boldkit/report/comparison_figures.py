@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from boldkit.report.comparison_answer import Findings
+from boldkit.report.findings import Findings
 from boldkit.report.page import COLOURS, Picture, figure_style
 from boldkit.report.wording import METRIC_NAMES
 from boldkit.scoring.curves import ROC_POINTS
@@ -20,11 +20,14 @@ _MAX_LABELLED_CLASSES = 12
 @figure_style()
 def forest(findings: Findings) -> Picture:
     names = _names(findings)
-    second, second_chance = ("auc", 0.5) if findings["classes"] else ("mae", None)
+    first, second = findings.deciding if findings["classes"] else (findings.metric, "mae")
     figure = Figure(figsize=(8.4, 0.9 + 0.34 * len(names)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, metric, chance in zip(
-        panels, (findings.metric, second), (findings.chance, second_chance), strict=True
+        panels,
+        (first, second),
+        (findings.chance_of(first), findings.chance_of(second) if findings["classes"] else None),
+        strict=True,
     ):
         for place, name in enumerate(names):
             _point(axes, findings.scores[name, metric], place, findings, name)

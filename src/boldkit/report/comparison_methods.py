@@ -3,8 +3,9 @@
 from typing import Any
 
 from boldkit.models.specs import DEPARTURES
-from boldkit.report.comparison_answer import Findings
 from boldkit.report.confounds import confound_methods
+from boldkit.report.dependence import held_apart, resampled
+from boldkit.report.findings import Findings
 from boldkit.report.wording import METRIC_NAMES, listed, people
 from boldkit.scoring.intervals import RESAMPLES
 
@@ -53,6 +54,7 @@ def methods(findings: Findings) -> list[str]:
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
         f"The controls were {'; '.join(described[True])}.",
         _folds(findings),
+        held_apart(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
         *confound_methods(findings),
         _scoring(findings),
@@ -136,8 +138,8 @@ def _permuting(findings: Findings) -> str:
     if not (test := findings["permutations"]):
         return ""
     return (
-        f"For the scores' p-values, labels were shuffled {test['count']:,} times {test['shuffled']} within "
-        "each fold, and all that depends on labels, tuning included, was fitted again."
+        f"For the scores' p-values, labels were shuffled {test['count']:,} times {test['shuffled']}, "
+        "and all that depends on labels, tuning included, was fitted again."
     )
 
 
@@ -173,7 +175,7 @@ def _scoring(findings: Findings) -> str:
     return (
         f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} {where}{repeats}."
         f"{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of "
-        f"the {findings['n_groups']} groups, widened for the overlap between training sets. Two models were "
+        f"{resampled(findings)}, widened for the overlap between training sets. Two models were "
         f"said to differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} "
         f"excluded zero.{adjusted}"
     )

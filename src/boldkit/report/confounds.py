@@ -1,21 +1,20 @@
 """What a comparison's report says of confounds."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from boldkit.report.findings import Findings
 from boldkit.report.page import Section
 from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
-
-if TYPE_CHECKING:
-    from boldkit.report.comparison_answer import Findings
 
 _LEVEL = 0.05
 
 
-def dependence_sentences(findings: "Findings", model: str) -> list[str]:
-    """Allowing for the number of columns that were tested."""
-    rows = [row for row in findings["confounds"] if row["model"] == model]
+def dependence_sentences(findings: Findings, model: str) -> list[str]:
+    """Allowing for the number of columns that were tested. One that is matched on cannot earn a score."""
+    matched = findings["models"][model]["matched_on"] or ()
+    rows = [row for row in findings["confounds"] if row["model"] == model and row["column"] not in matched]
     found = [
         f"{findings.heading(row['column'])} ({stated_p(row['p'])})"
         for row in rows
@@ -28,7 +27,7 @@ def dependence_sentences(findings: "Findings", model: str) -> list[str]:
     ]
 
 
-def added_sentences(findings: "Findings", model: str) -> list[str]:
+def added_sentences(findings: Findings, model: str) -> list[str]:
     verdicts = {"better": "beat", "worse": "do worse than"}
     return [
         f"{model} and the covariates together {verdicts.get(row['verdict'], 'do not clearly beat')} the "
@@ -39,12 +38,13 @@ def added_sentences(findings: "Findings", model: str) -> list[str]:
     ]
 
 
-def confound_sections(findings: "Findings") -> list[Section]:
+def confound_sections(findings: Findings) -> list[Section]:
     notes, tables = [], []
     if added := [row for row in findings["added_value"] if row["metric"] == findings.metric]:
         notes.append(
             "Each adjusted model's evidence was added to that of the covariates control, and scored by "
-            f"{METRIC_NAMES[findings.metric]}."
+            f"{METRIC_NAMES[findings.metric]} among everybody. A gain counts only if the model also beats "
+            "chance among those of like covariates."
         )
         rows = [
             {
@@ -79,7 +79,7 @@ def confound_sections(findings: "Findings") -> list[Section]:
     return [Section("Confounds", notes, tables=tables)] if tables else []
 
 
-def confound_methods(findings: "Findings") -> list[str]:
+def confound_methods(findings: Findings) -> list[str]:
     alike: dict[tuple[str, str], list[str]] = {}
     for name, model in findings["models"].items():
         if removed := model["removed"]:
@@ -101,6 +101,15 @@ def confound_methods(findings: "Findings") -> list[str]:
         f"For {listed(names)}, we removed {steps} from {source}, fitted to each "
         "training set without the target."
         for (steps, source), names in alike.items()
+    ]
+    matched: dict[str, list[str]] = {}
+    for name, model in findings["models"].items():
+        if model["matched_on"]:
+            matched.setdefault(listed(list(map(findings.heading, model["matched_on"]))), []).append(name)
+    sentences += [
+        f"Scores and shuffles of {listed(names)} stayed within strata of the target's propensity score, "
+        f"given {given}."
+        for given, names in matched.items()
     ]
     if columns := list(dict.fromkeys(findings.heading(row["column"]) for row in findings["confounds"])):
         sentences.append(

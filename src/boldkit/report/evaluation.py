@@ -5,17 +5,23 @@ from typing import Any
 
 from boldkit.files import PathLike, read_stored
 from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
-from boldkit.report.comparison_answer import Findings
+from boldkit.report.dependence import resampled, scope_sentences, seen_cautions
+from boldkit.report.findings import Findings
 from boldkit.report.page import Section, write_page
 from boldkit.report.wording import METRIC_NAMES, number, people
 from boldkit.scoring.intervals import RESAMPLES
 
 EVALUATION = "evaluation.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_evaluation(folder: PathLike) -> dict[str, Any]:
-    return read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
+    summary = read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
+    if summary["format_version"] == 1:  # it knew no stimulus, and scored adjusted models among everybody
+        summary.update(format_version=2, stimulus=None, seen_moments=False, seen_unchecked=False)
+        for model in summary["models"].values():
+            model["matched_on"] = None
+    return summary
 
 
 def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
@@ -29,19 +35,14 @@ def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
 
 def verdict(findings: Findings) -> list[str]:
     (name,) = findings["models"]
-    sentences = []
-    if findings["seen_people"]:
-        sentences.append(
-            f"Caution: the model was trained on {findings['seen_people']} of these people (--allow-seen). "
-            "Its scores may be too high."
-        )
+    sentences = seen_cautions("the model", findings.summary)
     claim = "predicts" if findings.beats_chance(name) else "does not clearly predict"
     sentences.append(
         f"{name} {claim} {findings.target} in this cohort: {METRIC_NAMES[findings.metric]} "
         f"{findings.stated(name).replace('(', '(95% interval ')} on {findings['n_scored']} "
         f"{findings['scored']}, where chance is {number(findings.chance)}."
     )
-    return [*sentences, *findings["cautions"]]
+    return [*sentences, *scope_sentences(findings, name, held_out=False), *findings["cautions"]]
 
 
 def _methods(findings: Findings) -> str:
@@ -58,6 +59,6 @@ def _methods(findings: Findings) -> str:
     return (
         f"A finished {name} model was applied, unchanged, to {people(findings['n_people'])} with boldkit "
         f"{findings['version']}.{lost}{positive} The 95% intervals come from {RESAMPLES} bootstrap "
-        f"resamples of the {findings['n_groups']} groups by {grouping}. They describe this model on people "
+        f"resamples of {resampled(findings, f' by {grouping}')}. They describe this model on people "
         "like these, and leave out the luck of its training set."
     )

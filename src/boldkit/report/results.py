@@ -13,7 +13,7 @@ from boldkit.errors import InputError
 from boldkit.files import PathLike
 from boldkit.report import comparison_figures as figures
 from boldkit.report.comparison import headline_html
-from boldkit.report.comparison_answer import Findings
+from boldkit.report.findings import Findings
 from boldkit.report.page import Picture
 
 

@@ -1,5 +1,8 @@
 """Samples: what a model is given, its target, and which samples depend on one another."""
 
-from boldkit.sampling.samples import Labelled, doubts, find_samples, labelled, losses
+from boldkit.sampling.cutting import doubts, find_samples, labelled, losses
+from boldkit.sampling.dependence import Dependence
+from boldkit.sampling.kinds import Kind, sample_kind
+from boldkit.sampling.samples import Samples
 
-__all__ = ["Labelled", "doubts", "find_samples", "labelled", "losses"]
+__all__ = ["Dependence", "Kind", "Samples", "doubts", "find_samples", "labelled", "losses", "sample_kind"]

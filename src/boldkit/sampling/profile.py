@@ -6,21 +6,21 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import warn
-from boldkit.sampling.samples import Labelled
+from boldkit.sampling.samples import Samples
 
 _LENGTH_FACTOR = 1.5
 _SHARE_GAP = 0.15
 _SHIFT_IN_DEVIATIONS = 0.5
 
 
-def profile_of(samples: Labelled) -> dict[str, Any]:
+def profile_of(samples: Samples) -> dict[str, Any]:
     profile: dict[str, Any] = {"frames": float(np.median([scan.n_frames for scan in samples.study]))}
     if samples.task == "classification":
         return profile | {"shares": pd.Series(samples.y).value_counts(normalize=True).sort_index().to_dict()}
     return profile | {"mean": float(samples.y.mean()), "deviation": float(samples.y.std())}
 
 
-def warn_of_shifts(before: dict[str, Any], samples: Labelled) -> None:
+def warn_of_shifts(before: dict[str, Any], samples: Samples) -> None:
     now, target = profile_of(samples), samples.study.heading(samples.target)
     if not 1 / _LENGTH_FACTOR <= now["frames"] / before["frames"] <= _LENGTH_FACTOR:
         warn(f"A typical sample has {now['frames']:g} frames here, and had {before['frames']:g} in training.")

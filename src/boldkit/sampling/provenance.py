@@ -1,15 +1,22 @@
 """Whom a model was trained on, in a form that can be checked but not read."""
 
+import re
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from boldkit.files import digest
 from boldkit.readers.names import identity
+from boldkit.sampling.course import Course
+from boldkit.sampling.dependence import cohort_of, people_of
 from boldkit.storable import storable
-from boldkit.study.scan import Scan
+from boldkit.study import Scan, Study
+
+_NOBODY = re.compile(r"scan-\d+")
+"""The name of a scan that came without one."""
+_ANY_COHORT = "*"
 
 
 @storable
@@ -18,17 +25,27 @@ class Provenance:
     salt: str
     scans: list[str]
     people: list[str]
-    """Hashes of IDs, which could be guessed, and which an export therefore drops."""
+    """Hashes that hold an ID with its folder: all that bundles of formats 1 and 2 know of people."""
     n_dropped: int = 0
+    """People who are not in `people`."""
+    names: list[str] = field(default_factory=list)
+    """Hashes of the IDs of people and families. They could be guessed, so an export drops them."""
+    knows_names: bool = False
+    course: Course | None = None
 
     @classmethod
-    def of(cls, scans: Sequence[Scan]) -> "Provenance":
-        salt = secrets.token_hex(8)
-        scans = list({(scan.folder, scan.origin, scan.participant_id): scan for scan in scans}.values())
+    def of(cls, study: Study, y: Any = None) -> "Provenance":
+        salt, family = secrets.token_hex(8), study.role("family")
+        scans = list({(scan.folder, scan.participant_id, cohort_of(scan)): scan for scan in study}.values())
+        names = {
+            digest([salt, role, name, cohort])
+            for scan in scans
+            for role, name in _names(scan, family).items()
+            for cohort in (cohort_of(scan), _ANY_COHORT)
+        }
+        fingerprints = sorted({_scan_key(salt, scan) for scan in scans})
         return cls(
-            salt,
-            sorted({_scan_key(salt, scan) for scan in scans}),
-            sorted({_person_key(salt, scan) for scan in scans}),
+            salt, fingerprints, [], len(set(people_of(scans))), sorted(names), True, Course.of(study, y)
         )
 
     @property
@@ -36,28 +53,36 @@ class Provenance:
         return len(self.people) + self.n_dropped
 
     def without_people(self) -> "Provenance":
-        return replace(self, people=[], n_dropped=self.n_people)
+        course = self.course and self.course.without_people()
+        return replace(self, people=[], n_dropped=self.n_people, names=[], knows_names=False, course=course)
 
-    def has_scans(self, scans: Sequence[Scan]) -> np.ndarray:
+    def has_scans(self, study: Study) -> np.ndarray:
         """For each scan, whether it was trained on."""
         known = set(self.scans)
-        return np.array([_scan_key(self.salt, scan) in known for scan in scans], dtype=bool)
+        return np.array([_scan_key(self.salt, scan) in known for scan in study], dtype=bool)
 
-    def has_people(self, scans: Sequence[Scan]) -> np.ndarray:
-        """For each scan, whether any scan of that person was trained on."""
-        known = set(self.people)
-        seen = {
-            scan.participant_id
-            for scan, same_scan in zip(scans, self.has_scans(scans), strict=True)
-            if same_scan or known & {_person_key(self.salt, scan), _person_key(self.salt, scan, str)}
-        }
-        return np.array([scan.participant_id in seen for scan in scans], dtype=bool)
+    def has_names(self, study: Study, role: str) -> np.ndarray:
+        """For each scan, whether training had its "person" or "family", and not in another cohort."""
+        known, family = {*self.names, *self.people}, study.role("family")
+
+        def is_known(scan: Scan) -> bool:
+            if (name := _names(scan, family).get(role)) is None:
+                return False
+            cohorts = (cohort, "") if (cohort := cohort_of(scan)) else (_ANY_COHORT,)
+            keys = [[role, name, one] for one in cohorts]
+            keys += [[scan.origin, one] for one in (name, scan.participant_id) if role == "person"]
+            return any(digest([self.salt, *key]) in known for key in keys)
+
+        firsts = {(scan.folder, scan.participant_id, cohort_of(scan)): scan for scan in study}
+        found = {key: is_known(scan) for key, scan in firsts.items()}
+        return np.array([found[scan.folder, scan.participant_id, cohort_of(scan)] for scan in study])
 
 
 def _scan_key(salt: str, scan: Scan) -> str:
     return digest([salt, scan.fingerprint])
 
 
-def _person_key(salt: str, scan: Scan, spelled: Callable[[str], str] = identity) -> str:
-    """Bundles of format 1 hold the ID as it was written."""
-    return digest([salt, scan.origin, spelled(scan.participant_id)])
+def _names(scan: Scan, family: str | None) -> dict[str, str]:
+    is_unnamed = scan.participant_id == scan.name and _NOBODY.fullmatch(scan.name)
+    names = {"person": None if is_unnamed else scan.participant_id, "family": scan.labels.get(family or "")}
+    return {role: identity(name) for role, name in names.items() if name}

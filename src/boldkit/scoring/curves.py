@@ -13,12 +13,13 @@ _PEOPLE_IN_A_BIN, _MAX_BINS = 5, 12
 _MAX_POINTS = 2000
 
 
-def curves(scored: Scored, outputs: np.ndarray) -> dict[str, Any]:
+def curves(scored: Scored, model: str) -> dict[str, Any]:
     """The confusion matrix, ROC curve and calibration, over all repeats and, beyond two, over classes."""
+    outputs = scored.outputs[model]
     classes = range(outputs.shape[-1])
     codes = [scored.positive] if len(classes) == 2 else np.unique(scored.observed).tolist()
     rocs = [
-        _roc(scored.observed == code, own[:, code], scored.folds_of(repeat))
+        _roc(scored.observed == code, own[:, code], scored.cells_of(model, repeat)[0])
         for repeat, own in enumerate(outputs)
         for code in codes
     ]

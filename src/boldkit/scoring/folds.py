@@ -45,3 +45,18 @@ def merge_groups(*groupings: np.ndarray) -> np.ndarray:
     columns = np.concatenate([code + offset for code, offset in zip(codes, offsets, strict=False)])
     links = sparse.coo_matrix((np.ones(len(rows)), (rows, columns)), shape=(offsets[-1], offsets[-1]))
     return connected_components(links, directed=False)[1][codes[0]]
+
+
+def combined(*columns: np.ndarray) -> np.ndarray:
+    """A number for each distinct row, in sorted order."""
+    numbers = np.zeros(len(columns[0]), dtype=int)
+    for column in columns:
+        values, codes = np.unique(column, return_inverse=True)
+        numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
+    return numbers
+
+
+def by_appearance(units: np.ndarray) -> np.ndarray:
+    """Numbers in the order of first appearance, so that names do not matter."""
+    _, first, numbers = np.unique(units, return_index=True, return_inverse=True)
+    return np.asarray(np.argsort(np.argsort(first))[numbers])

@@ -1,6 +1,6 @@
 """95% intervals and p-values for cross-validated scores, from resampling whole groups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -20,13 +20,19 @@ _TINY = 1e-12
 _LINEAR, _THRESHOLDED = 2.0, 1 + 2 / np.pi
 
 
-def weightings(group_of: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """Blocks of (weightings, groups): first the data as they are, then how often each resample drew each."""
-    count, rng = group_of.max() + 1, np.random.default_rng(seed)
-    block = max(1, _CELLS_AT_ONCE // len(group_of))
+def weightings(factors: Sequence[np.ndarray], n_units: int, seed: int) -> Iterator[np.ndarray]:
+    """Blocks of (weightings, cells): first the data as they are, then how often each resample drew each.
+
+    Each factor gives every cell's level, such as its person and its part of a film. Levels are drawn for each
+    factor apart, as in Owen's pigeonhole bootstrap.
+    """
+    rng, block = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // n_units)
     for done in range(0, RESAMPLES, block):
-        draws = rng.multinomial(count, np.full(count, 1 / count), min(block, RESAMPLES - done))
-        yield np.vstack([np.ones((int(done == 0), count)), draws])
+        draws = np.ones((min(block, RESAMPLES - done), len(factors[0])))
+        for levels in factors:
+            count = levels.max() + 1
+            draws *= rng.multinomial(count, np.full(count, 1 / count), len(draws))[:, levels]
+        yield np.vstack([np.ones((int(done == 0), draws.shape[1])), draws])
 
 
 def doubts(classes: int, seed: list[int]) -> np.ndarray:

@@ -3,17 +3,22 @@
 Every function takes (weightings, samples) weights and returns (weightings,) values for each metric. A
 metric that a weighting leaves undefined, as when it holds only one class, is NaN.
 
-`folds` numbers the model that made each prediction. Two models differ in what they add to all their outputs,
-and do so against their test sets' share of each class, so AUC and r compare samples only within a fold. If
-the folds are `left_out` groups, such as sites, the same goes for every metric that has a level of chance.
+`folds` numbers the cells whose samples may be compared, and `within` says what those are:
+
+    "folds"     One model's predictions. Two models differ in what they add to all their outputs, and do so
+                against their test sets' share of each class, so AUC and r compare samples within a cell.
+    "left out"  Groups such as sites. The same goes for every metric that has a level of chance.
+    "matched"   A fold's samples of like confounds. No metric gains from a difference between cells.
 """
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
+Within = Literal["folds", "left out", "matched"]
 SHARES = ("accuracy", "balanced_accuracy", "auc", "precision", "recall", "f1", "specificity")
 ERRORS = ("mae", "mse", "nmse", "brier")
 """The metrics for which lower is better."""
@@ -26,7 +31,7 @@ def classification_metrics(
     weights: np.ndarray,
     positive: int,
     folds: np.ndarray | None = None,
-    left_out: bool = False,
+    within: Within = "folds",
     doubt: np.ndarray | None = None,
     group_of: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
@@ -53,28 +58,41 @@ def classification_metrics(
         return of(observed) + wrong, of(predicted) + strays, of(observed, observed == predicted)
 
     totals, calls, hits = even_totals, even_calls, even_hits = counts(weights, group_of)
-    if left_out:
-        even_totals, even_calls, even_hits = counts(_evened(observed, weights[:, group_of], folds), own)
+    squares = np.square(probabilities - is_class).sum(axis=1) / (2 if classes == 2 else 1)
+    brier = _ratio(weights @ np.bincount(group_of, squares), weights @ np.bincount(group_of))
+    if within != "folds":
+        evened = _evened(observed, weights[:, group_of], folds)
+        even_totals, even_calls, even_hits = counts(evened, own)
+    if within == "matched":  # every cell gets the whole study's share of each class
+        shares, even_shares = (_ratio(one, one.sum(axis=1, keepdims=True)) for one in (totals, even_totals))
+        evened = evened * np.nan_to_num(_ratio(shares, even_shares))[:, observed]
+        (totals, calls, hits), brier = counts(evened, own), _ratio(evened @ squares, evened.sum(axis=1))
     recall, others = _ratio(even_hits, even_totals), even_totals.sum(axis=1, keepdims=True) - even_totals
-    areas, columns, fold_of = [], np.ascontiguousarray(weights.T), np.unique(folds, return_inverse=True)[1]
+    columns, fold_of = np.ascontiguousarray(weights.T), np.unique(folds, return_inverse=True)[1]
     summed = partial(_summed, columns, row_of=group_of)
     sizes = summed(fold_of, fold_of.max() + 1)
-    for code in scored:
-        area = _auc(observed == code, probabilities[:, code], summed, fold_of, sizes)
+
+    def area_of(code: int, scores: np.ndarray) -> np.ndarray:
+        area = _auc(observed == code, scores, summed, fold_of, sizes)
         sides = [(part[:, code], part.sum(axis=1) - part[:, code]) for part in (even_totals, right, wrong)]
         for total, won, lost in zip(*sides, strict=True):
             area = area + _ratio(won * (1 - area) - lost * area, 2 * total)  # a pair has two sides
-        areas.append(area)
-    squares = np.square(probabilities - is_class).sum(axis=1) / (2 if classes == 2 else 1)
+        return area
+
+    if within == "matched" and len(present) > 2:
+        # Where a cell lacks some classes, guessing among the others would beat chance. So a class's recall
+        # counts by its lead over how often the rest of the cell is given that class (Youden's J).
+        leads = np.column_stack([2 * area_of(code, predicted == code) - 1 for code in present])
+        recall[:, present] = (1 + (len(present) - 1) * leads) / len(present)
     return {
         "accuracy": _ratio(hits.sum(axis=1), totals.sum(axis=1)),
         "balanced_accuracy": recall[:, present].mean(axis=1) * (1 if len(present) > 1 else np.nan),
-        "auc": np.mean(areas, axis=0),
+        "auc": np.mean([area_of(code, probabilities[:, code]) for code in scored], axis=0),
         "precision": np.nan_to_num(_ratio(hits, calls))[:, scored].mean(axis=1),
         "recall": recall[:, scored].mean(axis=1),
         "f1": _ratio(2 * hits, totals + calls)[:, scored].mean(axis=1),
         "specificity": 1 - _ratio(even_calls - even_hits, others)[:, scored].mean(axis=1),
-        "brier": _ratio(weights @ np.bincount(group_of, squares), weights @ np.bincount(group_of)),
+        "brier": brier,
     }
 
 
@@ -83,7 +101,7 @@ def regression_metrics(
     predicted: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray | None = None,
-    left_out: bool = False,
+    within: Within = "folds",
 ) -> dict[str, np.ndarray]:
     """NMSE is the TFF paper's: the squared error over that of predicting zero."""
     everyone = np.zeros(len(observed), int)
@@ -99,18 +117,33 @@ def regression_metrics(
         sums = both - np.nan_to_num(_ratio(one * other, sizes))
         return np.where(np.abs(sums) > 1e-10 * np.abs(both), sums, 0)
 
-    mse, own = mean((predicted - observed) ** 2), products(observed, observed, folds)
-    variation = (own if left_out else products(observed, observed, everyone)).sum(axis=1)
+    errors, own = predicted - observed, products(observed, observed, folds)
+    variation = (products(observed, observed, everyone) if within == "folds" else own).sum(axis=1)
+    if within == "matched":
+        fold_of = np.unique(folds, return_inverse=True)[1]
+        counts = np.bincount(fold_of)[fold_of]
+        # A cell's own mean takes one degree of freedom, and so all of a lone sample.
+        errors, left = (
+            (values - np.bincount(fold_of, values)[fold_of] / counts) * np.sqrt(counts / (counts - 1).clip(1))
+            for values in (errors, observed)
+        )
+        weights = weights * (counts > 1)
+        variation = weights @ left**2
+    mse = mean(errors**2)
     spreads = np.sqrt(own * products(predicted, predicted, folds))
     # Predictions that never vary go with nothing.
     correlations = np.nan_to_num(_ratio(products(observed, predicted, folds), spreads))
     sizes = _by_fold(weights, folds) * (own > 0)
+    r = _ratio(np.sum(sizes * correlations, axis=1), sizes.sum(axis=1))
+    if within == "matched":  # cells may be too small for a correlation of their own
+        spread = np.sqrt(own.sum(axis=1) * products(predicted, predicted, folds).sum(axis=1))
+        r = np.nan_to_num(_ratio(products(observed, predicted, folds).sum(axis=1), spread))
     return {
-        "mae": mean(np.abs(predicted - observed)),
+        "mae": mean(np.abs(errors)),
         "mse": mse,
         "nmse": _ratio(mse, mean(observed**2)),
         "r2": 1 - _ratio(mse * weights.sum(axis=1), variation),
-        "r": _ratio(np.sum(sizes * correlations, axis=1), sizes.sum(axis=1)),
+        "r": r,
     }
 
 

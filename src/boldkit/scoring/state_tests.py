@@ -33,13 +33,24 @@ def group_differences(
 
 
 def against_shifts(
-    statistic: Callable[[Sequence[np.ndarray]], float], paths: Sequence[np.ndarray], seed: int
+    statistic: Callable[[Sequence[np.ndarray]], float], paths: Sequence[np.ndarray], seed: int, block: int = 0
 ) -> tuple[float, float, float]:
-    """The statistic of the scans' states, its mean when each scan is rolled in time at random, and p."""
-    rng, real = np.random.default_rng(seed), statistic(paths)
-    null = np.array(
-        [statistic([np.roll(path, rng.integers(len(path))) for path in paths]) for _ in range(PERMUTATIONS)]
-    )
+    """The statistic of the scans' states, its mean when each scan is rolled in time at random, and p.
+
+    With `block`, all scans are rearranged alike, in blocks of that many frames. They then go on sharing a
+    stimulus, and the test is of the conditions and not of the stimulus.
+    """
+    rng, real, longest = np.random.default_rng(seed), statistic(paths), max(map(len, paths))
+
+    def moved() -> list[np.ndarray]:
+        if not block:
+            return [np.roll(path, rng.integers(len(path))) for path in paths]
+        order = np.argsort(
+            rng.random(longest + 1)[(np.arange(longest) + rng.integers(block)) // block], kind="stable"
+        )
+        return [path[order[order < len(path)]] for path in paths]
+
+    null = np.array([statistic(moved()) for _ in range(PERMUTATIONS)])
     return real, float(null.mean()), float((1 + np.sum(null >= real - 1e-12)) / (1 + PERMUTATIONS))
 
 

@@ -1,6 +1,7 @@
 """From a table of predictions to tables of scores and paired differences."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 from zlib import crc32
@@ -8,8 +9,9 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 
+from boldkit.scoring.folds import combined
 from boldkit.scoring.intervals import difference_test, doubts, holm, score_interval, verdict, weightings
-from boldkit.scoring.metrics import classification_metrics, regression_metrics
+from boldkit.scoring.metrics import Within, classification_metrics, regression_metrics
 
 SMALLEST_FOLD = 4
 
@@ -31,35 +33,38 @@ class Scored:
     """Whether each fold is a group, such as a site, that no training set held part of."""
     overlapping: bool = True
     """False for a finished model on another cohort, where nobody is both trained and tested on."""
+    segments: np.ndarray | None = None
+    """(units,) parts of a stimulus that people share, which are resampled as well as the groups."""
+    strata: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each model that is said to be free of confounds, (units,) numbers for those with like ones."""
 
-    @classmethod
-    def of(
-        cls,
-        observed: np.ndarray,
-        groups: np.ndarray,
-        units: np.ndarray,
-        outputs: dict[str, np.ndarray],
-        positive: int | None,
-        folds: np.ndarray | None = None,
-        left_out: bool = False,
-    ) -> "Scored":
-        """From arrays with one entry for each sample, by averaging the outputs within each of `units`."""
+    def averaged(self, units: np.ndarray) -> "Scored":
+        """From one entry for each sample, by averaging the outputs within each of `units`."""
         _, first, unit_of, sizes = np.unique(
             units, return_index=True, return_inverse=True, return_counts=True
         )
-        averaged = {}
-        for model, values in outputs.items():
+        outputs = {}
+        for model, values in self.outputs.items():
             sums = np.zeros((len(values), len(first), *values.shape[2:]))
             np.add.at(sums.swapaxes(0, 1), unit_of, values.swapaxes(0, 1))
-            averaged[model] = sums / sizes.reshape(-1, *[1] * (values.ndim - 2))
-        return cls(
-            observed[first],
-            groups[first],
-            averaged,
-            positive,
-            None if folds is None else folds[:, first],
-            left_out,
+            outputs[model] = sums / sizes.reshape(-1, *[1] * (values.ndim - 2))
+        return replace(self.at(first), outputs=outputs)
+
+    def at(self, rows: np.ndarray) -> "Scored":
+        return replace(
+            self,
+            observed=self.observed[rows],
+            groups=self.groups[rows],
+            outputs={model: values[:, rows] for model, values in self.outputs.items()},
+            folds=None if self.folds is None else self.folds[:, rows],
+            segments=None if self.segments is None else self.segments[rows],
+            strata={model: own[rows] for model, own in self.strata.items()},
         )
+
+    @cached_property
+    def factors(self) -> list[np.ndarray]:
+        """What is resampled: (units,) numbers for the groups, and for any segments."""
+        return [combined(levels) for levels in (self.groups, self.segments) if levels is not None]
 
     def metrics(
         self,
@@ -71,8 +76,7 @@ class Scored:
         """For each metric, its (repeats, weightings) values. `weights` are of units, or of their groups."""
         repeats = []
         for repeat, outputs in enumerate(self.outputs[model]):
-            folds = self.folds_of(repeat)
-            within = folds, self.left_out and folds is not None
+            within = self.cells_of(model, repeat)
             if self.positive is None:
                 of_units = weights if group_of is None else weights[:, group_of]
                 repeats.append(regression_metrics(self.observed, outputs, of_units, *within))
@@ -80,6 +84,13 @@ class Scored:
                 given = self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
                 repeats.append(classification_metrics(*given, *within, doubt, group_of))
         return {metric: np.array([repeat[metric] for repeat in repeats]) for metric in repeats[0]}
+
+    def cells_of(self, model: str, repeat: int) -> tuple[np.ndarray | None, Within]:
+        """(units,) numbers for those that the model's score compares with one another, and what they are."""
+        folds = self.folds_of(repeat)
+        if model in self.strata:
+            return combined(self.strata[model], *([] if folds is None else [folds])), "matched"
+        return folds, "left out" if self.left_out and folds is not None else "folds"
 
     def folds_of(self, repeat: int) -> np.ndarray | None:
         """(units,) folds to compare within, or None where they are too small or too uniform for that."""
@@ -108,7 +119,7 @@ def score_tables(
     Without the `prior` of `doubts`, identical predictions differ by exactly nothing.
     """
     values: dict[str, dict[str, np.ndarray]] = {}
-    n, n_groups, scores = len(scored.observed), len(set(scored.groups)), []
+    n, n_groups, scores = len(scored.observed), min(int(levels.max()) + 1 for levels in scored.factors), []
     for model, metrics in _resampled(scored, seed, prior).items():
         values[model] = {}
         for metric, by_repeat in metrics.items():
@@ -135,8 +146,9 @@ def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np
         if prior and outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
     }
     blocks: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in scored.outputs}
-    group_of, done = np.unique(scored.groups, return_inverse=True)[1], 0
-    for weights in weightings(group_of, seed):
+    group_of, done = combined(*scored.factors), 0
+    first = np.unique(group_of, return_index=True)[1]
+    for weights in weightings([levels[first] for levels in scored.factors], len(group_of), seed):
         for model, own in blocks.items():
             imagined = doubt[model][:, done : done + len(weights)] if model in doubt else None
             own.append(scored.metrics(model, weights, imagined, group_of))

@@ -64,6 +64,8 @@ class Scan:
     """Set where this is one event's frames."""
     n_cut: int = 0
     """How many events of its scan are samples, this one among them."""
+    unit: int | None = None
+    """Among one target's samples, those with the same number stay together in a model's inner folds."""
     preparation: Mapping[str, Any] = field(default_factory=dict)
     geometry: Geometry | None = None
     """The locations of `np.asarray(scan)`, if not the scan's own."""

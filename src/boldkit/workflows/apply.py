@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load
+from boldkit.core.design import named_columns
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding
@@ -15,6 +16,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
 from boldkit.outputs import check_spares, output_folder
+from boldkit.readers.names import heading
 from boldkit.study import Atlas, Study, load_study
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
@@ -61,11 +63,11 @@ def predict(
 
 def _warn_if_seen(model: Any, study: Study) -> None:
     scans = np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum()
-    people = np.any([record.has_people(study) for record in model.trained_on_], axis=0).sum()
+    people = np.any([record.has_names(study, "person") for record in model.trained_on_], axis=0).sum()
     if scans:
         warn(f"The model was trained on {scans} of these {len(study)} samples, so they are no test of it.")
     elif people and study[0].onset is None:  # events are usually decoded within a person
-        warn(f"{people} of these {len(study)} scans are of people whom the model was trained on.")
+        warn(f"{people} of these {len(study)} scans have the IDs of people whom the model was trained on.")
 
 
 def embed(
@@ -140,6 +142,8 @@ def opened(bundle: Estimator | PathLike, device: str | None, precision: str | No
 
 def prediction_table(model: Supervised, study: Study, observed: Any = None) -> pd.DataFrame:
     table = study.keys.assign(observed=observed)
+    for column in map(heading, [*model._columns(), *named_columns(model.adjust)]):
+        study.check_codes(column)
     outputs, spread = model._outputs_with_spread(study)
     if model.task == "classification":
         table["predicted"] = model.classes_[outputs.argmax(axis=1)]

@@ -71,6 +71,7 @@ def compare(
     atlas: Any = None,
     init: Any = None,
     allow_seen: bool = False,
+    other_people: bool = False,
     explain: bool = False,
     device: str = "auto",
     devices: int = 1,
@@ -106,6 +107,7 @@ def compare(
         preset, seed, atlas, device, devices, precision: For every model that takes them.
         init: A pre-trained TFF, or its bundle, for `tff` to start from.
         allow_seen: Whether to accept an `init` that has seen test people.
+        other_people: Whether IDs that `init` was also trained on are other people here.
         explain: Whether to add maps and the reliance test, from the held-out scans of the first repeat.
         jobs, threads: Processes, by default as many as the cores allow, and the threads of each.
         scheduler: A Dask scheduler's address, or "slurm".
@@ -153,9 +155,9 @@ def compare(
         protocol = plan(
             samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed, cv=cv
         )
-        positive_place = positive_class(protocol.classes, positive)
+        positive_place = positive_class(protocol.samples.classes, positive)
         columns = subgroup_columns(protocol.study, subgroups)
-        if protocol.classes:  # within one class there is nothing to tell apart
+        if protocol.samples.classes:  # within one class there is nothing to tell apart
             columns = [column for column in columns if column != samples.target]
         contenders = make_contenders(
             kinds,
@@ -166,12 +168,16 @@ def compare(
             covariates=covariates,
             init=init,
             allow_seen=allow_seen,
+            other_people=other_people,
         )
+        removed = {one.name: one.estimator._confounds(protocol.study) for one in contenders}
+        removed |= {one.name: confounds for one in contenders if one.spec.control and confounds.columns}
+        protocol = protocol.matching({name: own for name, own in removed.items() if own})
         for drawn_on in {atlas, *(one.estimator._atlas() for one in contenders)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
         work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in contenders}
-        scoring = digest([positive_place, protocol.groups.tolist(), protocol.samples.target])
+        scoring = digest([positive_place, protocol.samples.groups.tolist(), protocol.samples.target])
         if not overwrite:
             _check_only_adds(folder, work, scoring)
         tested = [one.name for one in contenders if one.train_share == 1 and one.spec.name != "constant"]
@@ -222,12 +228,13 @@ def _jobs(
             scan.start,
             scan.stop,
             scan.tr,
+            scan.unit,
             mesh_key(scan),
             *map(scan.labels.get, columns),
         ]
         for scan in study
     ]
-    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.scores_events])
+    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind])
     jobs = []
     for split in protocol.splits:
         train = protocol.training_part(split, contender.train_share)
@@ -281,7 +288,7 @@ def _costs(
     """Of the jobs that are still to do. The controls take next to nothing."""
     costs = {}
     for one in (one for one in contenders if not one.spec.control):
-        size = Size.of(protocol.study, one.estimator, len(protocol.classes or [0]))
+        size = Size.of(protocol.study, one.estimator, len(protocol.samples.classes or [0]))
         costs[one.name] = [
             cost_of(one.estimator, size.times(len(job.train) / size.samples), job.threads)
             for job in work[one.name]

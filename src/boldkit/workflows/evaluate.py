@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -9,20 +10,24 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.explaining import records
-from boldkit.comparison.protocol import combined, grouped
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
+from boldkit.comparison.summary import stimulus_of, what_is_scored
+from boldkit.core.adjustment import Confounds
+from boldkit.core.design import named_columns
 from boldkit.core.estimator import Estimator
+from boldkit.core.matching import check_matched, matched_strata
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table
 from boldkit.outputs import output_folder
-from boldkit.readers.names import SITE, heading, some
+from boldkit.readers.names import heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
-from boldkit.sampling import Labelled, labelled
+from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import warn_of_shifts
+from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.scoring.curves import binned, curves
-from boldkit.scoring.tables import Scored, score_tables
+from boldkit.scoring.tables import score_tables
 from boldkit.study import Study
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
@@ -48,6 +53,7 @@ def evaluate(
     groups: str | None = None,
     subgroups: Sequence[str] | str | None = None,
     allow_seen: bool = False,
+    other_people: bool = False,
     seed: int = 0,
     device: str | None = None,
     precision: str | None = None,
@@ -63,7 +69,8 @@ def evaluate(
         target: The column of the labels, if it is not named as the model's was.
         groups: The column whose groups the intervals resample: by default family, or else person.
         subgroups: Columns to score within, besides the site.
-        allow_seen: Whether to accept people whom the model was trained on, which the report then states.
+        allow_seen: Whether to accept people, families or moments that training had, which the report states.
+        other_people: Whether IDs that the model was also trained on are other people here.
         seed: For the resamples.
         device, precision: Where a network runs.
         overwrite: Whether to replace output that was made from other data.
@@ -77,10 +84,10 @@ def evaluate(
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give 0 or more.")
     scans = scans_for(model, data, study_options)
-    samples = _samples(model, scans, target)
-    columns = [name for name in samples.study.labels if SITE.fullmatch(name) and name != samples.target][:1]
-    columns = subgroup_columns(samples.study, subgroups, columns)
-    found = _evaluated(model, samples, groups, columns, _seen(model, samples.study, allow_seen), seed)
+    samples = _samples(model, scans, target).grouped(groups)
+    columns = subgroup_columns(samples.study, subgroups, list(filter(None, [samples.site_column])))
+    seen = check_unseen(model.trained_on_, samples, "The model", allow_seen, other_people)
+    found = _evaluated(model, samples, columns, seen, seed)
     if out is not None:
         written = ["report.html", *(f"{name}.tsv" for name in _TABLES)]
         with output_folder(out, EVALUATION, overwrite) as output:
@@ -92,6 +99,7 @@ def evaluate(
                 groups,
                 columns,
                 seed,
+                other_people,
             ]
             if output.claim(settings, also=written):
                 with output.staged() as folder:
@@ -102,7 +110,7 @@ def evaluate(
     return found
 
 
-def _samples(model: Supervised, study: Study, target: str | None) -> Labelled:
+def _samples(model: Supervised, study: Study, target: str | None) -> Samples:
     """With the labels spelled as the model's classes are."""
     record = model.target_ or {}
     if not (target := target or record.get("column")):
@@ -121,60 +129,62 @@ def _samples(model: Supervised, study: Study, target: str | None) -> Labelled:
     return replace(samples, y=np.array([known[heading(label)] for label in samples.y.tolist()]))
 
 
-def _seen(model: Supervised, study: Study, allowed: bool) -> int:
-    known = np.any([record.has_people(study) for record in model.trained_on_], axis=0)
-    seen = sorted(set(study.participant_ids[known]))
-    if seen and not allowed:
-        raise InputError(
-            f"The model was trained on {len(seen)} of these people ({some(seen, 3)}), so they are no test "
-            "of it. Leave them out, or give --allow-seen, which the report will state."
-        )
-    return len(seen)
+def _removed(model: Supervised, study: Study) -> Confounds | None:
+    """What the model is said to be free of. A cohort from one site needs no column for it."""
+    covariates = tuple(map(study.column, named_columns(model.adjust)))
+    sites = [
+        column for column in study.labels if model.harmonize and heading(column) == heading(model.harmonize)
+    ]
+    site = next(iter(sites), model.harmonize and study.role("site"))
+    return Confounds(covariates, site) if covariates or site else None
 
 
-def _evaluated(
-    model: Supervised, samples: Labelled, groups: str | None, columns: list[str], seen: int, seed: int
-) -> Evaluation:
+def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Seen, seed: int) -> Evaluation:
     study, record, name = samples.study, model.target_ or {}, model.summary().name
     with recorded_warnings() as cautions:
         predictions = prediction_table(model, study, samples.y)
         if "profile" in record:
             warn_of_shifts(record["profile"], samples)
     classes = list(map(str, model.classes_)) if model.task == "classification" else None
-    observed = np.array(list(map(classes.index, samples.y))) if classes else samples.y.astype(float)
+    if classes:  # the cohort may lack some of the model's
+        samples = replace(samples, known_classes=classes)
     outputs = predictions[[f"p_{one}" for one in classes] if classes else "predicted"].to_numpy(float)
-    positive = positive_class(classes, record.get("positive"))
-    grouped_by, together = grouped(samples, groups)
-    is_of_events = study[0].onset is not None
-    units = np.arange(len(study)) if is_of_events else combined(study.participant_ids, together, observed)
-
-    def scored_at(rows: np.ndarray) -> Scored:
-        part = Scored.of(observed[rows], together[rows], units[rows], {name: outputs[None, rows]}, positive)
-        return replace(part, overlapping=False)
-
+    positive, confounds = positive_class(classes, record.get("positive")), _removed(model, study)
+    strata = {name: matched_strata(samples, confounds)} if confounds else {}
+    scored_at = partial(samples.scored, {name: outputs[None]}, positive, overlapping=False, strata=strata)
     scored = scored_at(everyone := np.arange(len(study)))
+    if confounds:
+        check_matched(samples, confounds, scored, name)
     scores = score_tables(scored, seed)[0].drop(columns="sd")
     subgroups = subgroup_table(study, columns, everyone, scored_at, seed).drop(columns="sd")
-    drawn = curves(scored, scored.outputs[name]) if classes else binned(scored.observed, scored.outputs[name])
-    n_people = len(set(study.participant_ids))
+    drawn = curves(scored, name) if classes else binned(scored.observed, scored.outputs[name])
+    described = {
+        "kind": name,
+        "control": False,
+        "seconds": [0.0],
+        "matched_on": confounds and confounds.columns,
+    }
     summary = {
         "format_version": FORMAT_VERSION,
         "version": version("boldkit"),
         "target": samples.target,
         "headings": {column: study.heading(column) for column in study.labels},
         "classes": classes,
-        "classes_present": len(set(observed)) if classes else None,
+        "classes_present": len(set(samples.y)) if classes else None,
         "positive": classes[positive or 0] if classes else None,
-        "scored": "events" if is_of_events else "people" if len(scored.observed) == n_people else "scans",
+        "scored": what_is_scored(samples, everyone, len(scored.observed)),
         "n_scored": len(scored.observed),
-        "n_people": n_people,
-        "n_groups": len(set(together)),
-        "grouped_by": grouped_by,
+        "n_people": len(set(samples.dependence.people)),
+        "n_groups": len(set(samples.groups)),
+        "grouped_by": samples.dependence.grouped_by,
         "repeats": 1,
-        "seen_people": seen,
+        "stimulus": stimulus_of(samples),
+        "seen_people": seen.people,
+        "seen_moments": seen.moments,
+        "seen_unchecked": seen.is_unchecked,
         "left_out": len(study.excluded),
         "cautions": cautions,
-        "models": {name: {"kind": name, "control": False, "seconds": [0.0], **drawn}},
+        "models": {name: described | drawn},
         "scores": records(scores),
         "subgroups": records(subgroups),
     }

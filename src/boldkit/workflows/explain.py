@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from boldkit.comparison.explaining import outline, outputs_of, records, rescored
-from boldkit.comparison.protocol import combined
 from boldkit.core.estimator import Estimator
 from boldkit.core.registry import spec_for
 from boldkit.core.supervised import Supervised
@@ -22,6 +21,9 @@ from boldkit.explaining.stored import FILES, write_attribution
 from boldkit.files import PathLike, digest, write_table
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
+from boldkit.sampling import Samples, sample_kind
+from boldkit.scoring.folds import combined
+from boldkit.scoring.tables import Scored
 from boldkit.study import Atlas, Attribution, Study
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
@@ -111,16 +113,18 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     if len(known) < MIN_SAMPLES or targets[known].nunique() < 2:
         return None
     study, values = study[known], targets[known].to_numpy(int if is_classifier(model) else float)
-    levels = (study.participant_ids, study.keys["scan"].to_numpy(str), np.arange(len(study)))
+    dependence = Samples(study, values, model.task, "").dependence
+    levels = (dependence.groups, dependence.runs, dependence.blocks, np.arange(len(study)))
     groups = next(level for level in levels if len(set(level)) >= MIN_SAMPLES)  # enough of them to resample
-    units = combined(groups, values) if study[0].onset is None else np.arange(len(study))
     outputs = rescored(model, study, outputs_of(model, study), scratch)
-    rows = reliance_rows(outputs, values, groups, units, model.random_state)
+    segments = dependence.moments.segments if dependence.moments else None
+    scored = Scored(values, groups, {name: own[None] for name, own in outputs.items()}, segments=segments)
+    rows = reliance_rows(scored.averaged(combined(groups, dependence.units(values))), model.random_state)
     return pd.DataFrame(rows).assign(model=model.summary().name)[COLUMNS] if rows else None
 
 
 def _lead(model: Any, study: Study) -> str:
-    kind = "scans" if study[0].onset is None else "events"
+    kind = "events" if sample_kind(study) == "events" else "scans"
     seen = int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum())
     if not seen:
         return (

@@ -24,7 +24,7 @@ from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
-from boldkit.sampling import Labelled, labelled
+from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import profile_of
 from boldkit.study import Atlas, Study
 from boldkit.study.loading import load_if
@@ -103,7 +103,7 @@ def fit(
             named = adjust or parameters.get("adjust"), harmonize or parameters.get("harmonize")
             samples, confounds = checked_confounds(samples, *named)
             parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
-            study, y, task = samples.study, samples.y, samples.task
+            study, y, task = samples.X, samples.y, samples.task
             described = _target_record(samples, lag, positive)
             shown = {"heading": study.heading(samples.target), "profile": profile_of(samples)}
         estimator = make_model(model, task, **parameters)
@@ -148,14 +148,14 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
     raise refusals[-1]
 
 
-def _target_record(samples: Labelled, lag: float, positive: str | None) -> dict[str, Any]:
+def _target_record(samples: Samples, lag: float, positive: str | None) -> dict[str, Any]:
     names = sorted(set(samples.y.tolist())) if samples.task == "classification" else []
     place = positive_class(names or None, positive)
     is_stated = place is not None and (len(names) == 2 or positive is not None)
     return {
         "column": samples.target,
         "lag": lag,
-        "events": samples.study[0].onset is not None,
+        "events": samples.kind == "events",
         "positive": names[place or 0] if is_stated else None,
     }
 

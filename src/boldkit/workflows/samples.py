@@ -2,49 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from html import escape
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from boldkit.comparison.protocol import grouped
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike
-from boldkit.sampling import Labelled, labelled
-from boldkit.sampling.samples import cut_samples
+from boldkit.sampling import Samples, labelled
+from boldkit.sampling.cutting import cut_samples
 from boldkit.study import Study, load_study
 
 _UNLABELLED = "\0"
-
-
-@dataclass(frozen=True, repr=False)
-class Samples(Labelled):
-    """What `samples` returns.
-
-    Args:
-        study: One scan, or one event's frames, for each sample. It is also `X`.
-        y: Their labels: text for a classification, and numbers for a regression.
-        task, target: "classification" or "regression", and the column.
-        groups: A number for each sample. Those that share one belong in one fold.
-    """
-
-    groups: np.ndarray
-
-    @property
-    def X(self) -> Study:
-        """The samples. `np.asarray` of one is frames × locations."""
-        return self.study
-
-    def __len__(self) -> int:
-        return len(self.study)
-
-    def __repr__(self) -> str:
-        return f"Samples({len(self)} for the {self.task} of {self.target}, in {len(set(self.groups))} groups)"
-
-    def _repr_html_(self) -> str:
-        table = self.study.keys.dropna(axis=1, how="all").assign(y=self.y, group=self.groups)
-        return f"<p><b>{escape(repr(self))}</b></p>{table.to_html(max_rows=10)}"
 
 
 def samples(
@@ -68,8 +35,8 @@ def samples(
         groups: The column whose groups must not be split: by default family, or else person.
         **study_options: For `load_study`.
     """
-    found = labelled(load_study(data, **study_options), target, task=task, lag=lag, classes=classes)
-    return Samples(**vars(found), groups=grouped(found, groups)[1])
+    study = load_study(data, **study_options)
+    return labelled(study, target, task=task, lag=lag, classes=classes).grouped(groups)
 
 
 def new_samples(model: Any, study: Study) -> tuple[Study, list[str | None] | None]:

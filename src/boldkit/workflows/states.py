@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boldkit.comparison.protocol import grouped, is_trait
 from boldkit.core.estimator import Estimator
 from boldkit.core.registry import name_of
 from boldkit.core.states import StateModel, States
@@ -102,13 +101,12 @@ def states(
 
 def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
     samples = labelled(study, f"participants.{target.removeprefix('participants.')}")
-    codes = samples.y if samples.task == "regression" else np.unique(samples.y, return_inverse=True)[1]
-    if not is_trait(samples.study, codes):
+    if not samples.dependence.is_trait:
         raise InputError(
             f"{target} differs between a person's scans, and groups are of people. Choose another."
         )
     return samples.study.keys.drop(columns="onset").assign(
-        target=samples.y, family=grouped(samples, groups)[1]
+        target=samples.y, family=samples.grouped(groups).groups
     )
 
 

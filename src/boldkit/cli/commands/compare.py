@@ -44,6 +44,9 @@ class ComparisonOptions:
     allow_seen: Annotated[
         bool, _option("Model", "Accept an --init that has seen test people.", "--allow-seen")
     ] = False
+    other_people: Annotated[
+        bool, _option("Model", "IDs that --init was also trained on are other people here.", "--other-people")
+    ] = False
     explain: Annotated[
         bool, _option("Protocol", "Also map what each model uses, on held-out people.", "--explain")
     ] = False
@@ -126,6 +129,7 @@ def demo(out: Out = Path("boldkit-demo"), overwrite: Overwrite = False) -> None:
 
 def _announce(out: Path) -> None:
     from boldkit.comparison.summary import read_summary
-    from boldkit.report.comparison_answer import Findings, answer
+    from boldkit.report.comparison_answer import answer
+    from boldkit.report.findings import Findings
 
     print(*answer(Findings(read_summary(out))), f"The report is {out / 'report.html'}", sep="\n")

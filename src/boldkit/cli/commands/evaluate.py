@@ -23,12 +23,15 @@ def evaluate(
         list[str] | None, typer.Option(metavar="A,B", help="Also score within these.")
     ] = None,
     allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Accept people seen in training.")] = False,
+    other_people: Annotated[
+        bool, typer.Option("--other-people", help="IDs that training also had are other people here.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="Seeds the resamples.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Score a finished model on another cohort, with intervals and a report."""
-    from boldkit.report.comparison_answer import Findings
     from boldkit.report.evaluation import verdict
+    from boldkit.report.findings import Findings
     from boldkit.workflows.evaluate import evaluate
 
     found = evaluate(
@@ -39,6 +42,7 @@ def evaluate(
         groups=groups,
         subgroups=",".join(subgroups or []) or None,
         allow_seen=allow_seen,
+        other_people=other_people,
         seed=seed,
         device=hardware.device,
         precision=hardware.precision,

@@ -19,7 +19,7 @@ from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import Pretraining, target_of
 from boldkit.nn.tff.principal import start_in_closed_form
 from boldkit.nn.tff.readouts import frame_means
-from boldkit.sampling.samples import unlabelled
+from boldkit.sampling.cutting import unlabelled
 from boldkit.study import Scan, Study, windows
 from boldkit.training import Objective, Runtime, seeded, train, weights_of
 

@@ -1,0 +1,90 @@
+"""The summary of a comparison or an evaluation, and the questions that a report asks of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from boldkit.report.wording import with_interval
+
+_LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A comparison's summary, and the questions that the report asks of it."""
+
+    summary: dict[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.summary[key]
+
+    @property
+    def deciding(self) -> tuple[str, str]:
+        """The usual metric, and one that asks only for the right order.
+
+        Unlike MAE, R² cannot be won by guessing the median of a skewed target.
+        """
+        return ("balanced_accuracy", "auc") if self["classes"] else ("r2", "r")
+
+    @cached_property
+    def metric(self) -> str:
+        """The one that the report goes by: the usual one, unless only the other is clearly above chance."""
+        models = [name for name, model in self["models"].items() if model["seconds"] and not model["control"]]
+        clear = (one for one in self.deciding if any(self.beats_chance(name, one) for name in models))
+        return next(clear, self.deciding[0])
+
+    @property
+    def target(self) -> str:
+        return self.heading(self["target"])
+
+    def heading(self, column: str) -> str:
+        """As the user's table spells it."""
+        return str(self["headings"].get(column, column))
+
+    @property
+    def chance(self) -> float:
+        return self.chance_of(self.metric)
+
+    def chance_of(self, metric: str) -> float:
+        if metric == "balanced_accuracy":
+            return 1 / (self.summary.get("classes_present") or len(self["classes"]))
+        return 0.5 if metric == "auc" else 0.0
+
+    @cached_property
+    def scores(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {(row["model"], row["metric"]): row for row in self["scores"]}
+
+    @cached_property
+    def differences(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {
+            (row["model"], row["other"]): row for row in self["differences"] if row["metric"] == self.metric
+        }
+
+    @property
+    def has_calibration(self) -> bool:
+        return any("calibration" in self["models"][name] for name in self.ranked(control=False))
+
+    def ranked(self, control: bool) -> list[str]:
+        """The models, or the controls, that finished, best first."""
+        names = [
+            name for name, model in self["models"].items() if model["control"] == control and model["seconds"]
+        ]
+        return sorted(names, key=lambda name: -(self.scores[name, self.metric]["value"] or 0))
+
+    def beats_chance(self, name: str, metric: str | None = None) -> bool:
+        """By its interval, unless a permutation test says otherwise.
+
+        Either deciding metric will do: a 95% interval lies above chance by luck only 2.5% of the time.
+        """
+        if metric is None:
+            return any(self.beats_chance(name, one) for one in self.deciding)
+        row = self.scores[name, metric]
+        level = max(_LEVEL, 1 / (1 + self["permutations"]["count"])) if row.get("p") else 1
+        return row["low"] is not None and row["low"] > self.chance_of(metric) and (row.get("p") or 0) <= level
+
+    def beats(self, name: str, other: str) -> bool:
+        return bool(self.differences[name, other]["verdict"] == "better")
+
+    def stated(self, name: str, metric: str | None = None) -> str:
+        row = self.scores[name, metric or self.metric]
+        return with_interval(row["value"], row["low"], row["high"])

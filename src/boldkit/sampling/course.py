@@ -1,0 +1,76 @@
+"""The mean course of a target through the training runs, by which a later test knows the same stimulus."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from boldkit.sampling.clocks import Agreement, Clock, by_order, by_time, courses, item_clock
+from boldkit.sampling.dependence import Dependence, people_of
+from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.moments import names_the_moment
+from boldkit.sampling.timeline import as_vectors, centred_within
+from boldkit.scoring.folds import combined
+from boldkit.storable import storable
+from boldkit.study import Study
+
+_FEWEST_PEOPLE = 3
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Course:
+    moments: dict[str, np.ndarray]
+    """For each clock, the moments that training had."""
+    means: dict[str, np.ndarray]
+    """(moments, d) mean targets there, about each run's mean."""
+    counts: dict[str, np.ndarray]
+    """(moments,) people."""
+
+    @classmethod
+    def of(cls, study: Study, y: Any) -> "Course | None":
+        if y is None or sample_kind(study) != "events":
+            return None
+        course, people = cls({}, {}, {}), combined(people_of(study))
+        for clock, values in _clocks(study, np.asarray(y), people):
+            _, moments, means = courses(clock, values, people)
+            by_moment = pd.DataFrame(means).groupby(moments)
+            course.moments[clock.name] = by_moment.size().index.to_numpy()
+            course.means[clock.name] = by_moment.mean().to_numpy(np.float32)
+            course.counts[clock.name] = by_moment.size().to_numpy()
+        return course
+
+    def without_people(self) -> "Course":
+        kept = {name: counts >= _FEWEST_PEOPLE for name, counts in self.counts.items()}
+        parts = {
+            key: {name: own[name][rows] for name, rows in kept.items()} for key, own in vars(self).items()
+        }
+        return replace(self, **parts)
+
+    def seen(self, dependence: Dependence) -> np.ndarray:
+        """For each sample, whether training met its moment, of a target whose course is this one."""
+        study, seen = dependence.study, np.zeros(len(dependence.y), dtype=bool)
+        if not dependence.are_events:
+            return seen
+        for clock, values in _clocks(study, dependence.y, dependence.people):
+            if clock.name not in self.moments or values.shape[1] != self.means[clock.name].shape[1]:
+                continue
+            people, moments, ours = courses(clock, values, dependence.people)
+            theirs = pd.DataFrame(self.means[clock.name], index=self.moments[clock.name]).reindex(moments)
+            is_met = theirs[0].notna().to_numpy()
+            products = np.bincount(people, np.sum(ours * theirs.fillna(0).to_numpy(), axis=1))
+            share = products.sum() / (np.square(ours[is_met]).sum() or 1.0)
+            alike = Agreement(share, products.sum() / (np.linalg.norm(products) or 1.0)).is_shared
+            if alike and not names_the_moment(clock, study, dependence.y, dependence.people, dependence.runs):
+                seen[clock.rows[np.isin(clock.moments, moments[is_met])]] = True
+        return seen
+
+
+def _clocks(study: Study, y: np.ndarray, people: np.ndarray) -> list[tuple[Clock, np.ndarray]]:
+    runs = combined(people, np.array([scan.name for scan in study]))
+    values = as_vectors(y)
+    within_runs = centred_within(values, runs)
+    found = [(by_time(study), within_runs), (by_order(study, runs), within_runs)]
+    items = (item_clock(study, column, values, people) for column in study.labels)
+    return found + [(clock, centred_within(values, people)) for clock in items if clock]

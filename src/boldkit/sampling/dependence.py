@@ -1,0 +1,184 @@
+"""Which samples count as one. Folds, inner folds, intervals and shuffles all take their answer from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from boldkit.readers.names import identity
+from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.moments import Moments, shared_moments
+from boldkit.sampling.timeline import RESPONSE_SECONDS, Spans, as_vectors, label_blocks, segments
+from boldkit.scoring.folds import by_appearance, combined, merge_groups
+from boldkit.study import Scan, Study
+
+PERSON, COHORT = "participant_id", "cohort"
+FEWEST_TUNING_UNITS = 3
+
+
+def cohort_of(scan: Scan) -> str:
+    return identity(name) if (name := scan.labels.get(COHORT)) else ""
+
+
+def people_of(scans: Sequence[Scan]) -> np.ndarray:
+    """A name for each scan's person: an ID, however it is spelled, within a cohort and in any folder."""
+    return np.array([f"{identity(scan.participant_id)}\t{cohort_of(scan)}" for scan in scans])
+
+
+def named_groups(study: Study, column: str) -> np.ndarray:
+    """Numbers for a column's values, however they are spelled. Someone without a value stands alone."""
+    people = people_of(study)
+    if column == PERSON:
+        return merge_groups(combined(study.participant_ids, people), people)
+    names = [scan.labels.get(column) for scan in study]
+    spelled = np.array([name or f"\t{person}" for name, person in zip(names, people, strict=True)])
+    same = [identity(name) if name else own for name, own in zip(names, spelled, strict=True)]
+    return merge_groups(spelled, np.array(same))
+
+
+def is_trait(people: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the target belongs to people more than to their scans, so that knowing who it is tells it."""
+    by_person = pd.Series(y).groupby(people)
+    if y.dtype.kind == "f":
+        return bool(by_person.var().fillna(0).mean() < y.var() / 2)
+    return bool(np.mean(by_person.nunique() > 1) < 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    study: Study
+    y: np.ndarray
+    grouped_by: str
+    """The column whose groups are never split."""
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """(samples,) numbers, as are `runs`, `groups` and `blocks`."""
+        return combined(people_of(self.study))
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        return combined(self.people, np.array([scan.name for scan in self.study]))
+
+    @cached_property
+    def are_events(self) -> bool:
+        return sample_kind(self.study) == "events"
+
+    @cached_property
+    def is_trait(self) -> bool:
+        return is_trait(self.people, self.y)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """What no fold splits, and what intervals resample."""
+        scans = np.array([scan.fingerprint for scan in self.study])  # one scan may be filed under two people
+        if not self.splits_runs:
+            return merge_groups(self._named, scans)
+        copies = combined(scans, np.array([scan.start for scan in self.study]))
+        return merge_groups(self._named, copies, self._parts_of_runs)
+
+    @cached_property
+    def splits_runs(self) -> bool:
+        """Whether the column would put events of one run in different folds."""
+        return self.are_events and _splits(self._named, self.runs)
+
+    @cached_property
+    def splits_people(self) -> bool:
+        return _splits(self.groups, self.people)
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        """Successive events whose targets go together. A shuffle moves them as one."""
+        order, blocks = self.in_order, np.zeros(len(self.study), dtype=int)
+        blocks[order] = label_blocks(as_vectors(self.y)[order], self.runs[order])
+        return blocks
+
+    @cached_property
+    def in_order(self) -> np.ndarray:
+        """The samples' positions, by run and then by time."""
+        return np.lexsort((np.array([scan.onset or 0 for scan in self.study]), self.runs))
+
+    @cached_property
+    def shared(self) -> Moments | None:
+        """The stimulus, if the target's course through it is alike in different groups."""
+        return shared_moments(self.study, self.y, self.groups, self.people, self.runs)
+
+    @property
+    def moments(self) -> Moments | None:
+        """The same, where a fair test must hold moments out as well as groups."""
+        return None if self.shared is None or self.shared.named_by_target else self.shared
+
+    def units(self, y: np.ndarray) -> np.ndarray:
+        """Numbers for what is scored, under these labels: each event, or a person's scans that share one."""
+        if self.are_events:
+            return np.arange(len(y))
+        return combined(self.people, self.groups, y, *([self.moments.segments] if self.moments else []))
+
+    def overlapping(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """For each of `train`, whether its response runs into that of one of `test`."""
+        found = np.zeros(len(train), dtype=bool)
+        if self.splits_runs:
+            spans, scans = Spans.of(self.study), combined(np.array([scan.fingerprint for scan in self.study]))
+            shift = scans * (np.ptp([spans.starts, spans.stops]) + 2 * RESPONSE_SECONDS)
+            end_to_end = Spans(spans.starts + shift, spans.stops + shift)
+            found = end_to_end[train].near(end_to_end[test], RESPONSE_SECONDS)
+        return found
+
+    @cached_property
+    def marked(self) -> Study:
+        """The samples, each marked with what a model's own inner folds must keep it with."""
+        units = self.moments.segments if self.moments else self.groups
+        scans = (replace(scan, unit=int(unit)) for scan, unit in zip(self.study, units, strict=True))
+        return Study(scans, self.study.excluded)
+
+    @cached_property
+    def _named(self) -> np.ndarray:
+        """The column's groups. A trait keeps people and families whole, whatever the column."""
+        named, family = named_groups(self.study, self.grouped_by), self.study.role("family")
+        if not self.is_trait:
+            return named
+        return merge_groups(named, self.people, named_groups(self.study, family or PERSON))
+
+    @property
+    def _parts_of_runs(self) -> np.ndarray:
+        """Blocks. Where responses overlap, longer segments, so that few events lie at a border."""
+        spans, parts = Spans.of(self.study), self.blocks.copy()
+        for rows in np.split(self.in_order, np.flatnonzero(np.diff(self.runs[self.in_order])) + 1):
+            own = spans[rows]
+            if len(rows) > 1 and np.median(own.starts[1:] - own.stops[:-1]) < RESPONSE_SECONDS:
+                parts[rows] = segments(own, self.blocks[rows])
+        return combined(self.runs, parts)
+
+
+def people_or_runs(scans: Sequence[Scan]) -> np.ndarray:
+    """Numbers for the people, or for the runs where there is one person, or else for the samples."""
+    return _first_with_several(people_of(scans), scans)
+
+
+def tuning_units(scans: Sequence[Scan]) -> np.ndarray:
+    """Numbers for what a model keeps whole when it sets training samples apart, to tune or to stop on.
+
+    Samples that `Dependence` marked keep their marks, so that tuning meets the test that the model will.
+    """
+    study = scans if isinstance(scans, Study) else Study(scans)
+    marks = [scan.unit for scan in study]
+    if None not in marks and len(set(marks)) >= FEWEST_TUNING_UNITS:
+        return by_appearance(np.array(marks))
+    people = people_of(study)
+    if family := study.role("family"):
+        families = merge_groups(named_groups(study, family), people)
+        people = families if families.max() + 1 >= FEWEST_TUNING_UNITS else people
+    return _first_with_several(people, study)
+
+
+def _first_with_several(people: np.ndarray, scans: Sequence[Scan]) -> np.ndarray:
+    for names in (people, np.array([scan.fingerprint for scan in scans])):
+        if (units := by_appearance(names)).max():
+            return units
+    return np.arange(len(scans))
+
+
+def _splits(groups: np.ndarray, wholes: np.ndarray) -> bool:
+    return bool(combined(groups, wholes).max() > wholes.max())
