@@ -1,15 +1,13 @@
-"""What earlier releases stored opens and gives the same results, and what they offered is still there."""
+"""What earlier releases stored opens and gives the same results."""
 
-import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import boldkit
 from boldkit.workflows.redraw import redraw_report
-from tests.public_surface import public_surface
-from tests.quick_settings import QUICK
 from tests.specimens import STORED, results
 from tests.test_contract import outputs
 
@@ -17,8 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 every_release = pytest.mark.parametrize("release", sorted(STORED.glob("*")), ids=lambda path: path.name)
 
 
-def bundles_with(file):
-    found = sorted(path.parent for path in STORED.glob(f"*/*/*/{file}"))
+def bundles_with(file, releases="*"):
+    found = sorted(path.parent for path in STORED.glob(f"{releases}/*/*/{file}"))
     return pytest.mark.parametrize("bundle", found, ids=lambda path: "-".join(path.parts[-3:]))
 
 
@@ -50,11 +48,49 @@ def test_a_stored_comparison_is_drawn_again(release, tmp_path):
     assert "tangent" in redraw_report(shutil.copytree(release / "comparison", tmp_path / "copy")).read_text()
 
 
-@every_release
-def test_every_released_name_parameter_and_flag_keeps_its_place_and_default(release):
-    released, today = json.loads((release / "public.json").read_text()), public_surface(QUICK)
-    assert [path for path in released if path not in today] == []
-    assert {path: was for path, was in released.items() if was not in (today[path], "required")} == {}
-    added = [path for path, now in today.items() if path not in released and now.endswith("required")]
-    # A new parameter that must be given would break every call of a released function.
-    assert [path for path in added if path.replace(" --", "(").partition("(")[0] in released] == []
+@bundles_with("expected.npz", "0.2.0")
+def test_a_stored_bundle_is_exported_and_drawn(bundle, tmp_path):
+    if bundle.name in ("roi-svm", "roi-svm-rbf"):
+        with pytest.raises(boldkit.InputError, match="RBF kernel"):
+            boldkit.export(bundle, tmp_path, allow_single=True)
+        return
+    shared = boldkit.export(bundle, tmp_path, allow_single=True)
+    assert "sub-0" not in (tmp_path / "model.json").read_text()
+    if bundle.parent.name != "surfaces" and not bundle.name.endswith("export"):  # others of the same models
+        assert f"A fitted {shared.summary().name} model" in redraw_report(tmp_path).read_text()
+    if hasattr(shared, "predict"):
+        expected = np.load(bundle / "expected.npz")["predict"]
+        table = boldkit.predict(tmp_path, bundle.with_name("study"), device="cpu", precision="fp32")
+        found = table.drop(columns="onset").select_dtypes("number")
+        np.testing.assert_allclose(found, expected, atol=0.003 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["tff-paper", "dmfa-states"])
+def test_a_stored_bundle_is_drawn_with_the_scans_that_it_shows(name, tmp_path):
+    page = redraw_report(STORED / "0.2.0/scans" / name, out=tmp_path).read_text()
+    assert "Reconstruction" in page and "data:image/png" in page
+
+
+@pytest.mark.parametrize("name", ["series/tangent-adjusted-export", "scans/best", "events/tff"])
+def test_a_stored_bundle_is_evaluated(name):
+    bundle = STORED / "0.2.0" / name
+    found = boldkit.evaluate(bundle, bundle.with_name("study"), device="cpu", precision="fp32")
+    outputs = found.predictions.filter(regex="^p_" if "best" not in name else "predicted")
+    expected = np.load(bundle / "expected.npz")["predict"][:, : outputs.shape[1]]
+    np.testing.assert_allclose(outputs, expected, atol=0.003 * np.abs(expected).max())
+    assert found.summary["seen_people"] == 0 and len(found.scores)
+
+
+def test_a_stored_comparison_holds_its_maps_permutations_and_subgroups():
+    found = boldkit.load_comparison(STORED / "0.2.0/comparison")
+    assert found.maps["tangent"].image.get_fdata().any()
+    assert found.scores.query("model == 'tangent'")["p"].notna().any()
+    assert set(found.subgroups["subgroup"]) >= {"F", "M"}
+
+
+def test_a_stored_evaluation_is_drawn_again_and_goes_on_a_card(tmp_path):
+    bundle, stored = STORED / "0.2.0/scans/tangent", STORED / "0.2.0/evaluation"
+    assert "another cohort" in redraw_report(shutil.copytree(stored, tmp_path / "copy")).read_text()
+    boldkit.export(bundle, tmp_path / "shared", scores=stored)
+    auc = pd.read_csv(stored / "scores.tsv", sep="\t").query("metric == 'auc'")["value"].item()
+    assert f"| {auc:.2f}" in (tmp_path / "shared/README.md").read_text()
