@@ -22,8 +22,8 @@ def visible(folder):
 
 
 def produce(folder, settings, names=("done.txt",), overwrite=False, marker="done.txt"):
-    with output_folder(folder, marker, overwrite) as output:
-        if is_new := output.claim(settings, also=["report.html"]):
+    with output_folder(folder, marker, overwrite, names) as output:
+        if is_new := output.claim(settings):
             with output.staged() as stage:
                 for name in names:
                     write_text(stage / name, settings)
@@ -54,6 +54,7 @@ def test_finished_output_is_kept_or_replaced_with_all_its_files(tmp_path):
     assert visible(tmp_path) == {"done.txt": "a", "extra.txt": "a", "notes.txt": "mine"}
     assert produce(tmp_path, "b", overwrite=True)
     assert visible(tmp_path) == {"done.txt": "b", "notes.txt": "mine"}
+    assert produce(tmp_path, "b", overwrite=True)
 
 
 def test_a_failed_replacement_loses_nothing_and_resumes(tmp_path):
@@ -79,9 +80,56 @@ def test_kinds_of_output_share_a_folder_unless_they_share_a_file(tmp_path):
     produce(tmp_path, "a")
     produce(tmp_path, "b", ["other.txt", "report.html"], marker="other.txt")
     assert not produce(tmp_path, "a")
-    with pytest.raises(InputError, match="overwrite=True"):
-        produce(tmp_path, "c", ["third.txt", "report.html"], marker="third.txt")
+    with pytest.raises(InputError, match=r"report\.html lies where"):
+        produce(tmp_path, "c", ["third.txt", "report.html"], overwrite=True, marker="third.txt")
     assert visible(tmp_path) == {"done.txt": "a", "other.txt": "b", "report.html": "b"}
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize(
+    ("mine", "wanted"), [("done.txt", "a.txt"), ("a.txt", "a.txt"), ("maps", "maps/a.txt")]
+)
+def test_a_file_in_the_way_stops_the_run_before_it_starts(tmp_path, mine, wanted, overwrite):
+    (tmp_path / mine).write_text("mine")
+    with pytest.raises(InputError, match=f"{mine} lies where"):
+        output_folder(tmp_path, "done.txt", overwrite, [wanted]).__enter__()
+    assert [path.name for path in tmp_path.iterdir()] == [mine]
+
+
+def test_a_file_that_gets_in_the_way_during_the_run_costs_nothing_finished(tmp_path):
+    produce(tmp_path, "a")
+    with pytest.raises(InputError, match="late"), output_folder(tmp_path, "done.txt", True) as output:
+        output.claim("b")
+        (tmp_path / "late").write_text("mine")
+        with output.staged() as stage:
+            write_text(stage / "done.txt", "b")
+            write_text(stage / "late", "b")
+    assert visible(tmp_path) == {"done.txt": "a", "late": "mine"}
+
+
+def test_only_our_own_unfinished_files_are_cleared_away(tmp_path):
+    for name in (".partial-notes.txt", ".partial-0123abcd-mine.txt", ".partial-0123abcd-done.txt"):
+        (tmp_path / name).touch()
+    produce(tmp_path, "a")
+    assert set(visible(tmp_path)) == {".partial-notes.txt", ".partial-0123abcd-mine.txt", "done.txt"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_tracked", "resumes"),
+    [
+        (False, True, True, False),
+        (True, True, True, True),
+        (True, True, False, False),
+        (True, False, False, True),
+    ],
+)
+def test_overwrite_resumes_only_its_own_work_on_tracked_inputs(tmp_path, first, second, is_tracked, resumes):
+    with pytest.raises(KeyboardInterrupt), output_folder(tmp_path, "done.txt", first) as output:
+        output.claim("a", is_tracked)
+        (output.work / "training-0.pt").touch()
+        raise KeyboardInterrupt
+    with output_folder(tmp_path, "done.txt", second) as output:
+        assert output.claim("a", is_tracked) and (output.work / "training-0.pt").exists() == resumes
 
 
 def test_a_mistake_leaves_no_folder_but_keeps_checkpoints(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import boldkit
+from boldkit.files import write_text
 from boldkit.workflows.redraw import redraw_report
 from tests.specimens import STORED
 
@@ -27,13 +28,82 @@ def finished(manifest, tmp_path_factory):
     return folder
 
 
-def test_an_overwrite_that_fails_leaves_the_earlier_result_whole(manifest, finished, tmp_path, monkeypatch):
+@pytest.mark.parametrize("target", ["group", "age"], ids=["given up", "resumed"])
+def test_an_overwrite_that_fails_loses_no_work(manifest, finished, tmp_path, monkeypatch, capsys, target):
     out = shutil.copytree(finished, tmp_path / "out")
     before = {file: file.read_bytes() for file in out.glob("*.*") if file.is_file()}
-    monkeypatch.setattr("boldkit.workflows.compare.write_comparison_report", lambda _: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr("boldkit.workflows.compare.write_comparison_report", lambda _: 1 / 0)
         boldkit.compare(manifest, "age", ["tangent"], out, folds=2, jobs=1, overwrite=True)
     assert {file: file.read_bytes() for file in before} == before
+    capsys.readouterr()
+    boldkit.compare(manifest, target, ["tangent"], out, folds=2, jobs=1)
+    assert "6 jobs, of which 6 are already done" in capsys.readouterr().err
+    assert boldkit.load_comparison(out).summary["target"] == target
+
+
+def test_a_released_comparison_is_replaced_and_what_the_user_added_stays(manifest, tmp_path):
+    out = shutil.copytree(STORED / "0.2.0/comparison", tmp_path / "out")
+    mine = [out / name for name in ("figures/figure-01-design.svg", "maps/tangent/edges.tsv", "notes.tsv")]
+    for file in mine:
+        write_text(file, "mine")
+    redraw_report(out, "pdf")
+    assert list(out.glob("figures/*.pdf"))
+    boldkit.compare(manifest, "group", ["constant"], out, folds=2, jobs=1, overwrite=True)
+    assert [file.read_text() for file in mine] == ["mine"] * 3
+    assert not list(out.glob("figures/*.pdf")) and list(out.glob("maps/*/*")) == [mine[1]]
+
+
+def test_a_report_is_not_drawn_over_a_users_page(tmp_path):
+    out = shutil.copytree(STORED / "0.2.0/series/tangent-age", tmp_path / "out")
+    (out / "report.html").write_text("mine")
+    with pytest.raises(boldkit.InputError, match=r"report\.html lies where"):
+        redraw_report(out)
+    assert (out / "report.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("command", "mine"),
+    [
+        (lambda out: boldkit.fit("tangent", "absent", out, target="a", overwrite=True), "regions.tsv"),
+        (lambda out: boldkit.sweep("absent", out, overwrite=True), "n_states.tsv"),
+        (lambda out: boldkit.states(STORED / "0.2.0/series/hmm", "absent", out), "activity.nii.gz"),
+        (
+            lambda out: boldkit.forecast(STORED / "0.2.0/scans/dmfa", "absent", out, overwrite=True),
+            "scans.tsv",
+        ),
+        (
+            lambda out: boldkit.embed(STORED / "0.2.0/scans/tfa", STORED / "0.2.0/scans/study", out),
+            "embeddings.npy",
+        ),
+        (
+            lambda out: boldkit.explain(STORED / "0.2.0/scans/tangent", "absent", out, overwrite=True),
+            "edges.tsv",
+        ),
+        (
+            lambda out: boldkit.evaluate(STORED / "0.2.0/scans/tangent", "absent", out, overwrite=True),
+            "cohort.tsv",
+        ),
+        (lambda out: boldkit.compare("absent", "a", "tangent", out, explain=True), "maps/tangent/edges.tsv"),
+        (lambda out: boldkit.load(STORED / "0.2.0/scans/tangent").save(out), "regions.tsv"),
+        (lambda out: boldkit.load(STORED / "0.2.0/scans/tangent").save(out), "model.json"),
+    ],
+)
+def test_a_users_file_stops_a_command_before_its_work(command, mine, tmp_path):
+    write_text(tmp_path / mine, "mine")
+    with pytest.raises(boldkit.InputError, match=f"{mine} lies where"):
+        command(tmp_path)
+    assert (tmp_path / mine).read_text() == "mine" and len(list(tmp_path.glob("[!.]*"))) == 1
+
+
+def test_saving_replaces_another_models_report_and_keeps_its_own(manifest, tmp_path):
+    boldkit.fit("tangent", manifest, tmp_path, target="group")
+    boldkit.load(tmp_path).save(tmp_path)
+    assert (tmp_path / "report.html").exists()
+    boldkit.load(STORED / "0.2.0/scans/constant").save(tmp_path)
+    assert sorted(file.name for file in tmp_path.glob("[!.]*")) == ["model.json", "weights.safetensors"]
+    with pytest.raises(boldkit.InputError, match="other data or settings"):
+        boldkit.fit("tangent", manifest, tmp_path, target="group")
 
 
 @pytest.mark.parametrize("name", ["outcome.json", "outputs.npy"])

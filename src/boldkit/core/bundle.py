@@ -16,6 +16,7 @@ from boldkit.core.migrations import from_format_1
 from boldkit.core.registry import model_names, spec_for, spec_of
 from boldkit.errors import InputError
 from boldkit.files import PathLike, check_format, digest, read_json, write_bytes, write_json
+from boldkit.outputs import amended
 from boldkit.storable import decode, encode
 
 FORMAT_VERSION = 2
@@ -40,7 +41,21 @@ def stored_copy(model: Any) -> Any:
     return decode(*encoded(model), partial(_model_class, "This model"))
 
 
-def write_bundle(model: Any, folder: PathLike) -> None:
+def save_bundle(model: Any, folder: PathLike) -> None:
+    """It takes the place of a bundle that boldkit wrote there, and of no other file."""
+    with amended(folder, DESCRIPTION) as (output, stage):
+        write_bundle(model, stage)
+        # The report and the cohort of this very model stay true.
+        is_same = _description(output.folder) == _description(stage)
+        output.move_in(stage, outdated=[] if is_same else output.files, settings_hold=is_same)
+
+
+def _description(folder: Path) -> bytes | None:
+    return (folder / DESCRIPTION).read_bytes() if (folder / DESCRIPTION).is_file() else None
+
+
+def write_bundle(model: Any, folder: Path) -> None:
+    """Into an empty folder."""
     description, arrays = encoded(model)
     weights = safetensors.numpy.save(arrays)
     write_bytes(Path(folder, WEIGHTS), weights)
@@ -54,6 +69,7 @@ def write_bundle(model: Any, folder: PathLike) -> None:
             "model": description,
         },
     )
+    model._write_tables(folder)
 
 
 def model_tag(model: Any) -> dict[str, Any] | None:

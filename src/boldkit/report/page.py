@@ -102,7 +102,6 @@ def write_page(
 
 def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None:
     pictures = [(section.title, picture) for section in sections for picture in section.pictures]
-    written = set()
     # Text stays text, for a journal's editor, and a file's bytes depend on nothing but its figure.
     with (
         figure_style(),
@@ -110,15 +109,12 @@ def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None
     ):
         for number, (title, picture) in enumerate(pictures, start=1):
             words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:40]
-            written.add(name := f"figure-{number:02}-{words}.{kind}")
+            name = f"figure-{number:02}-{words}.{kind}"
             with atomic(folder / name) as file, _as_it_lies(picture.figure):
                 undated = {"Date" if kind == "svg" else "CreationDate": None}
                 picture.figure.savefig(
                     file, format=kind, dpi=300, bbox_inches=picture.extent, metadata=undated
                 )
-    for earlier in list(folder.glob("figure-[0-9][0-9]-*.*")):
-        if earlier.suffix in (".svg", ".pdf") and earlier.with_suffix(f".{kind}").name not in written:
-            earlier.unlink()
 
 
 def fragment(lead: Sequence[str], sections: Sequence[Section]) -> str:

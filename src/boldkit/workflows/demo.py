@@ -5,21 +5,19 @@ from pathlib import Path
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.files import PathLike, read_json, write_json
 from boldkit.progress import console
-from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.report.wording import listed, place
 from boldkit.simulate import simulate_study
 from boldkit.workflows.compare import compare
+from boldkit.workflows.redraw import redraw_report
 
 
 def demo(out: PathLike, overwrite: bool = False) -> Comparison:
     """Patients differ from controls only in how two regions are coupled, which no control can see."""
-    manifest = Path(out, "study", "manifest.tsv")
-    if not manifest.exists():
-        console.print("Simulating 48 people. In the patients, two regions are coupled.")
-        manifest = simulate_study(
-            manifest.parent, n_people=48, n_frames=100, voxel_size=10.0, effect="coupling"
-        )
+    console.print("The study is of 48 simulated people. In the patients, two regions are coupled.")
+    manifest = simulate_study(
+        Path(out, "study"), n_people=48, n_frames=100, voxel_size=10.0, effect="coupling"
+    )
     models = ["tff", "dmfa-svm", "tangent"]
     results = compare(
         manifest, "group", models, out, folds=3, explain=True, device="cpu", overwrite=overwrite
@@ -27,5 +25,5 @@ def demo(out: PathLike, overwrite: bool = False) -> Comparison:
     places = listed([place(centre) for centre in read_json(manifest.with_name("truth.json"))["centers_mm"]])
     truth = f"The simulated truth: patients differ only in how the regions at {places} are coupled."
     write_json(Path(out, SUMMARY), read_summary(out) | {"simulated": truth})
-    write_comparison_report(out)
+    redraw_report(out)
     return results

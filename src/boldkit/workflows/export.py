@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from boldkit.comparison.summary import SUMMARY, read_summary
-from boldkit.core.bundle import DESCRIPTION
+from boldkit.core.bundle import DESCRIPTION, write_bundle
 from boldkit.core.estimator import Estimator
 from boldkit.core.sharing import cautions, without_people
 from boldkit.errors import InputError, warn
@@ -53,7 +53,7 @@ def export(
             )
         if output.claim([model_identity(shared), card]):
             with output.staged() as folder:
-                shared.save(folder)
+                write_bundle(shared, folder)
                 write_bytes(folder / CARD, card.encode())
     for caveat in caveats:
         warn(caveat)

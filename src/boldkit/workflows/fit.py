@@ -12,7 +12,7 @@ import torch
 from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.costs import Size, announce, cost_of, refuse_early
 from boldkit.comparison.results import cohort_table, positive_class
-from boldkit.core.bundle import DESCRIPTION, load
+from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load, write_bundle
 from boldkit.core.estimator import Estimator
 from boldkit.core.keeping import check_tensorboard, logged_to, resumable
 from boldkit.core.making import make_model
@@ -28,8 +28,26 @@ from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import profile_of
 from boldkit.study import Atlas, Study
 from boldkit.study.loading import load_if
+from boldkit.study.map_files import ENDINGS
 from boldkit.workflows.apply import fitted_model, regions_of
-from boldkit.workflows.identity import model_identity, study_identity
+from boldkit.workflows.identity import is_tracked, model_identity, study_identity
+
+_TABLES = (
+    "cohort",
+    "regions",
+    "members",
+    "factors",
+    "clusters",
+    "participant_embeddings",
+    "stimulus_embeddings",
+)
+_MAPS = ("atlas", "components", "factors", "loadings")
+_WRITTEN = [
+    WEIGHTS,
+    "report.html",
+    *(f"{name}.tsv" for name in (*_TABLES, "loadings")),
+    *(name + ending for name in _MAPS for ending in ENDINGS),
+]
 
 
 def fit(
@@ -60,7 +78,7 @@ def fit(
         adjust, harmonize: Covariates, and a site column, that the model learns to remove.
         parameters: The model's own, for `make_model`.
         tensorboard: A folder to log the losses to.
-        overwrite: Whether to replace a bundle that was made with other data or settings.
+        overwrite: Whether to train again, and replace the bundle that is there.
         **study_options: For `load_study`.
     """
     check_tensorboard(tensorboard)
@@ -85,7 +103,7 @@ def fit(
     # Under torchrun or srun every rank runs this, and the first alone writes.
     writes = not launched_rank()
     place = (Path(out), DESCRIPTION, overwrite)
-    with output_folder(*place) if writes else nullcontext(Output(*place)) as output:
+    with output_folder(*place, _WRITTEN) if writes else nullcontext(Output(*place, writes=False)) as output:
         atlas = parameters.get("atlas")
         study = load_if(
             partial(
@@ -108,7 +126,7 @@ def fit(
             shown = {"heading": study.heading(samples.target), "profile": profile_of(samples)}
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
-        if not output.claim(settings, also=["report.html", "cohort.tsv"]):
+        if not output.claim(settings, is_tracked(estimator)):
             console.print(f"{out} is already fitted with these data and settings.")
             return load(out)
         if writes:
@@ -123,7 +141,7 @@ def fit(
         if writes:
             with output.staged() as folder:
                 write_table(folder / "cohort.tsv", cohort_table(study))
-                estimator.save(folder)
+                write_bundle(estimator, folder)
                 write_bundle_report(estimator, folder)
     return estimator
 

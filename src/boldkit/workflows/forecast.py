@@ -13,7 +13,7 @@ from boldkit.models.factors import DMFA, Forecast
 from boldkit.outputs import output_folder
 from boldkit.report.forecast import write_forecast_report
 from boldkit.study import Study
-from boldkit.study.map_files import write_map
+from boldkit.study.map_files import ENDINGS, write_map
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
@@ -36,7 +36,7 @@ def forecast(
         data: A study, or the path of one.
         out: The folder to write.
         images: Whether to write each scan's forecasts as a 4D image.
-        overwrite: Whether to replace output that was made from other data.
+        overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`.
     """
     model = opened(bundle, None, None)
@@ -44,10 +44,12 @@ def forecast(
         raise InputError(
             f"This is a {name_of(model)} bundle, and only dmfa forecasts. Run `boldkit fit dmfa`."
         )
-    with output_folder(out, "forecast.tsv", overwrite) as output:
+    with output_folder(out, "forecast.tsv", overwrite, _WRITTEN) as output:
         study = scans_for(model, data, study_options)
         output.spare(study.sources, _WRITTEN)
-        is_new = output.claim([model_identity(model), study_identity(study), images], also=_WRITTEN)
+        numbers = range(1, len(study) + 1) if images else ()
+        output.reserve(f"forecast-{n:03}{ending}" for n in numbers for ending in (".tsv", *ENDINGS))
+        is_new = output.claim([model_identity(model), study_identity(study), images])
         with recorded_warnings() as cautions:
             if seen := int(model.trained_on_[0].has_scans(study).sum()):
                 warn(
@@ -55,7 +57,7 @@ def forecast(
                 )
             result = model.forecast(study)
         if is_new:
-            with output.staged(["forecast-[0-9]*.nii.gz"]) as stage:
+            with output.staged() as stage:
                 result = _with_images(model, study, stage) if images else result
                 write_table(stage / "summary.tsv", result.summary)
                 write_table(stage / "scans.tsv", result.scores)

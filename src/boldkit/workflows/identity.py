@@ -16,11 +16,16 @@ from boldkit.study import Scan, Study
 _INCIDENTAL = ("device", "devices", "precision", "atlas", "init", "pickled", "folder")
 
 
+def is_tracked(model: Estimator) -> bool:
+    """Whether its identity holds all that its results depend on. A user's code may read any file."""
+    return not isinstance(model, External) and type(model).__module__.startswith("boldkit.")
+
+
 def model_identity(model: Estimator) -> Any:
     """The model's parameters, and the weights of any that it starts from, but not the hardware."""
     arrays: dict[str, np.ndarray] = {}
     parts: list[Any] = [model, model._start(), model._atlas()]
-    if isinstance(model, External) or not type(model).__module__.startswith("boldkit."):
+    if not is_tracked(model):
         # Their parameters may be anything, and not only what a bundle can hold.
         own = {key: value for key, value in model.get_params(deep=False).items() if key not in _INCIDENTAL}
         fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}

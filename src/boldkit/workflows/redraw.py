@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from boldkit.comparison.summary import SUMMARY
 from boldkit.core.bundle import DESCRIPTION, load
 from boldkit.core.hub import is_on_hub
 from boldkit.errors import InputError
 from boldkit.files import PathLike
+from boldkit.outputs import amended
 from boldkit.report.bundle import write_bundle_report
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.evaluation import EVALUATION, write_evaluation_report
@@ -23,10 +25,17 @@ def redraw_report(folder: PathLike, figures: str = "svg", out: PathLike | None =
         if Path(out, "report.html").exists():
             raise InputError(f"{out} already holds a report.html. Choose another --out.")
         return write_bundle_report(model, Path(out))
-    if (folder / DESCRIPTION).exists():
-        return write_bundle_report(load(folder), folder)
-    if (folder / EVALUATION).exists():
-        return write_evaluation_report(folder, figures)
-    if not (folder / "scores.tsv").exists():
+    marker = next((name for name in (DESCRIPTION, EVALUATION) if (folder / name).exists()), SUMMARY)
+    if marker == SUMMARY and not (folder / "scores.tsv").exists():
         raise InputError(f"{folder} has no {DESCRIPTION} and no scores.tsv. Give a bundle or a comparison.")
-    return write_comparison_report(folder, figures)
+    with amended(folder, marker) as (output, stage):
+        if marker == DESCRIPTION:
+            write_bundle_report(load(folder), stage)
+        else:
+            write = write_evaluation_report if marker == EVALUATION else write_comparison_report
+            write(folder, figures, stage)
+        # A figure that is still drawn stays in the other format too.
+        drawn = {file.stem for file in stage.glob("figures/*")}
+        earlier = [name for name in output.files if name.startswith("figures/")]
+        output.move_in(stage, [name for name in earlier if Path(name).stem not in drawn], settings_hold=True)
+    return folder / "report.html"

@@ -19,18 +19,24 @@ from boldkit.explaining.state_findings import (
     time_tests,
 )
 from boldkit.files import PathLike, write_array, write_table
-from boldkit.outputs import output_folder
+from boldkit.outputs import Output, output_folder
 from boldkit.readers.records import columns_of
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
 from boldkit.sampling import labelled
 from boldkit.study import Study
-from boldkit.study.map_files import write_map
+from boldkit.study.map_files import ENDINGS, write_map
 from boldkit.study.spaces import stacked
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
-_WRITTEN = ["report.html", "occupancy.tsv", "transitions.tsv", "differences.tsv", "timing.tsv", "nodes.tsv"]
+_MARKER = "states.tsv"
+_WRITTEN = [
+    "report.html",
+    "connectivity.npy",
+    *(f"{name}.tsv" for name in ("occupancy", "transitions", "differences", "timing", "nodes", "activity")),
+    *(f"activity{ending}" for ending in ENDINGS),
+]
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def states(
         events, lag: The events' column to hold the states against, by default trial_type, and its lag in
             seconds.
         seed: For the permutations.
-        overwrite: Whether to replace output that was made from other data.
+        overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
     """
     model: Any = opened(bundle, None, None)
@@ -73,6 +79,8 @@ def states(
         raise InputError(
             f"--seed is {seed} and --lag is {lag}. Give a seed of 0 or more, and a number of seconds."
         )
+    if out is not None:
+        Output(Path(out), _MARKER).reserve([_MARKER, *_WRITTEN])
     study = scans_for(model, data, study_options)
     people = None if target is None else _people(study, target, groups)
     known = columns_of(event.labels for scan in study for event in scan.events)
@@ -89,10 +97,10 @@ def states(
         **vars(found), differences=differences, timing=time_tests(study, found, conditions, seed)
     )
     if out is not None:
-        with output_folder(out, "states.tsv", overwrite) as output:
+        with output_folder(out, _MARKER, overwrite) as output:
             output.spare(study.sources, _WRITTEN)
             if output.claim(
-                [model_identity(model), study_identity(study), target, groups, column, lag, seed], _WRITTEN
+                [model_identity(model), study_identity(study), target, groups, column, lag, seed]
             ):
                 with output.staged() as stage:
                     _write(stage, model, study, results, target, (column, levels, conditions))

@@ -29,6 +29,7 @@ from boldkit.workflows.identity import model_identity, study_identity
 
 _CHOSEN_BY = "state_log_likelihood"
 FACTOR_MODELS = [spec.name for spec in SPECS if not any(spec.tasks)]
+_WRITTEN = ("repeats.tsv", "held_out.tsv", "n_states.tsv", "report.html")
 _HARDWARE = ("device", "devices", "precision")
 
 
@@ -74,14 +75,14 @@ def sweep(
         vary, parameters: Lists of values, and single values, by parameter or by `model.parameter`.
         repeats, held_out: How many splits, and the share that each holds out.
         seed: Of the first repeat.
-        overwrite: Whether to replace output that was made with other data or settings.
+        overwrite: Whether to fit everything again, and replace the output that is there.
         **study_options: For `load_study`.
     """
     protocol = _Protocol(repeats, held_out, seed)
     check_parameters(protocol)
     variants = _variants(list(dict.fromkeys(models)), vary or {}, parameters or {})
     identities = [[variant.setting, model_identity(variant.make(seed))] for variant in variants]
-    with output_folder(out, "sweep.tsv", overwrite) as output:
+    with output_folder(out, "sweep.tsv", overwrite, _WRITTEN) as output:
         study = load_study(data, out=output.scratch / "study", **study_options)
         output.spare(study.sources)
         splits = [hold_out(study, None, held_out, seed + repeat) for repeat in range(repeats)]
@@ -89,9 +90,7 @@ def sweep(
             raise InputError(
                 "Nothing can be held out. Give two or more people or runs, and --held-out above 0."
             )
-        if not output.claim(
-            [identities, study_identity(study), vars(protocol)], also=["repeats.tsv", "held_out.tsv"]
-        ):
+        if not output.claim([identities, study_identity(study), vars(protocol)]):
             return pd.read_csv(Path(out, "sweep.tsv"), sep="\t")
         rows, jobs = [], list(product(range(repeats), variants))
         for number, (repeat, variant) in enumerate(jobs, start=1):
