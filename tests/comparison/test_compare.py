@@ -68,7 +68,7 @@ def test_adding_a_model_reuses_finished_work_and_changing_one_needs_overwrite(co
         refused = compare(*other)
         assert (refused.status, "--overwrite" in refused.err) == (2, True)
     pd.testing.assert_frame_equal(table(tmp_path, "scores"), after)
-    assert "of which 6 are already done" in compare(*changed, "--overwrite").err
+    assert "of which 0 are already done" in compare(*changed, "--overwrite").err
 
 
 def test_a_failed_job_is_reported_and_the_rest_finish(compare, tmp_path, monkeypatch):
@@ -122,7 +122,7 @@ def test_those_left_out_are_listed_with_the_reason(compare, write_series, people
 def test_a_users_own_tables_are_not_written_over(compare, write_series, people, tmp_path):
     own = write_series(tmp_path / "out", people).rename(tmp_path / "out/cohort.tsv")
     before = own.read_text()
-    assert "cohort.tsv that no comparison wrote" in compare("--models", "tangent").err
+    assert "cohort.tsv lies where an output would go" in compare("--models", "tangent").err
     assert compare("--models", "tangent", "--overwrite", data=own).status == 2
     assert own.read_text() == before
 

@@ -85,7 +85,7 @@ def test_what_cannot_be_explained_is_refused(amplitude, cli, tmp_path):
         "template space": ["explain", amplitude / "model", data, *out, *far],
         "No region of --atlas": ["compare", data, "--target=group", "--models=tff", "--explain", *out, *far],
         "--overwrite": ["explain", amplitude / "model", data, "--out", tmp_path],
-        "finished output": ["explain", amplitude / "model", data, "--out", amplitude / "model"],
+        "report.html lies where": ["explain", amplitude / "model", data, "--out", amplitude / "model"],
     }.items():
         refused = cli(*command)
         assert (refused.status, message in refused.err) == (2, True)

@@ -129,7 +129,7 @@ def test_a_changed_estimator_is_never_served_an_old_result(manifest, cli, tmp_pa
     assert first.status == 0 and "6 are already done" in run(1)[0].err
     assert "made from other data or settings" in run(3)[0].err
     changed, after = run(3, "--overwrite", "--jobs", 2)
-    assert "4 are already done" in changed.err and not np.allclose(before, after)
+    assert "which 0 are already done" in changed.err and not np.allclose(before, after)
 
 
 def test_a_fingerprint_follows_parameters_closures_and_code_and_nothing_else():

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from boldkit.core.bundle import write_bundle
+from boldkit.core.bundle import save_bundle
 from boldkit.core.holdout import Split, hold_out
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding, FitSummary, History
@@ -99,8 +99,7 @@ class Estimator(Parameterised):
     def save(self, folder: PathLike) -> None:
         """Write a bundle that `boldkit.load` opens."""
         check_is_fitted(self)
-        write_bundle(self, folder)
-        self._write_tables(Path(folder))
+        save_bundle(self, folder)
 
     def summary(self) -> FitSummary:
         """The resolved settings, the loss curves, and what else a report says of this fit."""

@@ -31,7 +31,7 @@ _MAX_REASONS = 30
 _MODELS_IN_A_TABLE = 4
 
 
-def write_comparison_report(folder: PathLike, figures: str = "svg") -> Path:
+def write_comparison_report(folder: PathLike, figures: str = "svg", out: Path | None = None) -> Path:
     findings = Findings(read_summary(folder))
     sections = [_failures(findings)] if findings["failures"] else []
     if findings["scores"]:
@@ -52,7 +52,7 @@ def write_comparison_report(folder: PathLike, figures: str = "svg") -> Path:
         Section("What the intervals leave out", limits(findings)),
         Section("Methods", methods(findings)),
     ]
-    path = Path(folder, "report.html")
+    path = Path(out or folder, "report.html")
     title = f"Predicting {findings.target}" + (
         " in a simulated study" if findings.summary.get("simulated") else ""
     )

@@ -24,8 +24,8 @@ def read_evaluation(folder: PathLike) -> dict[str, Any]:
     return summary
 
 
-def write_evaluation_report(folder: PathLike, figures: str = "svg") -> Path:
-    findings, path = Findings(read_evaluation(folder)), Path(folder, "report.html")
+def write_evaluation_report(folder: PathLike, figures: str = "svg", out: Path | None = None) -> Path:
+    findings, path = Findings(read_evaluation(folder)), Path(out or folder, "report.html")
     sections = [scores_section(findings), predictions_section(findings)]
     sections += [subgroups_section(findings)] if findings["subgroups"] else []
     sections.append(Section("Methods", [_methods(findings)]))

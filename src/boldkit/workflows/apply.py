@@ -87,7 +87,7 @@ def embed(
         data: A study, or the path of one.
         out: A folder to write them to.
         device, precision: Where a network runs.
-        overwrite: Whether to replace output that was made from other data.
+        overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
     """
     model = opened(bundle, device, precision)
@@ -97,7 +97,7 @@ def embed(
     study, _ = new_samples(model, scans)
     if out is None:
         return model._embed(study)
-    with output_folder(out, "embeddings.tsv", overwrite) as output:
+    with output_folder(out, "embeddings.tsv", overwrite, ["embeddings.npy"]) as output:
         output.spare(scans.sources)
         is_new = output.claim([model_identity(model), study_identity(study)])
         embedding = model._embed(study)

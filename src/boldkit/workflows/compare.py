@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +39,9 @@ from boldkit.sampling import labelled
 from boldkit.study import Atlas, Study
 from boldkit.study.loading import load_if
 from boldkit.workflows.apply import fitted_model, regions_of
-from boldkit.workflows.identity import mesh_key, model_identity
+from boldkit.workflows.identity import is_tracked, mesh_key, model_identity
 
-_WRITTEN = ["report.html", "maps", *(f"{name}.tsv" for name in TABLES)]
+_WRITTEN = ["report.html", *(f"{name}.tsv" for name in TABLES)]
 
 
 def compare(
@@ -112,7 +111,7 @@ def compare(
         jobs, threads: Processes, by default as many as the cores allow, and the threads of each.
         scheduler: A Dask scheduler's address, or "slurm".
         tensorboard: A folder to log every training's losses to.
-        overwrite: Whether to replace results that were made with other data or settings.
+        overwrite: Whether to compute everything again, and replace the results that are there.
         **study_options: For `load_study`.
     """
     check_tensorboard(tensorboard)
@@ -137,7 +136,8 @@ def compare(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
         check_spares([] if isinstance(data, Study) else [Path(data)], (folder / name for name in _WRITTEN))
-        output = stack.enter_context(output_folder(folder, SUMMARY, overwrite))
+        maps = [f"maps/{name}/{file}" for name in kinds for file in FILES if explain]
+        output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*_WRITTEN, *maps]))
         like = None if init is None else init.preparation_
         registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
         early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
@@ -178,8 +178,12 @@ def compare(
                 check_atlas(protocol.study, drawn_on)
         work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in contenders}
         scoring = digest([positive_place, protocol.samples.groups.tolist(), protocol.samples.target])
-        if not overwrite:
-            _check_only_adds(folder, work, scoring)
+        output.claim_cache(
+            "jobs",
+            [scoring, [job.folder.name for own in work.values() for job in own]],
+            all(is_tracked(one.estimator) for one in contenders),
+            partial(_check_only_adds, folder, work, scoring),
+        )
         tested = [one.name for one in contenders if one.train_share == 1 and one.spec.name != "constant"]
         shuffled = permutation_jobs(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
@@ -198,11 +202,7 @@ def compare(
         )
         summary["lag"] = lag
         if out is not None:
-            # A folder of maps with a report is one that `explain` wrote.
-            maps = [one for one in folder.glob("maps/*/") if not (one / "report.html").exists()]
-            with output.staged(
-                [f"maps/{escape(one.name)}/{name}" for one in maps for name in FILES]
-            ) as stage:
+            with output.staged() as stage:
                 write_json(stage / SUMMARY, summary | {"scoring": scoring})
                 tables.write(stage)
                 write_comparison_report(stage)
@@ -267,10 +267,6 @@ def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: s
     """More models or more repeats lose nothing that is finished, and so need no --overwrite."""
     remedy = "Choose another --out, or replace it with --overwrite."
     if not (folder / SUMMARY).exists():
-        if any(folder.glob(f"{STATE}/scratch-*/work-*/staged/{SUMMARY}")):
-            return  # it was stopped while it moved its files in
-        if taken := [name for name in _WRITTEN if (folder / name).exists()]:
-            raise InputError(f"{folder} holds a {taken[0]} that no comparison wrote. {remedy}")
         return
     earlier = read_summary(folder)
     for name, keys in earlier["jobs"].items():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from boldkit.core.matching import check_matched, matched_strata
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table
-from boldkit.outputs import output_folder
+from boldkit.outputs import Output, output_folder
 from boldkit.readers.names import heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
 from boldkit.sampling import Samples, labelled
@@ -33,6 +34,7 @@ from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
 _TABLES = ("scores", "predictions", "subgroups", "cohort")
+_WRITTEN = [EVALUATION, "report.html", *(f"{name}.tsv" for name in _TABLES)]
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def evaluate(
         other_people: Whether IDs that the model was also trained on are other people here.
         seed: For the resamples.
         device, precision: Where a network runs.
-        overwrite: Whether to replace output that was made from other data.
+        overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
     """
     model = opened(bundle, device, precision)
@@ -83,15 +85,16 @@ def evaluate(
         )
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give 0 or more.")
+    if out is not None:
+        Output(Path(out), EVALUATION).reserve(_WRITTEN)
     scans = scans_for(model, data, study_options)
     samples = _samples(model, scans, target).grouped(groups)
     columns = subgroup_columns(samples.study, subgroups, list(filter(None, [samples.site_column])))
     seen = check_unseen(model.trained_on_, samples, "The model", allow_seen, other_people)
     found = _evaluated(model, samples, columns, seen, seed)
     if out is not None:
-        written = ["report.html", *(f"{name}.tsv" for name in _TABLES)]
         with output_folder(out, EVALUATION, overwrite) as output:
-            output.spare(scans.sources, written)
+            output.spare(scans.sources, _WRITTEN)
             settings = [
                 model_identity(model),
                 study_identity(samples.study),
@@ -101,7 +104,7 @@ def evaluate(
                 seed,
                 other_people,
             ]
-            if output.claim(settings, also=written):
+            if output.claim(settings):
                 with output.staged() as folder:
                     write_json(folder / EVALUATION, found.summary)
                     for name in _TABLES:

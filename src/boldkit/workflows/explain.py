@@ -58,7 +58,7 @@ def explain(
         out: A folder for the map, the tables and a report.
         atlas: A label image or its path, whose regions the table lists.
         device, precision: Where a network runs.
-        overwrite: Whether to replace output that was made from other data.
+        overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
     """
     model = opened(bundle, device, precision)
@@ -67,9 +67,7 @@ def explain(
     atlas = None if atlas is None else Atlas.read(atlas)
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
-        # Any file of these names counts as finished output, since it may be the user's own.
-        marker = next((name for name in _WRITTEN if Path(folder, name).exists()), _REPORT)
-        output = stack.enter_context(output_folder(folder, marker, overwrite))
+        output = stack.enter_context(output_folder(folder, _REPORT, overwrite, _WRITTEN))
         scans = scans_for(model, data, study_options, output.scratch / "study")
         output.spare(scans.sources, _WRITTEN)
         study, observed = new_samples(model, scans)
@@ -81,7 +79,7 @@ def explain(
         found = located(model.explain(study), space, atlas, model._atlas())
         reliance = _reliance(model, study, observed, output.scratch)
         if out is not None and is_new:
-            with output.staged(_WRITTEN) as stage:
+            with output.staged() as stage:
                 write_attribution(stage, found)
                 if reliance is not None:
                     write_table(stage / "reliance.tsv", reliance)
