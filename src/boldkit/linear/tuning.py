@@ -1,6 +1,7 @@
 """Calibrating held-out outputs, and choosing among settings by them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -8,10 +9,13 @@ from scipy.optimize import brentq, minimize
 
 from boldkit.core.holdout import Split
 from boldkit.core.targets import are_classes, balancing_weights, loss, softened
+from boldkit.linear.heads import Tuned
 
 _SHARPNESS_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
 _SLOPE_BOUNDS = (0.02, 20.0)
+_CLEAR_EXCESS = 2.5
+"""Standard errors. On noise, a cross-validated slope varies about 1.4 times as much as its formula says."""
 
 Choice = TypeVar("Choice")
 
@@ -34,6 +38,33 @@ def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, f
     low, high = np.log(_SHARPNESS_BOUNDS)
     power = low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-6)
     return float(np.exp(power)), loss(np.exp(power) * outputs, targets)
+
+
+def calibration_slope(held_out: np.ndarray, targets: np.ndarray, units: np.ndarray) -> float:
+    """The factor, 1 or more, by which a regression's outputs should be moved away from the targets' mean.
+
+    Where features far outnumber samples, their noise shrinks a fit as a penalty does, even if there is none.
+    The targets' slope on the held-out outputs undoes that. Its excess over 1 is kept only as far as it is
+    clear, as in the James-Stein estimator, so that noise is not magnified.
+    """
+    outputs, wanted, count = held_out[:, 0] - held_out[:, 0].mean(), targets - targets.mean(), len(set(units))
+    if are_classes(targets) or count < 3 or outputs @ wanted <= outputs @ outputs:
+        return 1.0
+    excess = outputs @ wanted / (outputs @ outputs) - 1
+    scores = outputs * (wanted - (1 + excess) * outputs) / (outputs @ outputs)
+    # A unit's samples err together. With few units their sums can be small by chance, hence the larger.
+    variance = max(np.square(np.bincount(units, scores)).sum() * count / (count - 2), scores @ scores)
+    return float(1 + max(excess - _CLEAR_EXCESS**2 * variance / excess, 0))
+
+
+def rescaled(outputs: np.ndarray, slope: float, targets: np.ndarray) -> np.ndarray:
+    return outputs if slope == 1 else targets.mean() + slope * (outputs - targets.mean())
+
+
+def with_calibrated_slope(tuned: Tuned, targets: np.ndarray, units: np.ndarray) -> Tuned:
+    slope, head = calibration_slope(tuned.held_out, targets, units), tuned.head
+    head = replace(head, weights=slope * head.weights, intercept=rescaled(head.intercept, slope, targets))
+    return Tuned(head, tuned.settings, rescaled(tuned.held_out, slope, targets))
 
 
 def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tuple[float, float, np.ndarray]:

@@ -14,6 +14,7 @@ from boldkit.linear.heads import Tuned
 from boldkit.linear.krylov import LARGE
 from boldkit.linear.screening import KeptShare, clearly_best_share
 from boldkit.linear.svm import fit_svm
+from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import FeatureModel, LinearModel
 from boldkit.parameters import Count, Positive
 from boldkit.study import Study
@@ -38,7 +39,9 @@ class Tangent(LinearModel):
         fits = [(own, self._fit_head(own, targets, units)) for own in self._choices_of_columns(values)]
         columns, ridge = min(fits, key=lambda fit: squared_error(fit[1].held_out, targets))
         used = columns.shape == values.shape
-        self._keep(features.set_params(amplitudes=used), columns, ridge)
+        self._keep(
+            features.set_params(amplitudes=used), columns, with_calibrated_slope(ridge, targets, units)
+        )
         self.adjustment_ = self.adjustment_ and self.adjustment_.of_first(columns.shape[1])
         self.settings_ = {"n_regions": self.regions_.n_locations, **self.settings_, "amplitudes": used}
 

@@ -19,7 +19,7 @@ from boldkit.linear.heads import Tuned, finished
 from boldkit.linear.krylov import is_large
 from boldkit.linear.patterns import Pattern
 from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights
-from boldkit.linear.tuning import calibrate
+from boldkit.linear.tuning import calibrate, calibration_slope, rescaled, with_calibrated_slope
 from boldkit.parameters import Positive
 from boldkit.study import Attribution, Study
 
@@ -72,7 +72,10 @@ class FeatureModel(Readout, Supervised):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
-        self._keep(features, values, self._fit_head(values, targets, tuning_units(study)))
+        self._keep(features, values, self._calibrated_head(values, targets, tuning_units(study)))
+
+    def _calibrated_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
+        return with_calibrated_slope(self._fit_head(values, targets, units), targets, units)
 
     def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
         """Features never see a label, so they are learned once."""
@@ -84,7 +87,7 @@ class FeatureModel(Readout, Supervised):
         return lambda y: refit(model._targets(y))
 
     def _head_refitter(self, values: np.ndarray, units: np.ndarray, new: np.ndarray) -> Refit:
-        return lambda targets: self._fit_head(values, targets, units).head.predict(new)
+        return lambda targets: self._calibrated_head(values, targets, units).head.predict(new)
 
     def _learn_features(self, study: Study) -> tuple[Features, np.ndarray]:
         features = self.make_features()
@@ -143,6 +146,7 @@ class LinearModel(OnRegions, FeatureModel):
             else:
                 fits = [tuner.outputs(targets, theirs) for tuner, theirs in tuners()]
             outputs, held_out = min(fits, key=lambda fit: squared_error(fit[1], targets))
+            outputs = rescaled(outputs, calibration_slope(held_out, targets, units), targets)
             return finished(outputs, calibrate(held_out, targets)[0])
 
         return refit

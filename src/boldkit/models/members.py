@@ -18,6 +18,7 @@ from boldkit.features.voxels import sample_kind
 from boldkit.linear.frame_ridge import fit_frame_ridge
 from boldkit.linear.ridge import fit_ridge, fit_sharp_ridge
 from boldkit.linear.screening import fit_screened
+from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import Readout
 from boldkit.storable import storable
 from boldkit.study import Atlas, Attribution, Parcels, Study
@@ -135,6 +136,7 @@ def fit_member(
         # Tangent space suits an effect spread thinly over many edges, and the others one in a few features.
         fit = fit_sharp_ridge if isinstance(own, features.TangentFeatures) else fit_screened
         tuned = fit(values, targets, units, seed)
+    tuned = with_calibrated_slope(tuned, targets, units)
     member._keep(own, values, tuned)
     return member, (tuned.head.sharpness or 1.0) * tuned.held_out
 
