@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +15,7 @@ import pytest
 from huggingface_hub import ModelCard, constants, file_download, utils
 
 import boldkit
+from boldkit.core.influence import leverage
 from boldkit.sampling import labelled
 from boldkit.study import Atlas, Study, as_study
 from boldkit.study.request import Request
@@ -78,6 +80,9 @@ def test_the_card_gives_scores_beside_controls_and_a_licence(bundle, study, tmp_
     assert card.data.license == "other" and "Ask: \\<us\\>" in card.text
     assert f"| {auc:.2f} (" in card.text and "| constant |" in card.text and "10 people" in card.text
     assert traces(tmp_path / "x", study[:10]) == []
+    adjusted = boldkit.make_model("tangent", "classification", adjust="age").fit(study, study.labels["group"])
+    with pytest.raises(boldkit.InputError, match="another adjustment"):
+        boldkit.export(adjusted, tmp_path / "y", scores=tmp_path / "cv")
     other = boldkit.make_model("tangent", "regression").fit(study, labelled(study, "age").y)
     other.target_ = {"column": "age"}
     with pytest.raises(boldkit.InputError, match="scores group, and this model predicts age"):
@@ -110,6 +115,76 @@ def test_what_rests_on_one_participant_is_refused(name, parameters, cause, study
     with pytest.raises(boldkit.InputError, match=cause):
         boldkit.export(model, tmp_path / "x")
     assert not (tmp_path / "x").exists()
+
+
+def noise(count=40, **columns):
+    return relabelled(as_study(list(np.random.default_rng(0).normal(size=(count, 40, 5)))), **columns)
+
+
+PLACES = np.arange(40)
+AGES = 20 + PLACES * 7 % 40
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"age": AGES, "scanner_upgrade": 2 - (PLACES == 3)}, "rarest value of scanner_upgrade is one"),
+        (
+            {"dose": np.where(PLACES == 3, 900, AGES), "age": AGES[::-1]},
+            "extreme or rare value of dose rests",
+        ),
+        ({"dose": np.select([PLACES == 3, PLACES == 4], [50, 5], 0)}, "value of dose rests on one person"),
+        (
+            {"age": AGES, "smokes": PLACES < 20, "drinks": PLACES < 21},
+            "combination of smokes and drinks rests",
+        ),
+        ({"treated": (PLACES % 2) * (PLACES > 1)}, "combination of treated and the target rests"),
+        ({"age": AGES, "smokes": PLACES < 20, "drinks": PLACES % 4 < 2, "twin": PLACES < 2}, None),
+    ],
+)
+def test_covariates_that_single_out_a_person_stop_the_export(columns, cause, tmp_path):
+    study = noise(**{name: values.astype(int).astype(str) for name, values in columns.items()})
+    model = boldkit.make_model("tangent", "classification", adjust=list(columns)).fit(study, PLACES % 2)
+    with pytest.raises(boldkit.InputError, match=cause) if cause else nullcontext():
+        boldkit.export(model, tmp_path)
+    assert (tmp_path / "model.json").exists() == (cause is None)
+
+
+def test_an_extreme_target_stops_the_export(tmp_path):
+    model = boldkit.make_model("tangent", "regression").fit(noise(age=AGES), np.where(PLACES, AGES, 400))
+    with pytest.raises(boldkit.InputError, match="value of the target rests on one person"):
+        boldkit.export(model, tmp_path)
+
+
+def test_leverage_counts_a_persons_scans_together():
+    people, few = np.repeat(np.arange(20), 5), np.arange(100)[:, None] < 6
+    assert leverage({"few": few}, people)[0] == pytest.approx(5 / 6)
+    assert leverage({"few": few}, np.arange(100))[0] == pytest.approx(1 / 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "more"),
+    [("hmm", None, {}), ("dmfa", None, {"n_factors": 4, "epochs": 0}), ("state-ridge", "classification", {})],
+)
+@pytest.mark.parametrize("visitors", [1, 12])
+def test_a_brain_state_of_one_person_stops_the_export(name, task, more, visitors, tmp_path):
+    series = np.random.default_rng(0).normal(size=(12, 80, 6))
+    series[:visitors, 20:60] += 6 * np.random.default_rng(1).normal(size=(visitors, 40, 1))
+    model = boldkit.make_model(name, task, n_states=2, **more).fit(list(series), np.arange(12) % 2)
+    with pytest.raises(boldkit.InputError, match=r"state \d rests") if visitors == 1 else nullcontext():
+        boldkit.export(model, tmp_path)
+    assert (tmp_path / "model.json").exists() == (visitors > 1)
+
+
+def test_a_stimulus_of_one_person_stops_the_export(tmp_path):
+    model = boldkit.DMFA(n_factors=3, epochs=0, stimulus="film").fit(noise(6, film=list("abbbbb")))
+    with pytest.raises(boldkit.InputError, match="The film 'a' rests on one person"):
+        boldkit.export(model, tmp_path)
+
+
+def test_a_released_bundle_whose_covariates_cannot_be_checked_is_not_exported(tmp_path):
+    with pytest.raises(boldkit.InputError, match="too old to record whether medicated"):
+        boldkit.export(STORED / "0.2.0/series/tangent-one-medicated", tmp_path)
 
 
 def test_a_model_of_one_person_needs_consent_and_says_so(study, tmp_path):

@@ -1,6 +1,6 @@
 """Brain states: what any model that has them gives, and the tables that follow from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.core.estimator import Estimator
+from boldkit.core.influence import Influence, dominance
 from boldkit.study import Scan, Study
 
 
@@ -33,6 +34,10 @@ class StateModel(Estimator):
 
     def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
         raise NotImplementedError
+
+
+def state_influence(study: Study, probabilities: Iterable[np.ndarray], n_states: int) -> Influence:
+    return dominance(probabilities, study.people, [f"Brain state {state}" for state in range(n_states)])
 
 
 def statistics(scan: Scan, labels: np.ndarray, n_states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,12 +12,13 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from boldkit.core.adjustment import Confounds, large_sites
-from boldkit.core.design import is_measure, named_columns
+from boldkit.core.design import Design, is_measure, named_columns
 from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice
 from boldkit.core.holdout import Split, hold_out, inner_splits, tuning_units
+from boldkit.core.influence import leverage
 from boldkit.core.registry import name_of
 from boldkit.core.scan_adjustment import ScanAdjustment
-from boldkit.core.targets import loss
+from boldkit.core.targets import as_columns, loss
 from boldkit.errors import InputError
 from boldkit.study import Attribution, Study, as_study
 
@@ -115,7 +116,7 @@ class Supervised(Estimator):
         if self.task == "classification":
             self.classes_ = np.unique(y)
         confounds = self._confounds(study)
-        self.smallest_group_ = self._smallest_group(study, y, confounds)
+        self._record_groups(study, targets, confounds)
         self.scan_adjustment_ = None
         if confounds and self._adjusts_scans:
             self.scan_adjustment_, study = ScanAdjustment.learn(
@@ -124,17 +125,28 @@ class Supervised(Estimator):
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
 
-    def _smallest_group(self, study: Study, y: np.ndarray, confounds: Confounds | None) -> tuple[int, str]:
-        """The fewest people from whom a class's or a level's own parameters come, and in which column."""
+    def _record_groups(self, study: Study, targets: np.ndarray, confounds: Confounds | None) -> None:
+        """For an export: the fewest people behind a class or a level, and the most that one person weighs."""
         named = [*self._read_columns(study), *(confounds.covariates if confounds else ())]
         labels, people = study.labels if named or confounds else {}, pd.Series(study.people)
-        groups = {name: labels[name] for name in named if name in labels and not is_measure(labels[name])}
-        if confounds and confounds.site:
-            groups[confounds.site] = large_sites(labels[confounds.site], tuning_units(study))
-        groups["the target"] = y if self.task == "classification" else np.zeros(len(y))
-        return min(
+        columns = {name: labels[name] for name in named if name in labels}
+        if site := confounds and confounds.site:
+            columns[site] = large_sites(labels[site], tuning_units(study))
+        groups = {
+            name: own
+            for name, own in columns.items()
+            if name == site or not is_measure(own) or own.nunique() == 2
+        }
+        groups["the target"] = targets if self.task == "classification" else np.zeros(len(targets))
+        self.smallest_group_ = min(
             (int(size), name) for name, own in groups.items() for size in people.groupby(own).nunique()
         )
+        terms = {}
+        for name, own in columns.items():
+            terms[name] = Design.learn(own.to_frame(), [site] if site else []).matrix(own.to_frame())
+        wanted = as_columns(targets)
+        terms["the target"] = (wanted - wanted.mean(axis=0)) / (wanted.std() or 1.0)
+        self.influences_ = [leverage(terms, people.to_numpy())]
 
     def _read_columns(self, study: Study) -> list[str]:
         """`_columns`, with any that the model finds by itself."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from boldkit.core.states import StateModel
+from boldkit.core.states import StateModel, state_influence
 from boldkit.core.summary import Embedding
 from boldkit.errors import InputError
 from boldkit.features.spectra import are_band_passed, state_components
@@ -67,7 +67,8 @@ class HMM(StateModel):
             raise InputError("The training scans never change over time. Check that they are 4D BOLD.")
         frames = sum(part.n_frames for part in parts)
         self.projection_ = (torch.nn.functional.normalize(rows) * frames**0.5 / rows[0].norm()).T.numpy()
-        lines = list(self._timelines(spread_over(study, _MOST_FRAMES)))
+        study = spread_over(study, _MOST_FRAMES)
+        lines = list(self._timelines(study))
         lengths = [
             len(part)
             for line in lines
@@ -78,6 +79,8 @@ class HMM(StateModel):
         )
         data = Regression(wanted, inputs, usable, np.array(lengths))
         _, self.regimes_ = fit_regimes([data], wanted, self.n_states, self.random_state)
+        probabilities = (self.regimes_.decode(line).smoothed[line.usable] for line in lines)
+        self.influences_ = [state_influence(study, probabilities, self.n_states)]
         self.settings_ = {"n_states": self.n_states, "n_components": len(rows)}
 
     def _timelines(self, study: Study) -> Iterator[Regression]:

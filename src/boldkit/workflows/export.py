@@ -7,6 +7,7 @@ from typing import Any
 
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.core.bundle import DESCRIPTION, write_bundle
+from boldkit.core.design import named_columns
 from boldkit.core.estimator import Estimator
 from boldkit.core.sharing import cautions, without_people
 from boldkit.errors import InputError, warn
@@ -35,11 +36,12 @@ def export(
         out: A folder of its own, all of which is meant to be shared.
         licence: For the card, such as "cc-by-4.0".
         scores: Folders that `compare` or `evaluate` wrote, whose scores of this model the card gives.
-        allow_single: Whether to accept a training set, a class or a covariate's value that is one person.
+        allow_single: Whether to accept a class, a covariate's value, a brain state or the like of one person.
         overwrite: Whether to replace an earlier export.
     """
     model = fitted_model(bundle)
-    shared, caveats = without_people(model), cautions(model, allow_single)
+    shared = without_people(model)
+    caveats = cautions(shared, allow_single)
     folders = [scores] if isinstance(scores, str | os.PathLike) else scores
     card = model_card(shared, licence, [_summary_of(model, Path(folder)) for folder in folders], caveats)
     if isinstance(bundle, str | os.PathLike) and Path(out).resolve() == Path(bundle).resolve():
@@ -75,4 +77,29 @@ def _summary_of(model: Estimator, folder: Path) -> dict[str, Any]:
     # An evaluation is of a finished model, whose target another cohort may name otherwise.
     if column and not (folder / EVALUATION).exists() and heading(summary["target"]) != heading(column):
         raise InputError(f"{folder} scores {summary['target']}, and this model predicts {column}.")
+    if not (folder / EVALUATION).exists() and (unlike := _unlike(model, summary)):
+        raise InputError(
+            f"{folder} scores {name} with another {unlike} than this model's, so the card would misstate it. "
+            "Run `boldkit compare` with the flags that fitted this model."
+        )
     return summary | {"is_evaluation": (folder / EVALUATION).exists()}
+
+
+def _unlike(model: Any, summary: dict[str, Any]) -> str | None:
+    """What sets the comparison's models of this kind apart from this one, if none is like it."""
+    if sorted(summary["classes"] or []) != sorted(map(str, vars(model).get("classes_", []))):
+        return "set of classes"
+    if model.target_ and model.target_.get("events") and summary.get("lag") != model.target_["lag"]:
+        return "lag"
+    alike = [one for one in summary["models"].values() if one["kind"] == model.summary().name]
+    if not (alike := [one for one in alike if one["preset"] == model.preset]):
+        return "preset"
+
+    def columns(covariates: Any, site: str | None) -> tuple[set[str], str]:
+        return set(map(heading, named_columns(covariates))), heading(site or "")
+
+    removed = [one.get("removed") or {} for one in alike]
+    own = columns(getattr(model, "adjust", None), getattr(model, "harmonize", None))
+    return (
+        None if own in [columns(one.get("covariates"), one.get("site")) for one in removed] else "adjustment"
+    )

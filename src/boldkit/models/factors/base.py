@@ -21,6 +21,7 @@ from boldkit.models.factors.kernel import FixedKernel, Kernel, fwhm_of, kernel_o
 from boldkit.models.factors.preview import preview_carpets, preview_slices
 from boldkit.models.factors.reference import free_loadings
 from boldkit.models.factors.scaled import ScaledScan, Scaling, in_space_order
+from boldkit.models.factors.stimuli import stimulus_influences
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
 from boldkit.readers.limits import MAX_FACTORS
@@ -56,6 +57,9 @@ class FactorModel(Estimator):
 
     def _fit(self, study: Study, y: Any) -> None:
         self._begin(study)
+        self.influences_ = stimulus_influences(
+            study, self.settings_.get("stimulus"), self.settings_.get("stimuli", [])
+        )
         with seeded(self.random_state):
             self._learn(study)
         first = replace(study[0], stop=min(study[0].stop, study[0].start + self._PREVIEW_FRAMES))

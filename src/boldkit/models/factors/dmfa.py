@@ -13,7 +13,8 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from boldkit.core.states import StateModel
+from boldkit.core.influence import MOST_OF_ONE_PERSON
+from boldkit.core.states import StateModel, state_influence
 from boldkit.core.summary import FitSummary
 from boldkit.errors import InputError, warn
 from boldkit.features.spectra import are_band_passed, is_band_passed
@@ -230,6 +231,10 @@ class DMFA(VariationalModel, StateModel):
             if settings["states_read_no_past"]:
                 warn(_NO_PAST)
             self.openings_ = self._learn_openings(study)
+            if settings["n_states"] > 1:
+                frozen = self._frozen()
+                probabilities = (frozen.follow(self._scaled(scan))[2].smoothed for scan in study)
+                self.influences_.append(state_influence(study, probabilities, settings["n_states"]))
         table, self.initial_states_ = self._clusters(study)
         self.sequences_ = {name: column.to_numpy() for name, column in table.items()}
 
@@ -363,10 +368,17 @@ class DMFA(VariationalModel, StateModel):
 
     def _forget_people(self) -> None:
         super()._forget_people()
-        people = self.clusters_.groupby("cluster")["participant_id"].nunique()
-        if "openings_" in vars(self) and self.clusters_["participant_id"].nunique() > 1 == people.min():
-            warn("A cluster held one person's sequences alone. The export moves it to the clusters' mean.")
-            self.openings_ = self.openings_.without(people.index[people == 1])
+        counts = pd.crosstab(self.clusters_["cluster"], self.clusters_["participant_id"])
+        shares = counts.max(axis=1) / counts.sum(axis=1)
+        if counts.shape[1] > 1 and len(personal := shares.index[shares > MOST_OF_ONE_PERSON]):
+            if "openings_" in vars(self):
+                warn(
+                    "A cluster held mostly one person's sequences. The export moves it to the clusters' mean."
+                )
+                self.openings_ = self.openings_.without(personal)
+            else:  # the variational form infers from its clusters, which therefore cannot be moved
+                influence = float(shares.max()), f"Cluster {shares.idxmax()}"
+                self.influences_ = [*vars(self).get("influences_", []), influence]
         self.sequences_ = {name: column[:0] for name, column in self.sequences_.items()}
         self.initial_states_ = self.initial_states_[:0]
 

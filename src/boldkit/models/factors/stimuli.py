@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from boldkit.core.influence import Influence, dominance
 from boldkit.errors import InputError, warn
-from boldkit.study import Scan
+from boldkit.study import Scan, Study
 
 MAX_STIMULI = 1000
 
@@ -60,6 +61,12 @@ def stimulus_input(
     elif (label := scan.labels.get(column)) in place:
         on[:, place[str(label)]] = 1
     return on
+
+
+def stimulus_influences(study: Study, column: str | None, levels: Sequence[str]) -> list[Influence]:
+    """The stimulus of which most was one person's, if there are any."""
+    shown = (stimulus_input(scan, scan.frame_numbers, column, levels) for scan in study)
+    return [dominance(shown, study.people, [f"The {column} '{one}'" for one in levels])] if levels else []
 
 
 def event_labels(scan: Scan, frame: int) -> Mapping[str, str | None]:
