@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.factor_data import study_of, write_scans
 from boldkit.models.factors import DMFA, TFA
+from boldkit.report.forecast import verdict
 from boldkit.study import load_study
 from boldkit.study.scan import Event
 
@@ -91,6 +92,12 @@ def test_a_stimulus_tells_of_what_is_coming(turning, tmp_path):
         for column in ("kind", None)
     )
     assert told > blind + 0.2
+
+
+def test_the_verdict_rests_on_new_scans_alone(turning):
+    model = DMFA(n_factors=2, epochs=0).fit(turning.study[:1])
+    assert "no verdict" in verdict(model.forecast(turning.study[:1]))[0]
+    assert verdict(model.forecast(turning.study[:2])) == verdict(model.forecast(turning.study[1:2]))
 
 
 def test_a_forecast_does_not_replace_another_commands_report(cli, dmfa, turning, tmp_path):

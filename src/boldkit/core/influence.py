@@ -31,7 +31,7 @@ def leverage(terms: Mapping[str, np.ndarray], people: np.ndarray) -> Influence:
         return found
 
     share = highest(needed)
-    for name in reversed(terms) if share > MOST_OF_ONE_PERSON else ():
+    for name in list(terms)[::-1] if share > MOST_OF_ONE_PERSON else ():
         if highest(fewer := [other for other in needed if other != name]) > MOST_OF_ONE_PERSON:
             needed = fewer
     if len(needed) > 1:

@@ -22,10 +22,13 @@ _NOTES = [
 
 
 def verdict(forecast: Forecast) -> list[str]:
-    people = forecast.scores.pivot_table("beyond_drift", "participant_id", "predictor")
+    tested = forecast.scores[~forecast.scores["scan"].isin(forecast.no_test)]
+    if tested.empty:
+        return ["There is no verdict, which needs scans that are new to the model and not band-passed."]
+    people = tested.pivot_table("beyond_drift", "participant_id", "predictor")
     if "dmfa" not in people:
         return ["These scans are too short for a share of their variance to be explained."]
-    means, n_scans = people.mean(), len(forecast.scores) // len(forecast.summary)
+    means, n_scans = people.mean(), len(tested) // len(forecast.summary)
     sentences = [
         f"One frame ahead, DMFA explains {means['dmfa']:.1%} of what drift leaves, in "
         f"{counted(n_scans, 'scan')}."

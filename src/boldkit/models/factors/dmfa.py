@@ -137,7 +137,8 @@ class DMFA(VariationalModel, StateModel):
             )
             for scaled, pieces in self._inferred(study)
         ]
-        return Forecast.joined(parts)
+        seen = study.keys["scan"][self.trained_on_[0].has_scans(study)]
+        return replace(Forecast.joined(parts), no_test=frozenset([*filtered, *seen]))
 
     def sample(self, n_frames: int | None = None, cluster: int | None = None, seed: int = 0) -> Any:
         """A sequence from the generative model, in scaled units and with no stimulus."""

@@ -42,6 +42,8 @@ class Forecast:
     """participant_id, scan, predictor, nrmse (per cent), variance_explained, beyond_drift."""
     images: list[Any] = field(default_factory=list)
     """If asked for, each scan's `dmfa` forecasts, frame for frame. The first volume is empty."""
+    no_test: frozenset[str] = frozenset()
+    """The scans that were trained on, or are band-passed, whose scores say nothing of forecasting."""
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -55,6 +57,7 @@ class Forecast:
             pd.concat([part.table for part in parts], ignore_index=True),
             pd.concat([part.scores for part in parts], ignore_index=True),
             [image for part in parts for image in part.images],
+            frozenset().union(*(part.no_test for part in parts)),
         )
 
 
