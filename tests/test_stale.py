@@ -96,6 +96,13 @@ def test_a_users_file_stops_a_command_before_its_work(command, mine, tmp_path):
     assert (tmp_path / mine).read_text() == "mine" and len(list(tmp_path.glob("[!.]*"))) == 1
 
 
+def test_a_saved_bundle_is_known_by_its_own_list_of_files(tmp_path):
+    (tmp_path / "notes.tsv").write_text("mine")
+    boldkit.load(STORED / "0.2.0/scans/tangent").save(tmp_path)
+    boldkit.load(STORED / "0.2.0/scans/constant").save(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"model.json", "weights.safetensors", "notes.tsv"}
+
+
 def test_saving_replaces_another_models_report_and_keeps_its_own(manifest, tmp_path):
     boldkit.fit("tangent", manifest, tmp_path, target="group")
     boldkit.load(tmp_path).save(tmp_path)

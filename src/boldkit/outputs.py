@@ -50,7 +50,14 @@ class Output:
     @property
     def files(self) -> list[str]:
         """Those that this kind of output recorded as its own."""
-        return list(self._read_record().get("files", []))
+        listed: list[str] = []
+        # A bundle lists its files itself, so that it stays known when it is saved alone, or copied.
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            if self.marker.endswith(".json") and "weights_sha256" in (
+                own := read_json(self.folder / self.marker)
+            ):
+                listed = [self.marker, "weights.safetensors", *own.get("tables", [])]
+        return sorted({*self._read_record().get("files", []), *listed})
 
     def reserve(self, names: Iterable[str]) -> None:
         """Stop before the work if a file that the run may write is someone else's."""
@@ -212,17 +219,17 @@ def output_folder(
 
 
 @contextmanager
-def amended(folder: PathLike, marker: str) -> Iterator[tuple[Output, Path]]:
+def amended(folder: PathLike, marker: str, recorded: bool = True) -> Iterator[tuple[Output, Path]]:
     """For files that are made in a moment: the output, and an empty folder to `move_in` from.
 
-    The work of an interrupted run stays as it is.
+    The work of an interrupted run stays as it is. Files that list themselves need not be `recorded`.
     """
-    output = Output(Path(folder), marker)
-    with (
-        _locked(output.folder),
-        tempfile.TemporaryDirectory(prefix=".partial-", dir=output.folder / STATE) as stage,
-    ):
+    output, state = Output(Path(folder), marker), Path(folder, STATE)
+    stays = recorded or state.exists()
+    with _locked(output.folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=state) as stage:
         yield output, Path(stage)
+    if not stays:
+        shutil.rmtree(state, ignore_errors=True)
 
 
 @contextmanager

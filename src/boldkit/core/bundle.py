@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -43,21 +44,26 @@ def stored_copy(model: Any) -> Any:
 
 def save_bundle(model: Any, folder: PathLike) -> None:
     """It takes the place of a bundle that boldkit wrote there, and of no other file."""
-    with amended(folder, DESCRIPTION) as (output, stage):
+    with amended(folder, DESCRIPTION, recorded=False) as (output, stage):
         write_bundle(model, stage)
         # The report and the cohort of this very model stay true.
-        is_same = _description(output.folder) == _description(stage)
+        is_same = _checksums(output.folder) == _checksums(stage)
         output.move_in(stage, outdated=[] if is_same else output.files, settings_hold=is_same)
 
 
-def _description(folder: Path) -> bytes | None:
-    return (folder / DESCRIPTION).read_bytes() if (folder / DESCRIPTION).is_file() else None
+def _checksums(folder: Path) -> list[str]:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        description = read_json(folder / DESCRIPTION)
+        return [description["model_sha256"], description["weights_sha256"]]
+    return []
 
 
 def write_bundle(model: Any, folder: Path) -> None:
     """Into an empty folder."""
     description, arrays = encoded(model)
     weights = safetensors.numpy.save(arrays)
+    model._write_tables(folder)
+    tables = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     write_bytes(Path(folder, WEIGHTS), weights)
     write_json(
         Path(folder, DESCRIPTION),
@@ -67,9 +73,9 @@ def write_bundle(model: Any, folder: Path) -> None:
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "model_sha256": digest(description),
             "model": description,
+            "tables": tables,
         },
     )
-    model._write_tables(folder)
 
 
 def model_tag(model: Any) -> dict[str, Any] | None:

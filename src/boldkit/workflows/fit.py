@@ -140,8 +140,8 @@ def fit(
         estimator.target_ = described and described | shown
         if writes:
             with output.staged() as folder:
-                write_table(folder / "cohort.tsv", cohort_table(study))
                 write_bundle(estimator, folder)
+                write_table(folder / "cohort.tsv", cohort_table(study))
                 write_bundle_report(estimator, folder)
     return estimator
 
