@@ -176,3 +176,20 @@ def test_series_in_another_order_draw_a_warning(manifest):
         model.predict(series[6:])
     with pytest.warns(boldkit.BoldkitWarning, match="in another order"):
         model.predict([series[7][:, np.random.default_rng(0).permutation(24)]])
+
+
+@pytest.mark.parametrize("mine", ["participants.tsv", "sub-001/func/sub-001_task-rest_run-1_timeseries.tsv"])
+def test_a_simulation_never_replaces_real_data(tmp_path, mine):
+    write_text(tmp_path / mine, "mine")
+    with pytest.raises(boldkit.InputError, match=f"{mine} lies where"):
+        boldkit.simulate_study(tmp_path, n_people=2, n_frames=8, series=True, voxel_size=24, overwrite=True)
+    assert (tmp_path / mine).read_text() == "mine"
+
+
+def test_prepare_and_fetch_leave_a_users_files(manifest, tmp_path):
+    for name in ("study.json", "TERMS.txt"):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(boldkit.InputError, match=r"study\.json lies where"):
+        boldkit.prepare(manifest, tmp_path, overwrite=True)
+    with pytest.raises(boldkit.InputError, match=r"TERMS\.txt lies where"):
+        boldkit.fetch("haxby", tmp_path)

@@ -54,7 +54,11 @@ def fetch(name: str, out: PathLike, *, n_people: int | None = None, derivative: 
     if (folder / MANIFEST).exists() and not is_ours:
         raise InputError(f"{out} holds the manifest of another study. Choose another --out.")
     console.print(notice)
-    with output_folder(folder, MANIFEST):
+    with output_folder(folder, MANIFEST) as output:
+        if not is_ours:
+            output.reserve([terms.name])
+            if name == "haxby":  # whose runs are written beside the manifest
+                output.reserve(f"sub-{number}" for number in range(1, 7))
         try:
             rows, description = study.download(folder, n_people, derivative)
         except OSError as error:
@@ -128,6 +132,9 @@ def _haxby(folder: Path, n_people: int | None, _derivative: str | None) -> tuple
 
     numbers = [2] if n_people is None else list(range(1, min(n_people, 6) + 1))
     data = datasets.fetch_haxby(folder / _DOWNLOADS, subjects=numbers)
+    write_text(
+        folder / "TERMS.txt", "Terms of haxby:\n"
+    )  # marks the runs as ours, should this be interrupted
     tr, rows = 2.5, []
     for number, scan, labels in zip(numbers, data.func, data.session_target, strict=True):
         image, person = load_image(Path(scan)), f"sub-{number}"

@@ -81,7 +81,9 @@ def simulate_study(
         if output.claim(
             {key: value for key, value in asdict(design).items() if value is not False and value is not None}
         ):
-            _write_study(output.folder, design, brain)
+            output.reserve([MANIFEST, "participants.tsv", "dataset_description.json", "truth.json"])
+            with output.staged() as stage:
+                _write_study(stage, design, brain)
     return Path(out, MANIFEST)
 
 
@@ -113,7 +115,6 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
             write = partial(_write_surface, kind=design.surface) if isinstance(brain, Cortex) else write
             path = write(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
             scans.append({**row, "run": run, "path": path, "tr": TR})
-    _remove_other_runs(folder, {str(scan["path"]) for scan in scans})
     affected = CENTRES_MM[regions[: {"none": 0, "coupling": 2, "lead": 2}.get(design.effect, 1)]]
     truth: dict[str, Any] = {"centers_mm": affected.tolist()}
     if isinstance(brain, Cortex):
@@ -146,21 +147,6 @@ def _write_series(folder: Path, participant_id: str, run: int, brain: Brain, fra
     names = [f"{network}-{number}" for network in NETWORKS for number in range(1, 5)]
     write_table(folder / path, pd.DataFrame(frames @ weights.T / weights.sum(axis=1), columns=names))
     return path
-
-
-def _remove_other_runs(folder: Path, kept: set[str]) -> None:
-    """Runs left from a larger simulation in this folder would be read as part of this one."""
-    if (folder / "truth.json").exists() and (folder / MANIFEST).exists():
-        earlier = set(pd.read_csv(folder / MANIFEST, sep="\t")["path"])
-        for file in [
-            file for ending in ("tsv", "nii", "gii") for file in folder.glob(f"sub-*/func/*.{ending}")
-        ]:
-            if file.relative_to(folder).as_posix().replace("hemi-R", "hemi-L") in earlier - kept:
-                file.unlink()
-        for bold in folder.glob(f"sub-*/func/*_{_SPACE}_desc-preproc_bold.nii.gz"):
-            if bold.relative_to(folder).as_posix() in earlier - kept:
-                for ending in ("preproc_bold.nii.gz", "preproc_bold.json", "brain_mask.nii.gz"):
-                    bold.with_name(bold.name.replace("preproc_bold.nii.gz", ending)).unlink(missing_ok=True)
 
 
 def _image(brain: Brain, values: np.ndarray) -> nib.Nifti1Image:

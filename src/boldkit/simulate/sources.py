@@ -51,7 +51,9 @@ def simulate_sources(
     with output_folder(out, MANIFEST, overwrite) as output:
         mask = brain_mask(voxel_size)
         if output.claim({"design": "sources", **asdict(design)}):
-            _write_design(output.folder, design, mask)
+            output.reserve([MANIFEST, "dataset_description.json"])
+            with output.staged() as stage:
+                _write_design(stage, design, mask)
     return Path(out, MANIFEST)
 
 
@@ -106,7 +108,4 @@ def _write_design(out: Path, design: _Design, mask: nib.Nifti1Image) -> None:
     write_table(out / "truth" / "sources.tsv", sources.rename_axis("source").reset_index())
     write_table(out / "truth" / "sequences.tsv", pd.DataFrame({"start": starts, "group": turn[starts]}))
     write_table(out / "truth" / "weights.tsv", pd.DataFrame(weights).add_prefix("source"))
-    for earlier in out.glob("sub-*/func/*_task-turns_*"):  # from a larger design that this one replaces
-        if earlier.parts[-3] not in {row["participant_id"] for row in rows}:
-            earlier.unlink()
     write_table(out / MANIFEST, pd.DataFrame(rows))

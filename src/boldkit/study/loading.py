@@ -12,7 +12,7 @@ import pandas as pd
 
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, digest
-from boldkit.outputs import output_folder
+from boldkit.outputs import Output, output_folder
 from boldkit.readers.companions import Companions
 from boldkit.readers.discovery import name_apart
 from boldkit.readers.folder import lone_record
@@ -25,7 +25,7 @@ from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
 from boldkit.study.request import Request
 from boldkit.study.scan import Scan
-from boldkit.study.store import Store
+from boldkit.study.store import SCAN_FOLDER, Store
 from boldkit.study.study import Study
 from boldkit.study.survey import Survey
 
@@ -92,6 +92,8 @@ def prepare_surveyed(
         )
     with _study_folder(out, request, flushed=True) as store:
         folder = store.folder.parent
+        if not any(SCAN_FOLDER.fullmatch(scan.name) for scan in store.folder.glob("*")):
+            Output(folder, INDEX).reserve([INDEX, "mesh.npy"])  # no study lies here, so they are not its own
         if (folder / INDEX).exists() and not overwrite:
             before = read_index(folder).get("settings", {})
             if changed := [name for name, value in request.settings.items() if before.get(name) != value]:

@@ -71,7 +71,7 @@ class Store:
         return folder, read_json(folder / "scan.json")
 
     def remove_partial_scans(self) -> None:
-        for leftover in list(self.folder.glob(".partial-*")):
+        for leftover in list(self.folder.glob(".partial-" + "[0-9a-f]" * 32)):
             _discard(leftover)
 
     def keep_only(self, folders: Collection[Path]) -> None:
