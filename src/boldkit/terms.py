@@ -27,6 +27,8 @@ _RULES = [
     (rf"{_FLAG}set (?=\w+=)", ""),
     (rf"with {_FLAG}set\b", "in the model's parameters"),
     (rf"{_FLAG}select (\w+)=(\S*[^\s.,])", r'select={"\1": "\2"}'),
+    (rf"{_FLAG}(missing|real) (\S+)=(\S*\d)", r'\1={"\2": [\3]}'),
+    (rf"{_FLAG}(missing|real|\w+-column)(?![\w/-])", lambda found: f"`{found[1].replace('-', '_')}`"),
     (rf"{_FLAG}({_SWITCHES})(?![\w/-])", lambda found: f"{found[1].replace('-', '_')}=True"),
     (
         rf"{_FLAG}({_OPTIONS}) ({_VALUES})\b",
