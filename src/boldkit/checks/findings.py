@@ -1,7 +1,6 @@
 """`check`: the scans of DATA, every problem, who would be left out, and the disk that preparing takes."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,9 +16,9 @@ from boldkit.readers.images import Volumes
 from boldkit.readers.names import counted, heading, some
 from boldkit.readers.records import Exclusion, Problem, columns_of
 from boldkit.readers.sources import open_source
-from boldkit.readers.tables import number
 from boldkit.sampling import Samples, doubts, find_samples, losses
 from boldkit.study.agreement import report_copies
+from boldkit.study.codes import codes_message, outlier_message, suspect_codes
 from boldkit.study.copies import scratch_folder
 from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
@@ -28,7 +27,7 @@ from boldkit.study.masking import brain_of
 from boldkit.study.prepared import is_prepared
 from boldkit.study.request import Request
 from boldkit.study.scan import Scan
-from boldkit.study.spellings import mixed_spellings, suspect_message
+from boldkit.study.spellings import mixed_spellings
 from boldkit.study.store import Store
 from boldkit.study.study import Study
 from boldkit.study.survey import Survey, summaries
@@ -230,6 +229,7 @@ def _planned(survey: Survey) -> list[Scan]:
             tr=survey.preparation.resample_tr or found.record.tr,
             start_time=found.record.start_time,
             labels=found.record.labels,
+            real_codes=found.record.real_codes,
             events=found.events,
         )
         for found in survey.found
@@ -239,13 +239,15 @@ def _planned(survey: Survey) -> list[Scan]:
 
 def _check_spellings(survey: Survey, target: str) -> None:
     rows = [record.labels for record in survey.listing.records]
+    real = frozenset().union(*{record.real_codes for record in survey.listing.records})
     for column in columns_of(rows):
         values = {value for row in rows if (value := row.get(column))}
         if len(values) <= 20 and (mixed := mixed_spellings(values)):
             survey.listing.report("warning", f"The column {column} has mixed spellings: {mixed}.")
-        if column != target and not re.search(r"id$|^(run|session)$", column, re.I):
-            doubt = suspect_message(column, values) if None not in map(number, values) else None
-            survey.listing.problems += [Problem(str(survey.listing.path), "info", doubt)] if doubt else []
+        if column != target:
+            codes = suspect_codes(column, values, real)
+            if doubt := codes_message(column, codes) if codes else outlier_message(column, values, real):
+                survey.listing.report("info", doubt)
 
 
 def _report_left_out(survey: Survey, excluded: Sequence[Exclusion]) -> None:

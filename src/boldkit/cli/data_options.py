@@ -52,6 +52,12 @@ class DataOptions:
     tr: Annotated[
         float | None, _data("Repetition time, where no table or sidecar has it.", metavar="SECONDS")
     ] = None
+    missing: Annotated[
+        list[str] | None, _data("A number that stands for a missing value, as age=-999.", metavar="COL=CODE")
+    ] = None
+    real: Annotated[
+        list[str] | None, _data("A number that looks like such a code, but was measured.", metavar="COL=CODE")
+    ] = None
     skip_bad: Annotated[bool | None, _data("Leave broken scans out, and list them.", "--skip-bad")] = None
     jobs: Annotated[
         int | None,
@@ -94,6 +100,11 @@ class DataOptions:
                 if not _items(values):
                     raise InputError(f"--select {choice} has no value. Write it as --select task=rest.")
                 given["select"].setdefault(key.strip(), []).extend(_items(values))
+        for name in {"missing", "real"} & set(given):
+            given[name] = {}
+            for choice in getattr(self, name):
+                column, _, codes = choice.rpartition("=")
+                given[name].setdefault(column.strip(), []).extend(_items(codes) or [codes])
         return given
 
 

@@ -13,7 +13,7 @@ from boldkit.readers.companions import Companions
 from boldkit.readers.disk import files_under, require
 from boldkit.readers.folder import lone_record, read_folder
 from boldkit.readers.hcp import read_hcp
-from boldkit.readers.identities import unify_groups, unify_people
+from boldkit.readers.identities import split_visits, unify_groups, unify_people
 from boldkit.readers.manifest import read_manifest
 from boldkit.readers.names import TEXT_ENDINGS, heading, split_name
 from boldkit.readers.phenotypes import (
@@ -72,6 +72,7 @@ def choose(listing: Listing, choice: Choice) -> None:
     early |= chosen_space(listing, choice.space) if choice.space else {}
     is_whole = not choice.participant_label and not choice.select and listing.layout != "one scan"
     tables = [*choice.labels, *(table for table in listing.tables if not table.name.startswith("sub-"))]
+    split_visits(listing)
     unify_people(listing, map(ids_in, tables))
     if choice.participant_label:
         select_people(listing, choice.participant_label)
@@ -81,6 +82,8 @@ def choose(listing: Listing, choice: Choice) -> None:
         drop_concatenations(listing)
     for record in listing.records if listing.layout != "manifest" else ():
         record.labels.pop(FORMAT, None)
+        if "cohort" in entities and "cohort" in record.labels:  # a template's age group, and no set of people
+            record.labels["space_cohort"] = record.labels.pop("cohort")
     _join(listing, choice.labels, is_whole)
     unify_groups(listing)
     select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})

@@ -3,8 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from boldkit.readers.names import FAMILY, SITE, identity, one_spelling, some
+from boldkit.readers.names import FAMILY, SITE, identity, one_spelling, some, split_visit
 from boldkit.readers.records import Listing, columns_of
+
+
+def split_visits(listing: Listing) -> None:
+    """An ID such as `sub-01_ses-2` becomes the person, and the visit a label."""
+    split = {}
+    for record in listing.records:
+        person, visit = split_visit(record.participant_id)
+        if visit:
+            split[record.participant_id], record.participant_id = person, person
+            record.labels |= {key: value for key, value in visit if not record.labels.get(key)}
+    if split:
+        pairs = some((f"{name} is {person}" for name, person in split.items()), 3)
+        listing.report("info", f"These IDs name a visit as well as a person: {pairs}.")
 
 
 def unify_people(listing: Listing, listed: Iterable[Iterable[str]]) -> None:

@@ -16,6 +16,13 @@ _ENDING = re.compile(r"(\.(pt|dt)series|\.[dp]scalar|\.dlabel|\.func)?\.[A-Za-z0
 _INDEX = re.compile(r"^(run|echo)-0+(?=\d)")
 _PREFIX = re.compile(r"^(sub|ses|run|task)([-_]|(?=\d))")
 _UNIT = re.compile(r"^(subject|subj|sub|participant|family|fam|site)(_|(?=\d))")
+_VISIT = re.compile(
+    r"(?:(?:^|[\s_.-]+|(?<=\d)(?=ses|visit|run))"
+    r"(session|sess?|visit|wave|timepoint|tp|time|day|run|task|acq|dir|echo|rec|scan|v)(?:[\s_-]?(\d+[a-z]?)|-([a-z\d+]+))"
+    r"|[\s_.-]+(baseline|follow_?-?up\d*|retest|pre|post))(?![a-z\d])",
+    re.IGNORECASE,
+)
+_ENTITIES = ("run", "task", "acq", "dir", "echo", "rec")
 SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
 FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
 
@@ -51,7 +58,31 @@ def bare(identifier: str) -> str:
 
 
 @lru_cache(maxsize=2**16)
+def split_visit(identifier: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The person in an ID such as `sub-01_ses-2`, and the session, run or task that it also names."""
+    is_bids, visit = identifier.lower().startswith("sub"), {}
+
+    def taken(found: re.Match[str]) -> str:
+        key = (found[1] or "").lower()
+        # In site1_scan07 the number is the person's, and in sub-v07 or sub-day-3 it is all that they have.
+        is_label = identifier[: found.start()].lower() == "sub"
+        if is_label or (key in ("scan", "v") and not is_bids):
+            return found[0]
+        visit[key if key in _ENTITIES else "session"] = found[2] or found[3] or found[4]
+        return ""
+
+    person = _VISIT.sub(taken, identifier).strip(" _.-")
+    is_someone = is_bids or re.search(r"\d", person) or re.search(r"[_-](ses-|visit)", identifier.lower())
+    return (person, tuple(visit.items())) if visit and person and is_someone else (identifier, ())
+
+
 def identity(name: str) -> str:
+    """What all IDs of one person share, whatever their spelling and whichever visit they name."""
+    return spelling(split_visit(name)[0])
+
+
+@lru_cache(maxsize=2**16)
+def spelling(name: str) -> str:
     """What all spellings of one person, family or site share: no prefix, case, punctuation or padding."""
     text = _UNIT.sub("", re.sub(r"^(\d+)\.0+$", r"\1", heading(name)))
     parts = re.findall(r"\d+|[^\W\d_]+|\+|_$", re.sub(r"(?<=[^\W\d_])[_.]+(?=[^\W\d_])", "", text))
@@ -61,17 +92,17 @@ def identity(name: str) -> str:
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
     """From the rarer spellings of each name to its commonest."""
     first: dict[str, str] = {}
-    usual = {name: first.setdefault(identity(name), name) for name, _ in Counter(names).most_common()}
+    usual = {name: first.setdefault(spelling(name), name) for name, _ in Counter(names).most_common()}
     return {name: other for name, other in usual.items() if name != other}
 
 
 def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Pair IDs as they are, then without prefix, then by `identity`, but only ever one to one.
+    """Pair IDs as they are, then without prefix, then by `spelling`, but only ever one to one.
 
     Returns the pairs, and for each of ours that could not be paired safely, the IDs that it resembles.
     """
     pairs: dict[str, str] = {}
-    for form in (str, without_prefix, bare, identity):
+    for form in (str, without_prefix, bare, spelling):
         groups: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         for side, identifiers in enumerate((ours, theirs)):
             for identifier in identifiers:
@@ -80,7 +111,7 @@ def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str,
             if len(mine) == len(others) == 1:
                 pairs.setdefault(min(mine), min(others))
     taken = set(pairs.values())
-    free = {one: sorted(groups[identity(one)][1] - taken) for one in ours if one not in pairs}
+    free = {one: sorted(groups[spelling(one)][1] - taken) for one in ours if one not in pairs}
     return pairs, {one: others for one, others in free.items() if others}
 
 

@@ -8,7 +8,17 @@ from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.abide import decoded, is_abide_table
-from boldkit.readers.names import bare, counted, heading, match_ids, some, split_name, words
+from boldkit.readers.names import (
+    bare,
+    counted,
+    heading,
+    match_ids,
+    some,
+    spelling,
+    split_name,
+    split_visit,
+    words,
+)
 from boldkit.readers.records import Exclusion, Listing, Record, columns_of
 from boldkit.readers.tables import DOUBLED, Row, Table, read_table
 from boldkit.readers.versions import acquisition
@@ -52,7 +62,12 @@ def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: 
         return
     rows_of = defaultdict(list)
     for line, row in zip(table.lines, table.rows, strict=True):
-        rows_of[row[column]].append((line, _labels(table, row, column, listing.layout == "HCP")))
+        person, visit = split_visit(row[column] or "")
+        labels = _labels(table, row, column, listing.layout == "HCP")
+        rows_of[person].append((line, labels | {key: value for key, value in visit if not labels.get(key)}))
+    cohorts = defaultdict(set)
+    for record in listing.records:
+        cohorts[record.participant_id].add(record.labels.get("cohort"))
     columns = dict.fromkeys(name for own in rows_of.values() for _, labels in own for name in labels)
     replaced = {heading(name): name for name in columns if heading(name) not in _VISITS}
     for record in listing.records:
@@ -63,6 +78,14 @@ def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: 
                 f"ambiguous {some(unclear[record.participant_id])}. Write the IDs as the scans have them.",
             )
         own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
+        cohort = record.labels.get("cohort")
+        if (
+            cohort
+            and max(len(cohorts[record.participant_id]), len({row.get("cohort") for _, row in own})) > 1
+        ):
+            own = [
+                (line, row) for line, row in own if spelling(row.get("cohort") or cohort) == spelling(cohort)
+            ]
         if given:
             is_listed = any(_is_about(row, record) for _, row in own)
             record.labels = {
@@ -140,7 +163,7 @@ def _id_columns(table: Table) -> list[str]:
 
 
 def _ids(table: Table, column: str) -> set[str]:
-    return {cell for row in table.rows if (cell := row[column]) and cell != "no_filename"}
+    return {split_visit(cell)[0] for row in table.rows if (cell := row[column]) and cell != "no_filename"}
 
 
 def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:

@@ -45,6 +45,7 @@ class Record:
     labels: dict[str, str | None] = field(default_factory=dict)
     headings: dict[str, str] = field(default_factory=dict)
     """How the columns of its labels and events were written, where that is not their key."""
+    real_codes: frozenset[tuple[str, float]] = frozenset()
     tr: float | None = None
     start_time: float = 0.0
     n_dropped: int = 0

@@ -1,12 +1,13 @@
 """Choosing among scans: by person, by entity or label, and one version of each run."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import bare, heading, match_ids, natural_order, some
+from boldkit.readers.names import bare, heading, match_ids, natural_order, some, split_visit
 from boldkit.readers.records import Listing, Record, columns_of
 from boldkit.readers.tables import DOUBLED
 
@@ -30,17 +31,25 @@ def find_column(name: str, columns: Collection[str], headings: Iterable[Mapping[
 
 def select_people(listing: Listing, wanted: Sequence[str]) -> None:
     people = dict.fromkeys(record.participant_id for record in listing.records)
-    chosen = set()
-    pairs, _ = match_ids(dict.fromkeys(wanted), people)
+    chosen = defaultdict(list)
+    pairs, _ = match_ids({split_visit(label)[0] for label in wanted}, people)
     for label in wanted:
-        alone = pairs if label in pairs else match_ids([label], people)[0]
-        if label not in alone:
+        person, visit = split_visit(label)
+        alone = pairs if person in pairs else match_ids([person], people)[0]
+        if person not in alone:
             raise InputError(
                 f"--participant-label {label} matches no one, or several, in {listing.path}, "
                 f"which has {some(people)}."
             )
-        chosen.add(alone[label])
-    listing.records = [record for record in listing.records if record.participant_id in chosen]
+        chosen[alone[person]].append(visit)
+    listing.records = [
+        record
+        for record in listing.records
+        if any(
+            all(_form(record.labels.get(key)) == _form(value) for key, value in visit)
+            for visit in chosen[record.participant_id]
+        )
+    ]
 
 
 def select_scans(listing: Listing, select: Mapping[str, Sequence[str]]) -> None:

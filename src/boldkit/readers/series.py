@@ -14,10 +14,10 @@ from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_REGIONS, MAX_SERIES_VALUES, SHORTEST_TR
 from boldkit.readers.matrices import read_matrix
 from boldkit.readers.names import heading, some
+from boldkit.readers.region_labels import UNNAMED
 from boldkit.readers.surfaces import DenseSeries
 from boldkit.readers.tables import MISSING, number
 
-UNNAMED = "column-"
 _WIDEST_KEY = 15
 _NOT_REGIONS = {"", "unnamed:_0", "index", "frame", "volume", "time", "timepoint", "tr", "file", "sub_brick"}
 

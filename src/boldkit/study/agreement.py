@@ -8,7 +8,7 @@ import numpy as np
 from boldkit.readers.headers import corners
 from boldkit.readers.names import counted, some
 from boldkit.readers.records import Listing, Record
-from boldkit.readers.series import UNNAMED
+from boldkit.readers.region_labels import UNNAMED, fit_together
 from boldkit.study.dense import MIN_OVERLAP
 from boldkit.study.geometry import standardised
 from boldkit.study.grid import Cortex, Grid
@@ -187,11 +187,12 @@ def _unregistered(record: Record, fault: str) -> str:
 
 def _compare_regions(series: Sequence[Inspected]) -> None:
     common = Counter(frozenset(scan.regions) for scan in series).most_common(1)[0][0]
+    usual = tuple(sorted(common))
     for scan in series:
         own = frozenset(scan.regions)
         if own == common:
             continue
-        if scan.regions[0].startswith(UNNAMED) or 2 * len(own & common) <= len(common):
+        if not (fit_together(scan.regions, usual) or (own > common and fit_together(usual, scan.regions))):
             scan.record.report(
                 "error",
                 f"{scan.record.path} has {len(own)} regions ({some(scan.regions, 3)}), which cannot be "

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from boldkit.readers.companions import Companions
 from boldkit.readers.discovery import name_apart
 from boldkit.readers.folder import lone_record
 from boldkit.readers.names import absolute, counted, some, split_name
-from boldkit.readers.records import Listing, Record
+from boldkit.readers.records import Listing, Record, columns_of
 from boldkit.readers.sources import frame_files
 from boldkit.study.agreement import compare_brains, refuse_still, report_copies, report_versions
+from boldkit.study.codes import Declared
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
@@ -41,6 +43,7 @@ def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options
             How they are prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`,
             `fd_threshold`, `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from
             `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
+            What labels mean, also in a loaded study: `missing` and `real`, as in `{"age": -999}`.
     """
     return load_if(lambda found: None, data, out, **options)
 
@@ -50,11 +53,7 @@ def load_if(
 ) -> Study:
     """`load_study`, with a `check` of the headers before any scan is prepared."""
     if isinstance(data, Study):
-        if given := [
-            name for name, value in options.items() if value and name not in ("like", "jobs", "n_regions")
-        ]:
-            raise InputError(f"The study is already loaded, so {some(given)} cannot apply. Give its path.")
-        return data
+        return _redeclared(data, **options)
     request = Request.of(data, **options)
     survey = request.survey()
     survey.stop_at_errors(request.skip_bad)
@@ -68,6 +67,32 @@ def load_if(
             _store(survey, store, request)
             write_index(store.folder.parent, survey, request.settings)
     return survey.study()
+
+
+def _redeclared(study: Study, missing: Any = None, real: Any = None, **others: Any) -> Study:
+    """A loaded study takes only the options that say what its labels mean."""
+    if given := [
+        name for name, value in others.items() if value and name not in ("like", "jobs", "n_regions")
+    ]:
+        raise InputError(f"The study is already loaded, so {some(given)} cannot apply. Give its path.")
+    declared = Declared.of(missing, real)
+    if declared == Declared():
+        return study
+    events = {id(scan.events): scan.events for scan in study}  # the events of a run share one list
+    declared.require_columns(columns_of(one.labels for own in (study, *events.values()) for one in own))
+    events = {key: declared.in_events(own) for key, own in events.items()}
+    scans = (
+        replace(
+            scan,
+            labels=declared.in_labels(scan.labels),
+            events=events[id(scan.events)],
+            real_codes=scan.real_codes | declared.real,
+        )
+        for scan in study
+    )
+    changed = Study(scans, study.excluded)
+    changed.sources = study.sources
+    return changed
 
 
 def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:

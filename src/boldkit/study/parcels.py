@@ -11,7 +11,8 @@ from scipy import sparse
 
 from boldkit.errors import InputError, warn
 from boldkit.files import digest
-from boldkit.readers.series import UNNAMED
+from boldkit.readers.names import some
+from boldkit.readers.region_labels import UNNAMED, are_unnamed, fit_together, labels_in_atlas
 from boldkit.storable import storable
 from boldkit.study.atlas import Atlas, check_count
 from boldkit.study.geometry import Attribution, relative, standardised
@@ -48,24 +49,17 @@ class Parcels:
         labels = tuple(
             dict.fromkeys(label for own in dict.fromkeys(s.regions for s in scans) for label in own)
         )
-        if atlas is not None and _are_unnamed(labels) and len(labels) != len(atlas.labels):
+        if atlas is not None and are_unnamed(labels) and len(labels) != len(atlas.labels):
             _refuse_if_turned(scans[0], len(atlas.labels))
         check_count(len(labels), scans[0].name)
         return cls(labels, atlas)
 
     def atlas_labels(self) -> np.ndarray | None:
-        """Each column's label in the atlas, or None if they cannot be matched.
-
-        Unnamed columns, if there are as many, are the atlas's labels in ascending order.
-        """
+        """Each column's label in the atlas, or None if they cannot be matched."""
         if self.atlas is None:
             return None
-        known = self.atlas.labels
-        if _are_unnamed(self.labels):
-            return known if len(known) == len(self.labels) else None
-        label_of = {text: label for label in known for text in (self.atlas.name(label), str(label))}
-        found = np.array([label_of.get(label, -1) for label in self.labels])
-        return found if 2 * np.sum(found > 0) > len(found) else None
+        found = labels_in_atlas(self.labels, {int(one): self.atlas.name(one) for one in self.atlas.labels})
+        return None if found is None else np.array(found)
 
     def names(self) -> list[str]:
         """What tables call the columns: by the atlas's names, or else by its labels, or else as they are."""
@@ -78,7 +72,7 @@ class Parcels:
 
     @property
     def has_no_names(self) -> bool:
-        return _are_unnamed(self.labels)
+        return are_unnamed(self.labels)
 
     @property
     def n_locations(self) -> int:
@@ -161,12 +155,16 @@ class Parcels:
 
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
         """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
-        counts = np.zeros(len(self.labels), dtype=int)
-        for scan in {scan.folder: scan for scan in scans}.values():
+        counts, stored = np.zeros(len(self.labels), dtype=int), {scan.folder: scan for scan in scans}.values()
+        headings = {scan.regions for scan in stored}
+        if len(stored) > 2 and len(headings) == 1 and (first := scans[0]).regions:
+            (self.source or self)._refuse_other_atlas(first, strictly=True)
+        for scan in stored:
             counts += remembered(scan, (self.key, "empty"), partial(self._empty, scan))[0]
         empty = {label: int(count) for label, count in zip(self.labels, counts, strict=True) if count}
         if empty:
-            listed = ", ".join(list(empty)[:12]) + (", …" if len(empty) > 12 else "")
+            names = (name for name, count in zip(self.names(), counts, strict=True) if count)
+            listed = some((name.replace(UNNAMED, "region ") for name in names), 12)
             warn(
                 f"{len(empty)} of {len(self.labels)} regions are empty or constant in at least one scan, "
                 f"where they count as unconnected: {listed}."
@@ -221,18 +219,18 @@ class Parcels:
         )
 
     def _rows_of_columns(self, scan: Scan) -> np.ndarray:
+        self._refuse_other_atlas(scan)
         row_of = {label: row for row, label in enumerate(self.labels)}
-        rows = np.array([row_of.get(label, -1) for label in scan.regions])
-        unnamed = _are_unnamed(scan.regions) and _are_unnamed(self.labels)
-        # Without names, a column more or less shifts all the later ones.
-        if 2 * np.sum(rows >= 0) <= len(self.labels) or (unnamed and len(rows) != len(self.labels)):
+        return np.array([row_of.get(label, -1) for label in scan.regions])
+
+    def _refuse_other_atlas(self, scan: Scan, strictly: bool = False) -> None:
+        if not fit_together(scan.regions, self.labels, strictly):
             _refuse_if_turned(scan, len(self.labels))
             raise InputError(
-                f"{scan.name} has {len(rows)} regions ({', '.join(scan.regions[:3])}, …), which are not the "
-                f"model's {len(self.labels)} ({', '.join(self.labels[:3])}, …). Use series from one atlas, "
-                "with its labels as their header."
+                f"{scan.name} has {len(scan.regions)} regions ({', '.join(scan.regions[:3])}, …), which are "
+                f"not the model's {len(self.labels)} ({', '.join(self.labels[:3])}, …), and seem to be "
+                "another atlas's. Use series from one atlas, with its labels as their header."
             )
-        return rows
 
     def _rows_of_voxels(self, scan: Scan, grid: Any) -> np.ndarray:
         row_of = {label: row for row, label in enumerate(self.labels)}
@@ -304,7 +302,3 @@ def _refuse_if_turned(scan: Scan, n_regions: int) -> None:
             f"{scan.name} has {n_regions} rows, one for each region, so it seems to be transposed. "
             "Give it as frames × regions."
         )
-
-
-def _are_unnamed(labels: Sequence[str]) -> bool:
-    return all(label.startswith(UNNAMED) for label in labels)

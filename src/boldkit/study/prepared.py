@@ -44,6 +44,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
         {
             **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
             "headings": found.record.headings,
+            "real_codes": sorted(found.record.real_codes),
             "folder": survey.scans[found.record].folder.name,
             "path": found.record.path,
             "frames": found.n_frames,
@@ -77,6 +78,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
                 raise ValueError(f"{entry['folder']!r} is not a scan's folder")
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
+            record.real_codes = frozenset(map(tuple, entry.get("real_codes", ())))
             record.mesh = mesh
             events = tuple(Event(**event) for event in entry["events"])
             stamps = [(path, size, modified) for path, size, modified in entry["sources"]]

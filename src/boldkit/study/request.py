@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from boldkit.readers.discovery import Choice, discover
 from boldkit.readers.names import absolute
 from boldkit.readers.records import repetition_time
 from boldkit.study.agreement import compare_headers, turned_ones
+from boldkit.study.codes import Declared
 from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
 from boldkit.study.mesh import Mesh
@@ -33,6 +34,7 @@ class Request:
     preparation: Preparation
     n_regions: int | None = None
     mesh: Mesh | None = None
+    declared: Declared = field(default_factory=Declared)
 
     @classmethod
     def of(
@@ -50,6 +52,8 @@ class Request:
         n_regions: int | None = None,
         space: str | None = None,
         mesh: Any = None,
+        missing: Any = None,
+        real: Any = None,
         **preparation: Any,
     ) -> "Request":
         if not isinstance(data, str | os.PathLike):
@@ -79,6 +83,7 @@ class Request:
             preparation=Preparation.of(given, like),
             n_regions=n_regions,
             mesh=Mesh.read(mesh) if mesh else None,
+            declared=Declared.of(missing, real),
         )
 
     @property
@@ -98,8 +103,11 @@ class Request:
 
     def survey(self) -> Survey:
         """Read names, tables and headers. Only a prepared study's survey has stored scans yet."""
-        if is_prepared(self.data):
-            return self._prepared()
+        survey = self._prepared() if is_prepared(self.data) else self._raw()
+        survey.declare(self.declared)
+        return survey
+
+    def _raw(self) -> Survey:
         if (self.data / ".boldkit").is_dir() and (self.data / "scans").is_dir():
             raise InputError(f"{self.data} is not fully prepared. Run `boldkit prepare` again to finish it.")
         if self.mask is not None:

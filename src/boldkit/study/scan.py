@@ -59,6 +59,8 @@ class Scan:
     labels: Labels = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)
     """How columns were written, where that is not their key in `labels`."""
+    real_codes: frozenset[tuple[str, float]] = frozenset()
+    """Columns and numbers that look like codes for a missing value, and were declared real."""
     events: tuple[Event, ...] = ()
     onset: float | None = None
     """Set where this is one event's frames."""

@@ -9,13 +9,13 @@ from typing import Any, Literal, overload
 import numpy as np
 import pandas as pd
 
-from boldkit.errors import warn
+from boldkit.errors import InputError, warn
 from boldkit.readers.identities import respelled
 from boldkit.readers.names import FAMILY, SITE, identity, one_spelling
 from boldkit.readers.records import Exclusion, columns_of
 from boldkit.readers.selection import find_column
+from boldkit.study.codes import codes_message, outlier_message, suspect_codes
 from boldkit.study.scan import Scan
-from boldkit.study.spellings import suspect_message
 
 
 class Study(Sequence[Scan]):
@@ -110,8 +110,11 @@ class Study(Sequence[Scan]):
 
     def check_codes(self, column: str) -> None:
         """Stop at a number that may be a code for a missing value. Call it for every column that is used."""
-        values = filter(None, (scan.labels.get(column) for scan in self))
-        if doubt := suspect_message(self.heading(column), map(str, values)):
+        cells = {str(cell) for scan in self if (cell := scan.labels.get(column)) is not None}
+        real = frozenset().union(*{scan.real_codes for scan in self})
+        if codes := suspect_codes(column, cells, real):
+            raise InputError(codes_message(self.heading(column), codes))
+        if doubt := outlier_message(self.heading(column), cells, real):
             warn(doubt)
 
     def heading(self, column: str) -> str:

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from boldkit.errors import InputError, warn
 from boldkit.progress import track
 from boldkit.readers.names import counted, some
-from boldkit.readers.records import Exclusion, Listing, Problem, Record
+from boldkit.readers.records import Exclusion, Listing, Problem, Record, columns_of
+from boldkit.study.codes import Declared
 from boldkit.study.grid import grid_from
 from boldkit.study.inspection import Inspected, inspect
 from boldkit.study.preparation import Preparation
@@ -48,6 +49,24 @@ class Survey:
         jobs = min(jobs, len(records) // _HEADERS_WORTH_A_PROCESS) or 1
         self.found = _each(inspect, records, (self.preparation, default_tr), jobs, "Checking")
         self.listing.records = [scan.record for scan in self.found]
+
+    def declare(self, declared: Declared) -> None:
+        labels = [record.labels for record in self.listing.records]
+        if declared.missing or declared.real:
+            declared.require_columns(
+                columns_of([*labels, *(e.labels for one in self.found for e in one.events)])
+            )
+            for found in self.found:
+                record, found.events = found.record, declared.in_events(found.events)
+                record.labels = declared.in_labels(record.labels)
+                record.real_codes |= declared.real
+                if record in self.scans:
+                    self.scans[record] = replace(
+                        self.scans[record],
+                        labels=record.labels,
+                        events=found.events,
+                        real_codes=record.real_codes,
+                    )
 
     def store(self, store: Store, jobs: int) -> None:
         whole = [scan for scan in self.found if not scan.record.errors]
@@ -127,6 +146,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         regions=found.regions or tuple(facts.get("regions", ())),
         labels=record.labels,
         headings=record.headings,
+        real_codes=record.real_codes,
         events=found.events,
         preparation=facts["preparation"],
     )
