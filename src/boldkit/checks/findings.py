@@ -1,6 +1,7 @@
 """`check`: the scans of DATA, every problem, who would be left out, and the disk that preparing takes."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from boldkit.checks.roles import roles_of
 from boldkit.errors import InputError
-from boldkit.files import PathLike
 from boldkit.readers.images import Volumes
 from boldkit.readers.names import counted, heading, some
 from boldkit.readers.records import Exclusion, Problem, columns_of
@@ -22,7 +23,7 @@ from boldkit.study.codes import codes_message, outlier_message, suspect_codes
 from boldkit.study.copies import scratch_folder
 from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
-from boldkit.study.loading import store_and_compare
+from boldkit.study.loading import Data, store_and_compare
 from boldkit.study.masking import brain_of
 from boldkit.study.prepared import is_prepared
 from boldkit.study.request import Request
@@ -49,6 +50,8 @@ class Findings:
     excluded: list[Exclusion] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
     """Those of `excluded` that have a scan, counted by site and class."""
+    roles: dict[str, str] = field(default_factory=dict)
+    """Which column or file gave the participant, the visit, the family, the site, the motion and so on."""
     samples: dict[str, Any] | None = None
     disk_bytes: int = 0
     ok: bool = False
@@ -66,6 +69,7 @@ class Findings:
                 for e in self.excluded
             ],
             "losses": self.losses,
+            "roles": self.roles,
             "samples": self.samples,
             "disk_bytes": self.disk_bytes,
         }
@@ -88,6 +92,7 @@ class Findings:
             lines.append(f"Labels: {some(columns, 20)}")
         if columns := list(dict.fromkeys(name for scan in self.scans for name in scan["event_columns"])):
             lines.append(f"Events: {some(columns, 20)}")
+        lines += [f"{role.capitalize()}: {source}" for role, source in self.roles.items()]
         if samples := self.samples:
             counts = some((f"{name} {count}" for name, count in samples["classes"].items()), 20)
             line = f"Target: {samples['target']}, a {samples['task']} of {counted(samples['n'], 'sample')}"
@@ -126,7 +131,7 @@ class _Planned(Scan):
 
 
 def check(
-    data: PathLike,
+    data: Data,
     *,
     target: str | None = None,
     task: str | None = None,
@@ -141,16 +146,17 @@ def check(
         target, task, lag, classes: As for `samples`, to check the labels too.
         **options: As for `load_study`.
     """
-    findings = Findings(Path(data))
+    findings = Findings(Path(data if isinstance(data, str | os.PathLike) else "DATA"))
     try:
         request = Request.of(data, **options)
         survey = request.survey()
     except InputError as error:
-        findings.problems.append(Problem(str(data), "error", str(error)))
+        findings.problems.append(Problem(str(findings.data), "error", str(error)))
         return findings
     findings.layout, findings.disk_bytes = survey.listing.layout, _look_at_values(survey, request)
     _check_spellings(survey, heading(target or ""))
     study = Study(survey.usable_scans() if is_prepared(request.data) else _planned(survey), survey.excluded)
+    findings.roles = roles_of(survey, study)
     labelled: Samples | None = None
     if target and len(study):
         try:
@@ -229,6 +235,7 @@ def _planned(survey: Survey) -> list[Scan]:
             tr=survey.preparation.resample_tr or found.record.tr,
             start_time=found.record.start_time,
             labels=found.record.labels,
+            roles=found.record.roles,
             real_codes=found.record.real_codes,
             events=found.events,
         )

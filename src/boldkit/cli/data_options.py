@@ -52,6 +52,16 @@ class DataOptions:
     tr: Annotated[
         float | None, _data("Repetition time, where no table or sidecar has it.", metavar="SECONDS")
     ] = None
+    participant_column: Annotated[
+        str | None, _data("The tables' column of people, if their values do not show it.", metavar="COL")
+    ] = None
+    session_column: Annotated[str | None, _data("Likewise their column of visits.", metavar="COL")] = None
+    family_column: Annotated[
+        str | None, _data("The column whose groups stay in one fold, or none.", metavar="COL")
+    ] = None
+    site_column: Annotated[str | None, _data("The column of sites or scanners, or none.", metavar="COL")] = (
+        None
+    )
     missing: Annotated[
         list[str] | None, _data("A number that stands for a missing value, as age=-999.", metavar="COL=CODE")
     ] = None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.confounds import MOTION
+from boldkit.readers.keys import called_person
 from boldkit.readers.names import (
     IMAGE_ENDINGS,
     SERIES_ENDINGS,
@@ -15,10 +16,9 @@ from boldkit.readers.names import (
     natural_order,
     split_name,
 )
-from boldkit.readers.phenotypes import ID_COLUMNS
 from boldkit.readers.series import NoSeries, Series
 from boldkit.readers.sources import open_source
-from boldkit.readers.tables import read_table
+from boldkit.readers.tables import PEOPLE, read_table
 
 _NO_SCAN = re.compile(
     r"(^|[_.])((brain)?mask|atlas|dseg|probseg|boldref|sbref|events|(head_?)?motion|(desc-)?confounds|readme|"
@@ -54,7 +54,7 @@ def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
 
 def _kind(file: Path, alike: list[Path], ending: str) -> int:
     by_ending = _TEXT if ending in TEXT_ENDINGS else _ARRAY if ending in SERIES_ENDINGS else _RUN
-    if by_ending == _TEXT and _lists_people(file):
+    if by_ending == _TEXT and lists_people(file):
         return _OTHER
     if _ANATOMY.search(split_name(file.name)[0]) or file.parent.name == "anat":
         return _ANATOMICAL
@@ -77,7 +77,7 @@ def _kind(file: Path, alike: list[Path], ending: str) -> int:
     return _RUN if is_numbered and sum(one.parent == file.parent for one in alike) > 2 else _STILL
 
 
-def _lists_people(file: Path) -> bool:
+def lists_people(file: Path) -> bool:
     with suppress(InputError):
-        return bool(read_table(file, ID_COLUMNS))
+        return bool(called_person(read_table(file, PEOPLE)))
     return False

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from boldkit.errors import InputError
 from boldkit.readers.abide import read_abide
 from boldkit.readers.bids import bids_tables, read_bids
+from boldkit.readers.by_products import lists_people
 from boldkit.readers.companions import Companions
 from boldkit.readers.disk import files_under, require
 from boldkit.readers.folder import lone_record, read_folder
 from boldkit.readers.hcp import read_hcp
-from boldkit.readers.identities import split_visits, unify_groups, unify_people
+from boldkit.readers.identities import assign_roles, split_visits, unify_people
 from boldkit.readers.manifest import read_manifest
 from boldkit.readers.names import TEXT_ENDINGS, heading, split_name
 from boldkit.readers.phenotypes import (
-    ID_COLUMNS,
     ids_in,
     join_phenotypes,
     join_scans,
@@ -25,6 +26,7 @@ from boldkit.readers.phenotypes import (
     join_table,
 )
 from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.readers.roles import Columns
 from boldkit.readers.selection import select_people, select_scans
 from boldkit.readers.series import read_text_series
 from boldkit.readers.surfaces import is_right_of_a_pair
@@ -42,6 +44,9 @@ class Choice:
     participant_label: Sequence[str] = ()
     select: Mapping[str, Sequence[str]] = field(default_factory=dict)
     space: str | None = None
+    columns: Columns = field(default_factory=Columns)
+    held: Mapping[str, Any] = field(default_factory=dict)
+    """The scans of a manifest that are in memory."""
 
 
 def discover(data: Path, choice: Choice) -> Listing:
@@ -73,7 +78,8 @@ def choose(listing: Listing, choice: Choice) -> None:
     is_whole = not choice.participant_label and not choice.select and listing.layout != "one scan"
     tables = [*choice.labels, *(table for table in listing.tables if not table.name.startswith("sub-"))]
     split_visits(listing)
-    unify_people(listing, map(ids_in, tables))
+    people = [(record.participant_id,) for record in listing.records]
+    unify_people(listing, (ids_in(table, people, choice.columns) for table in tables))
     if choice.participant_label:
         select_people(listing, choice.participant_label)
     select_scans(listing, early)
@@ -84,8 +90,8 @@ def choose(listing: Listing, choice: Choice) -> None:
         record.labels.pop(FORMAT, None)
         if "cohort" in entities and "cohort" in record.labels:  # a template's age group, and no set of people
             record.labels["space_cohort"] = record.labels.pop("cohort")
-    _join(listing, choice.labels, is_whole)
-    unify_groups(listing)
+    _join(listing, choice.labels, choice.columns, is_whole)
+    assign_roles(listing, choice.columns)
     select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})
 
 
@@ -110,7 +116,7 @@ def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
     if not data.is_dir():
         require(data)
         if _is_manifest(data):
-            return read_manifest(data, companions)
+            return read_manifest(data, companions, choice.columns, choice.held)
         listing = read_abide(data.parent, [data]) or Listing(
             data, "", [lone_record(data, split_name(data.name)[0])]
         )
@@ -119,17 +125,19 @@ def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
     manifests = [data / name for name in _MANIFESTS if (data / name).exists()]
     manifests = [file for file in manifests if file.stem == "manifest" or _has_column(file, ["path"])]
     if manifests and not (data / "dataset_description.json").exists():
-        return read_manifest(manifests[0], companions)
+        return read_manifest(manifests[0], companions, choice.columns)
     files = [file for file in files_under(data) if not is_right_of_a_pair(file)]
     if known := read_hcp(data, files) or read_abide(data, files) or read_bids(data, files):
         return known
-    return read_manifest(manifests[0], companions) if manifests else read_folder(data, files, choice.labels)
+    if manifests:
+        return read_manifest(manifests[0], companions, choice.columns)
+    return read_folder(data, files, choice.labels, choice.columns)
 
 
 def _is_manifest(path: Path) -> bool:
     """A text table is one, unless it is nothing but the numbers of a region series."""
     ending = split_name(path.name)[1].removesuffix(".gz")
-    if ending in TEXT_ENDINGS and not _has_column(path, ["path", "onset", *ID_COLUMNS]):
+    if ending in TEXT_ENDINGS and not _has_column(path, ["path", "onset"]) and not lists_people(path):
         with suppress(InputError):
             return not read_text_series(path)
     return ending in (*TEXT_ENDINGS, ".xlsx")
@@ -141,7 +149,7 @@ def _has_column(path: Path, names: list[str]) -> bool:
     return False
 
 
-def _join(listing: Listing, given: list[Path], is_whole: bool) -> None:
+def _join(listing: Listing, given: list[Path], named: Columns, is_whole: bool) -> None:
     by_person = defaultdict(list)
     for record in listing.records:
         by_person[record.participant_id].append(record)
@@ -152,18 +160,32 @@ def _join(listing: Listing, given: list[Path], is_whole: bool) -> None:
             elif table not in given and table.name.endswith("_scans.tsv"):
                 join_scans(by_person[table.name.partition("_")[0]], table)
             elif table not in given and table.parent.name == "phenotype":
-                join_phenotypes(listing, table)
+                join_phenotypes(listing, table, named)
             else:
                 listed = table in given or not given
-                join_table(listing, table, given=table in given, scans=listed, rows=listed and is_whole)
+                join_table(
+                    listing, table, named, given=table in given, scans=listed, rows=listed and is_whole
+                )
         except InputError as error:
             is_spare = table not in given and (given or table.name.endswith("_scans.tsv"))
             listing.report("warning" if is_spare else "error", str(error), table)
+    for table in listing.spare_tables:
+        join_phenotypes(listing, table, named)
+    listing.tables += listing.spare_tables
+    used = {(role, heading(column)) for role, column, _ in listing.keys}
+    for role, flag, column in (
+        ("participant",) * 2 + (named.participant,),
+        ("visit", "session", named.session),
+    ):
+        is_used = column is None or (role, heading(column)) in used
+        if not is_used and listing.layout != "prepared study":
+            listing.report(
+                "error", f"--{flag}-column is {column}, but no table of the scans has that column."
+            )
 
 
 def _advise(listing: Listing) -> None:
-    columns = {heading(column) for column in columns_of(record.labels for record in listing.records)}
-    if listing.layout == "HCP" and "family_id" not in columns:
+    if listing.layout == "HCP" and not any("family" in record.roles for record in listing.records):
         listing.report(
             "warning",
             "HCP has twins and siblings, and without Family_ID they cannot be kept in one fold, which makes "

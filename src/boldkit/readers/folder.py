@@ -11,13 +11,15 @@ from boldkit.readers.bids import entity_labels
 from boldkit.readers.by_products import sorted_out
 from boldkit.readers.names import (
     IMAGE_ENDINGS,
-    bare,
     counted,
+    identity,
+    possible_ids,
     some,
     split_name,
 )
 from boldkit.readers.phenotypes import ids_in
 from boldkit.readers.records import Listing, Record
+from boldkit.readers.roles import Columns
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import without_hemisphere
 from boldkit.readers.versions import FORMAT, format_of, last_stages, report_lost
@@ -28,20 +30,26 @@ _VISIT = re.compile(
     r"(?:^|[_-])(run|ses|session)[_-]?(\d+)(?=$|[_-])|(?:^|_)(ses|task|acq|dir)-([^_]+)", re.I
 )
 _NO_PERSON = re.compile(r"(func|bold|rest|anat|fmri|run|ses|session|visit)([_-]?\d+)?|ses-.+", re.IGNORECASE)
+_MOST_TABLES = 10
 _FRAME = re.compile(r"(.*?)\d+")
 
 
-def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
+def read_folder(root: Path, files: list[Path], labels: list[Path], named: Columns) -> Listing:
     """`labels` are the tables that the user gave. Their IDs show which part of a name is the person's."""
     listing = Listing(root, "folder of scans")
     beside = [file for file in files if file.parent == root and _TABLE.fullmatch(file.name)]
     listing.tables = sorted(beside, key=lambda file: not file.name.startswith("participants"))[:1]
+    if not labels and not beside:
+        beside = _tables_of_people(root, files, named)
+        listing.spare_tables = beside
     scans, others = sorted_out([file for file in files if file not in labels and file not in beside])
     stems = last_stages(listing, scans)
     scans = [file for file in scans if file in stems]
     if others:
         listing.report("info", f"These are not taken as scans: {some(file.name for file in others)}.")
-    known = {bare(person) for table in labels or listing.tables for person in ids_in(table)}
+    parts = _possible_ids(root, scans)
+    tables = labels or listing.tables or listing.spare_tables
+    known = {identity(person) for table in tables for person in ids_in(table, parts, named)}
     sources = _grouped(root, scans, known, listing)
     places = [_place(root, source, stems) for source in sources]
     homes, present = defaultdict(set), set(files)
@@ -55,9 +63,27 @@ def read_folder(root: Path, files: list[Path], labels: list[Path]) -> Listing:
             record.confounds = twin  # as NIAK writes them, for COBRE
         record.labels[FORMAT] = format_of(Path(record.path))
         listing.records.append(record)
-    named = [lone_record(file, split_name(file.name)[0]) for file in others if _PERSON.search(file.name)]
-    report_lost(listing, named, "has files, but no functional run among them")
+    owned = [lone_record(file, split_name(file.name)[0]) for file in others if _PERSON.search(file.name)]
+    report_lost(listing, owned, "has files, but no functional run among them")
     return listing
+
+
+def _tables_of_people(root: Path, files: list[Path], named: Columns) -> list[Path]:
+    """Those at the top, of whatever name, that list the people of the other files."""
+    alike = defaultdict(list)
+    for file in files:
+        if file.parent == root and file.suffix.lower() in (".tsv", ".csv", ".xlsx"):
+            alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", file.name)].append(file)
+    lone = [own[0] for own in alike.values() if len(own) == 1]
+    if not 0 < len(lone) <= _MOST_TABLES:
+        return []
+    parts = _possible_ids(root, [file for file in files if file not in lone])
+    keys = {identity(text) for texts in parts for text in texts}
+    return [table for table in lone if len(keys & set(map(identity, ids_in(table, parts, named)))) > 2]
+
+
+def _possible_ids(root: Path, files: list[Path]) -> list[list[str]]:
+    return [possible_ids(place[:-1], place[-1]) for place in (_place(root, file) for file in files)]
 
 
 def lone_record(source: Path | list[Path], stem: str) -> Record:
@@ -134,9 +160,6 @@ def _named_person(parts: list[str]) -> str | None:
 
 
 def _known_part(parts: list[str], known: Collection[str]) -> str | None:
-    """The start of the name, a folder, or the name's first number, if a table lists it as an ID."""
-    *folders, stem = parts
-    cuts = [match.start() for match in re.finditer(r"[_. -]|$", stem)]
-    starts = [stem[:cut] for cut in reversed(cuts)]
-    numbered = re.findall(r"[^\W_]*\d[^\W_]*", _VISIT.sub("", stem))[:1]
-    return next((part for part in (*reversed(folders), *starts, *numbered) if bare(part) in known), None)
+    """The part of a path that a table lists as an ID."""
+    found = (part for part in possible_ids(parts[:-1], parts[-1]) if identity(part) in known)
+    return next(found, None)

@@ -1,10 +1,14 @@
 """One spelling for each person, site and family."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
-from boldkit.readers.names import FAMILY, SITE, identity, one_spelling, some, split_visit
+from boldkit.errors import InputError
+from boldkit.readers.names import heading, identity, one_spelling, some, split_visit
 from boldkit.readers.records import Listing, columns_of
+from boldkit.readers.roles import NO_COLUMN, ROLES, Columns, find_role, is_standard
+from boldkit.readers.selection import find_column
 
 
 def split_visits(listing: Listing) -> None:
@@ -41,9 +45,32 @@ def unify_people(listing: Listing, listed: Iterable[Iterable[str]]) -> None:
         listing.report("warning", message)
 
 
-def unify_groups(listing: Listing) -> None:
+def named_roles(named: Columns, columns: Collection[str]) -> dict[str, str | None]:
+    """The columns of family and site, as far as the user named them."""
+    given = {role: name for role in ROLES if (name := getattr(named, role))}
+    return {
+        role: None if heading(name) == NO_COLUMN else find_column(name, columns)
+        for role, name in given.items()
+    }
+
+
+def assign_roles(listing: Listing, named: Columns) -> None:
+    """While everyone is there to show them. Where one is in doubt, the command that needs it says so."""
+    people, labels = [one.participant_id for one in listing.records], [one.labels for one in listing.records]
+    roles: dict[str, str | None] = dict(listing.records[0].roles) if listing.records else {}
+    roles |= named_roles(named, columns_of(labels))
+    for role in ROLES:
+        with suppress(InputError):
+            if role not in roles and (column := find_role(role, people, labels)):
+                roles[role] = column
+    for record in listing.records:
+        record.roles = roles
+    _unify_groups(listing, roles.values())
+
+
+def _unify_groups(listing: Listing, with_role: Collection[str | None]) -> None:
     for column in columns_of(record.labels for record in listing.records):
-        if not (SITE.fullmatch(column) or FAMILY.fullmatch(column)):
+        if column not in with_role and not is_standard(column):
             continue
         if usual := one_spelling(filter(None, (record.labels.get(column) for record in listing.records))):
             for record in listing.records:

@@ -1,36 +1,43 @@
 """A table with one row for each scan."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from boldkit.errors import InputError
 from boldkit.readers.companions import Companions
-from boldkit.readers.names import absolute, some, split_name
-from boldkit.readers.phenotypes import ID_COLUMNS, standard_row
+from boldkit.readers.keys import called_person, person_column
+from boldkit.readers.names import absolute, calls_a_person, identity, possible_ids, some, split_name
+from boldkit.readers.phenotypes import with_visits
 from boldkit.readers.records import Listing, Record
+from boldkit.readers.roles import Columns
 from boldkit.readers.sources import frame_files
 from boldkit.readers.surfaces import is_right_of_a_pair, other_hemisphere, without_hemisphere
-from boldkit.readers.tables import read_table
+from boldkit.readers.tables import Table, read_table
 
 COMPANION_COLUMNS = ("mask", "confounds", "events")
 
 
-def read_manifest(path: Path, companions: Companions) -> Listing:
-    table = read_table(path, ["path"])
-    id_column = next((name for name in ID_COLUMNS if name in table.headings), None)
-    if id_column is None:
-        raise InputError(f"{path} has no column named participant_id, only {some(table.headings)}. Add it.")
+def read_manifest(
+    path: Path, companions: Companions, named: Columns, held: Mapping[str, Any] = {}
+) -> Listing:
+    """`held` has the scans that are in memory, each under what stands for it in the column `path`."""
+    table, listing = read_table(path, ["path"]), Listing(path, "manifest")
     if not table.rows:
         raise InputError(f"{path} lists no scans. Add a row for each.")
-    listing = Listing(path, "manifest")
+    id_column = called_person(table, named.participant) or _in_paths(table)
+    listing.keys.append(("participant", table.headings[id_column], path))
+    table = with_visits(table, id_column, listing, named)
     seen: dict[tuple[str, str], tuple[Record, int, object]] = {}
     listed = {
         _located(path, row["path"]) for row in table.rows if row["path"] and row["path"].endswith(".gii")
     }
     for line, cells in zip(table.lines, table.rows, strict=True):
-        row = standard_row(cells)
+        row = dict(cells)
         person, place, tr = row.pop(id_column), row.pop("path"), row.pop("tr", None)
         file = _located(path, place) if place else path
-        source = frame_files(file)
+        source = held[place] if place in held else frame_files(file)
         if is_right_of_a_pair(file) and (other := other_hemisphere(file)) and other[0] in listed:
             continue  # the row of the left hemisphere stands for both
         name = without_hemisphere(*split_name(file.name)).replace("*", "").strip("_-") or file.parent.name
@@ -53,9 +60,34 @@ def read_manifest(path: Path, companions: Companions) -> Listing:
                 else:
                     first.report("error", f"{both}, with conflicting values. Keep one row.")
                 continue
-            companions.complete(record, given)
+            if place not in held:
+                companions.complete(record, given)
         listing.records.append(record)
     return listing
+
+
+def _in_paths(table: Table) -> str:
+    """The column whose values are part of the files' paths, row by row."""
+    paths = [Path((row["path"] or "").replace("\\", "/")) for row in table.rows]
+    parts = [possible_ids(path.parts[:-1], split_name(path.name)[0]) for path in paths]
+    headings = {
+        name: typed
+        for name, typed in table.headings.items()
+        if all(
+            identity(row[name] or "") in map(identity, own)
+            for row, own in zip(table.rows, parts, strict=True)
+        )
+    }
+    # A column that names each file tells scans apart, and does not say which of them are one person's.
+    counts = {name: len({identity(row[name] or "") for row in table.rows}) for name in headings}
+    coarser = [name for name in headings if calls_a_person(name) and counts[name] < max(counts.values())]
+    column = None if coarser else person_column(replace(table, headings=headings), parts)
+    if column is None:
+        raise InputError(
+            f"{table.path} has no column named participant_id, and it is not clear which of "
+            f"{some(table.headings.values())} holds the people. Name it with --participant-column."
+        )
+    return column
 
 
 def _located(manifest: Path, cell: str) -> Path:

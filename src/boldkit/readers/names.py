@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,6 +22,7 @@ _VISIT = re.compile(
     r"|[\s_.-]+(baseline|follow_?-?up\d*|retest|pre|post))(?![a-z\d])",
     re.IGNORECASE,
 )
+_PERSON = re.compile(r"(participant|subject|subj|sub)|(\w+_)?(participant|subject|subj|sub|person)_?(id|key)")
 _ENTITIES = ("run", "task", "acq", "dir", "echo", "rec")
 SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
 FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
@@ -46,6 +47,13 @@ def entities(stem: str) -> dict[str, str]:
 def heading(text: str) -> str:
     """The one spelling of a column's name: lower case, with underscores."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", text).strip().lower())
+
+
+def calls_a_person(column: str) -> int:
+    """How clearly a heading does: 3 for BIDS's own, 2 as in `src_subject_id`, 1 for any other ID."""
+    if column == "participant_id":
+        return 3
+    return 2 if _PERSON.fullmatch(column) else int(bool(re.fullmatch(r"(.*_)?id|", column)))
 
 
 def without_prefix(identifier: str) -> str:
@@ -113,6 +121,14 @@ def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str,
     taken = set(pairs.values())
     free = {one: sorted(groups[spelling(one)][1] - taken) for one in ours if one not in pairs}
     return pairs, {one: others for one, others in free.items() if others}
+
+
+def possible_ids(folders: Sequence[str], stem: str) -> list[str]:
+    """The parts of a path that may name a person, the likeliest first: folders, starts and numbered words."""
+    cuts = [match.start() for match in re.finditer(r"[_. -]|$", stem)]
+    numbered = re.findall(r"[^\W_]*\d[^\W_]*", _VISIT.sub("_", stem))[:1]
+    long_numbers = re.findall(r"\d{5,}", stem)[:1]
+    return [*reversed(folders), *(stem[:cut] for cut in reversed(cuts)), *numbered, *long_numbers]
 
 
 def natural_order(path: Path | str) -> list[str | int]:

@@ -1,15 +1,15 @@
 """Joining tables of labels to scans, by participant and, where IDs repeat, by session, run or task."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from boldkit.errors import InputError
 from boldkit.readers.abide import decoded, is_abide_table
+from boldkit.readers.keys import called_person, person_column, visit_column, visit_form
 from boldkit.readers.names import (
-    bare,
     counted,
     heading,
     match_ids,
@@ -20,13 +20,11 @@ from boldkit.readers.names import (
     words,
 )
 from boldkit.readers.records import Exclusion, Listing, Record, columns_of
-from boldkit.readers.tables import DOUBLED, Row, Table, read_table
+from boldkit.readers.roles import Columns
+from boldkit.readers.selection import find_column
+from boldkit.readers.tables import DOUBLED, PEOPLE, Row, Table, read_table
 from boldkit.readers.versions import acquisition
 
-ID_COLUMNS = (
-    *("participant_id", "participantid", "participant", "file_id", "subject_id", "subjectid", "sub_id"),
-    *("src_subject_id", "subjectkey", "subject", "subj", "sub", "id"),
-)
 _VISITS = ("session", "run", "task")
 _SYNONYMS = {"session_id": "session", "ses": "session", "run_id": "run", "repetition_time": "tr"}
 _SYNONYMS |= {"repetitiontime": "tr"}
@@ -37,30 +35,53 @@ def standard_row(row: Row) -> Row:
     return {(name if _SYNONYMS.get(name) in row else _SYNONYMS.get(name, name)): row[name] for name in row}
 
 
-def ids_in(path: Path) -> set[str]:
-    """The IDs that a table lists. Whatever is wrong with it is reported when it is joined."""
+def ids_in(path: Path, scans: Sequence[Collection[str]], named: Columns) -> set[str]:
+    """The IDs of a table that lists these scans' people. What is wrong with it is told when it is joined."""
     with suppress(InputError):
-        table = read_table(path, (*ID_COLUMNS, ""))
-        return _ids(table, _id_columns(table)[0])
+        table = read_table(path, PEOPLE)
+        if (column := person_column(table, scans, named.participant)) is not None:
+            return _ids(table, column)
     return set()
 
 
-def join_table(listing: Listing, path: Path, *, given: bool, scans: bool, rows: bool) -> None:
+def with_visits(table: Table, person: str, listing: Listing, named: Columns) -> Table:
+    """With the columns `session`, `run` and `task`, where it has those under other headings."""
+    table = replace(table, rows=[standard_row(row) for row in table.rows])
+    table = replace(table, headings={name: table.headings.get(name, name) for name in columns_of(table.rows)})
+    for key in _VISITS:
+        column = key if key in table.headings else None
+        if key == "session" and named.session and heading(named.session) in table.headings:
+            column = find_column(named.session, table.headings)
+        elif column is None:
+            column = visit_column(table, person, key, (one.labels.get(key) for one in listing.records))
+        if column and (key == "session" or column != key):
+            listing.keys.append(("visit", table.headings[column], table.path))
+        if column and column != key:
+            table = replace(table, rows=[row | {key: row[column]} for row in table.rows])
+    return table
+
+
+def join_table(listing: Listing, path: Path, named: Columns, *, given: bool, scans: bool, rows: bool) -> None:
     """Add a table's columns to the records, over their own, and list unmatched `scans` and `rows`."""
-    table = read_table(path, (*ID_COLUMNS, ""))
+    table = read_table(path, PEOPLE)
     people = dict.fromkeys(record.participant_id for record in listing.records)
-    choices = [(column, *match_ids(people, _ids(table, column))) for column in _id_columns(table)]
-    column, pairs, unclear = next((choice for choice in choices if choice[1] or choice[2]), choices[0])
-    if not pairs and not unclear:
+    column = person_column(table, [(person,) for person in people], named.participant)
+    pairs, unclear = ({}, {}) if column is None else match_ids(people, _ids(table, column))
+    if column is None or not (pairs or unclear):
+        likely = called_person(table, named.participant)
         message = (
-            f"No row of {path} matches a scan. Its IDs are {some(sorted(_ids(table, column)), 3) or 'none'}"
+            f"No row of {path} matches a scan. Its IDs are {some(sorted(_ids(table, likely)), 3) or 'none'}"
             f", and the scans' {some(people, 3)}. Spell them alike, or list the scans in a manifest."
+            if likely
+            else f"{path} has no column named participant_id, and none of {some(table.headings.values())} "
+            f"clearly holds the scans' people ({some(people, 3)}). Name it with --participant-column."
         )
         if given:
             raise InputError(message)
         listing.report("warning", message, path)
         return
-    rows_of = defaultdict(list)
+    listing.keys.append(("participant", table.headings[column], path))
+    table, rows_of = with_visits(table, column, listing, named), defaultdict(list)
     for line, row in zip(table.lines, table.rows, strict=True):
         person, visit = split_visit(row[column] or "")
         labels = _labels(table, row, column, listing.layout == "HCP")
@@ -135,17 +156,25 @@ def join_scans(records: list[Record], path: Path) -> None:
                 record.headings |= table.respelled
 
 
-def join_phenotypes(listing: Listing, path: Path) -> None:
-    """Add a table of BIDS's phenotype folder, where it is clear and says something new. It stops nothing."""
+def join_phenotypes(listing: Listing, path: Path, named: Columns) -> None:
+    """Add a table that lies with the scans, where it is clear and says something new. It stops nothing."""
     twins = [replace(record, labels=_visit(record), headings={}, problems=[]) for record in listing.records]
     try:
-        join_table(Listing(listing.path, listing.layout, twins), path, given=False, scans=False, rows=False)
+        join_table(
+            trial := Listing(listing.path, listing.layout, twins),
+            path,
+            named,
+            given=False,
+            scans=False,
+            rows=False,
+        )
         doubt = next((error for twin in twins for error in twin.errors), None)
     except InputError as error:
         doubt = str(error)
     if doubt:
         listing.report("info", f"It is not used: {doubt}", path)
         return
+    listing.keys += trial.keys
     known = set(columns_of(record.labels for record in listing.records))
     for record, twin in zip(listing.records, twins, strict=True):
         record.labels |= {name: cell for name, cell in twin.labels.items() if name not in known}
@@ -156,18 +185,12 @@ def _visit(record: Record) -> Row:
     return {name: record.labels[name] for name in _VISITS if name in record.labels}
 
 
-def _id_columns(table: Table) -> list[str]:
-    found = [name for name in (*ID_COLUMNS, "") if name in table.headings]
-    # Elsewhere a second such column may be a row number, which would match the wrong people.
-    return found[:2] if is_abide_table(table.headings) else found[:1]
-
-
 def _ids(table: Table, column: str) -> set[str]:
     return {split_visit(cell)[0] for row in table.rows if (cell := row[column]) and cell != "no_filename"}
 
 
 def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:
-    labels = standard_row({name: cell for name, cell in row.items() if name not in (id_column, "")})
+    labels = {name: cell for name, cell in row.items() if name not in (id_column, "", "participant_id")}
     is_abide = is_abide_table(table.headings)
     if is_abide or is_hcp:  # their published headings are the names that researchers know
         published = {
@@ -179,7 +202,7 @@ def _labels(table: Table, row: Row, id_column: str, is_hcp: bool) -> Row:
 
 def _is_about(row: Row, record: Record) -> bool:
     pairs = ((row.get(name), record.labels.get(name)) for name in _VISITS)
-    return all(bare(theirs) == bare(ours) for theirs, ours in pairs if theirs and ours)
+    return all(visit_form(theirs) == visit_form(ours) for theirs, ours in pairs if theirs and ours)
 
 
 def _apply(record: Record, rows: list[tuple[int, Row]], path: Path) -> bool:
@@ -195,7 +218,7 @@ def _apply(record: Record, rows: list[tuple[int, Row]], path: Path) -> bool:
                 "error",
                 f"{path} has conflicting rows for {record.participant_id}: on lines "
                 f"{some(line for line, _ in rows)}, {name} is {' and '.join(values[:3])}. "
-                "Keep one row, or tell them apart with a session or run column.",
+                "Keep one row, or tell them apart with a session or run column. --session-column names one.",
             )
             break
         elif name == "tr":

@@ -46,6 +46,7 @@ class Record:
     headings: dict[str, str] = field(default_factory=dict)
     """How the columns of its labels and events were written, where that is not their key."""
     real_codes: frozenset[tuple[str, float]] = frozenset()
+    roles: dict[str, str | None] = field(default_factory=dict)
     tr: float | None = None
     start_time: float = 0.0
     n_dropped: int = 0
@@ -62,6 +63,8 @@ class Record:
     confounds: Path | None = None
     names_confounds: bool = False
     """Whether the user named the confounds, which are otherwise only found beside the scan."""
+    motion: Path | None = None
+    """A table of head motion, for where the confounds have none."""
     events: Path | None = None
     problems: list[Problem] = field(default_factory=list)
 
@@ -93,8 +96,12 @@ class Listing:
     records: list[Record] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
     """Tables of labels that came with the scans."""
+    spare_tables: list[Path] = field(default_factory=list)
+    """Tables that list its people, but were not named as labels. They stop nothing."""
     problems: list[Problem] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
+    keys: list[tuple[str, str, Path]] = field(default_factory=list)
+    """The role, the heading and the table of each column that named people or visits."""
 
     def report(self, severity: Severity, message: str, path: Path | None = None) -> None:
         self.problems.append(Problem(str(path or self.path), severity, message))

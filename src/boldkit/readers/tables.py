@@ -15,12 +15,15 @@ from typing import Any
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
-from boldkit.readers.names import FAMILY, SITE, heading, some
+from boldkit.readers.names import calls_a_person, heading, some
+from boldkit.readers.roles import is_standard
 
 MISSING = {"", "n/a", "na", "nan", "null", "#n/a", "<na>", "-9999", "-9999.0", "-", "–", "—", ".", "?"}
 MISSING |= {"#value!", "#div/0!", "#ref!"}
 
 DOUBLED = "doubled:"
+PEOPLE = ("participant_id", "")
+"""For `read_table`: a table of people, whatever it calls them."""
 _ALWAYS_USED = ("duration", "participant_id", "path", "tr", "session", "run", "events", "confounds", "mask")
 _TITLE_ROWS = 30
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
@@ -64,7 +67,7 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
             places = [place for place, other in enumerate(names) if other == name]
             if any(len({"".join(cells[place : place + 1]) for place in places}) > 1 for _, cells in body):
                 doubled[name] = " and ".join(typed[place] for place in places)
-                if name in (*wanted, *_ALWAYS_USED) or SITE.fullmatch(name) or FAMILY.fullmatch(name):
+                if name in (*wanted, *_ALWAYS_USED) or is_standard(name):
                     raise InputError(doubled_message(path, doubled[name]))
     # Beside a class +, a dash is the other class, and no gap.
     signed = {
@@ -181,13 +184,21 @@ def _workbook(path: Path, wanted: Sequence[str]) -> tuple[str, Lines]:
     return "", found.popitem()[1]
 
 
-def _heading_score(cells: list[str], wanted: Sequence[str]) -> int:
+def _heading_score(cells: list[str], wanted: Sequence[str]) -> float:
     """0 where the row cannot be the headings. A title may hold a wanted word, but has fewer cells."""
     names = [heading(cell) for cell in cells]
     filled = sum(map(bool, names))
     if any(name and name in wanted for name in names):
         return 1 + filled
-    return int("" in wanted and filled > 1 and not names[0])
+    if wanted != PEOPLE:
+        return 0
+    if any(calls_a_person(name) > 1 or name == "id" for name in names):
+        return 1 + filled
+    # Without a telling word, the headings are the first of the widest rows of words.
+    width = max((place + 1 for place, name in enumerate(names) if name), default=0)
+    words = [cell for cell in cells if cell and not _EITHER_NUMBER.fullmatch(cell)]
+    are_headings = width > 1 and 2 * len(words) >= width and not re.search(r"[\t;]", "".join(cells))
+    return width / (width + 1) if are_headings else 0
 
 
 def _no_heading(path: Path, wanted: Sequence[str], first_line: str) -> InputError:

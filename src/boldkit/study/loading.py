@@ -17,8 +17,10 @@ from boldkit.outputs import Output, output_folder
 from boldkit.readers.companions import Companions
 from boldkit.readers.discovery import name_apart
 from boldkit.readers.folder import lone_record
+from boldkit.readers.identities import named_roles
 from boldkit.readers.names import absolute, counted, some, split_name
 from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.readers.roles import Columns
 from boldkit.readers.sources import frame_files
 from boldkit.study.agreement import compare_brains, refuse_still, report_copies, report_versions
 from boldkit.study.codes import Declared
@@ -31,27 +33,33 @@ from boldkit.study.store import SCAN_FOLDER, Store
 from boldkit.study.study import Study
 from boldkit.study.survey import Survey
 
+Data = PathLike | pd.DataFrame | Sequence[Any]
 
-def load_study(data: PathLike | Study, *, out: PathLike | None = None, **options: Any) -> Study:
+
+def load_study(data: Data | Study, *, out: PathLike | None = None, **options: Any) -> Study:
     """Find, check and prepare the scans of DATA. A prepared study is opened where it lies.
 
     Args:
-        data: A folder of scans, a manifest, or a prepared study.
+        data: A folder of scans, a manifest, or a prepared study. A manifest may be a DataFrame. A list of
+            arrays, images or paths takes its `labels` row by row.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
-        **options: Which scans: `labels` (a table's path, or several), `participant_label` (IDs), `select`
+        **options: Which scans: `labels` (a table or its path, or several), `participant_label` (IDs), `select`
             (as in `{"task": "rest"}`), `space`, `skip_bad`. How they are read: `tr`, `mask`, `mesh`, `jobs`.
             How they are prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`,
             `fd_threshold`, `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from
             `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
-            What labels mean, also in a loaded study: `missing` and `real`, as in `{"age": -999}`.
+            What labels mean, also in a loaded study: `missing` and `real`, as in `{"age": -999}`,
+            `family_column` and `site_column`. `participant_column` and `session_column` join the tables.
     """
     return load_if(lambda found: None, data, out, **options)
 
 
 def load_if(
-    check: Callable[[list[Inspected]], None], data: PathLike | Study, out: PathLike | None, **options: Any
+    check: Callable[[list[Inspected]], None], data: Data | Study, out: PathLike | None, **options: Any
 ) -> Study:
     """`load_study`, with a `check` of the headers before any scan is prepared."""
+    if isinstance(data, list | tuple) and data and all(isinstance(item, Scan) for item in data):
+        data = Study(data)
     if isinstance(data, Study):
         return _redeclared(data, **options)
     request = Request.of(data, **options)
@@ -69,15 +77,24 @@ def load_if(
     return survey.study()
 
 
-def _redeclared(study: Study, missing: Any = None, real: Any = None, **others: Any) -> Study:
+def _redeclared(
+    study: Study,
+    missing: Any = None,
+    real: Any = None,
+    family_column: str | None = None,
+    site_column: str | None = None,
+    **others: Any,
+) -> Study:
     """A loaded study takes only the options that say what its labels mean."""
     if given := [
         name for name, value in others.items() if value and name not in ("like", "jobs", "n_regions")
     ]:
         raise InputError(f"The study is already loaded, so {some(given)} cannot apply. Give its path.")
     declared = Declared.of(missing, real)
-    if declared == Declared():
+    named = Columns(family=family_column, site=site_column)
+    if declared == Declared() and named == Columns():
         return study
+    roles = named_roles(named, columns_of(scan.labels for scan in study))
     events = {id(scan.events): scan.events for scan in study}  # the events of a run share one list
     declared.require_columns(columns_of(one.labels for own in (study, *events.values()) for one in own))
     events = {key: declared.in_events(own) for key, own in events.items()}
@@ -86,6 +103,7 @@ def _redeclared(study: Study, missing: Any = None, real: Any = None, **others: A
             scan,
             labels=declared.in_labels(scan.labels),
             events=events[id(scan.events)],
+            roles={**scan.roles, **roles},
             real_codes=scan.real_codes | declared.real,
         )
         for scan in study
@@ -95,7 +113,7 @@ def _redeclared(study: Study, missing: Any = None, real: Any = None, **others: A
     return changed
 
 
-def prepare(data: PathLike, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:
+def prepare(data: Data, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:
     """Build a prepared study, or bring it up to date.
 
     Args:

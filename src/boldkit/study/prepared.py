@@ -57,6 +57,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
     excluded = [asdict(exclusion) for exclusion in survey.excluded]
     tables = {str(file): content(file) for file in survey.tables if file.is_file()}
     index = {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded, "tables": tables}
+    index["roles"] = survey.listing.records[0].roles
     if mesh := survey.listing.records[0].mesh:
         write_array(folder / _MESH, mesh.points)
         index["mesh"] = mesh.n_left
@@ -79,7 +80,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
             record.real_codes = frozenset(map(tuple, entry.get("real_codes", ())))
-            record.mesh = mesh
+            record.mesh, record.roles = mesh, dict(index.get("roles", {}))
             events = tuple(Event(**event) for event in entry["events"])
             stamps = [(path, size, modified) for path, size, modified in entry["sources"]]
             entries[record] = (

@@ -11,10 +11,12 @@ from boldkit.errors import InputError
 from boldkit.readers.discovery import Choice, discover
 from boldkit.readers.names import absolute
 from boldkit.readers.records import repetition_time
+from boldkit.readers.roles import Columns
 from boldkit.study.agreement import compare_headers, turned_ones
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
+from boldkit.study.memory import as_files, setting_of
 from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation, differences
 from boldkit.study.prepared import INDEX, is_prepared, open_prepared, read_index
@@ -54,22 +56,23 @@ class Request:
         mesh: Any = None,
         missing: Any = None,
         real: Any = None,
+        participant_column: str | None = None,
+        session_column: str | None = None,
+        family_column: str | None = None,
+        site_column: str | None = None,
         **preparation: Any,
     ) -> "Request":
-        if not isinstance(data, str | os.PathLike):
-            raise InputError(f"DATA must be a path, not a {type(data).__name__}. Models take lists of scans.")
+        data, tables, held = as_files(data, labels, participant_column)
         if not isinstance(jobs, int) or (jobs < 1 and jobs != -1):
             raise InputError(f"jobs is {jobs!r}, but must be 1 or more, or -1 for every core.")
-        if not all(isinstance(table, str | os.PathLike) for table in _listed(labels)) or hasattr(
-            labels, "columns"
-        ):
-            raise InputError("labels must be the path of a table, or a list of such paths. Save it as TSV.")
         path = absolute(Path(data))
         choice = Choice(
-            [absolute(table) for table in _listed(labels)],
+            [absolute(table) for table in tables],
             [str(label) for label in _listed(participant_label)],
             {key: [str(value) for value in _listed(values)] for key, values in (select or {}).items()},
             space,
+            Columns(participant_column, session_column, family_column, site_column),
+            held,
         )
         given = {key: value for key, value in preparation.items() if value is not None}
         return cls(
@@ -90,8 +93,8 @@ class Request:
     def settings(self) -> dict[str, Any]:
         """What makes one prepared study another, as opposed to the same one brought up to date."""
         return {
-            "data": str(self.data),
-            "labels": [str(table) for table in self.choice.labels],
+            "data": setting_of(self.data),
+            "labels": [setting_of(table) for table in self.choice.labels],
             "participant_label": list(self.choice.participant_label),
             "select": dict(self.choice.select),
             "mask": str(self.mask) if isinstance(self.mask, Path) else self.mask is not None,

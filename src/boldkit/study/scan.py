@@ -59,6 +59,8 @@ class Scan:
     labels: Labels = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)
     """How columns were written, where that is not their key in `labels`."""
+    roles: Mapping[str, str | None] = field(default_factory=dict)
+    """The columns of "family" and "site", where those were named or found. None says that there is none."""
     real_codes: frozenset[tuple[str, float]] = frozenset()
     """Columns and numbers that look like codes for a missing value, and were declared real."""
     events: tuple[Event, ...] = ()

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError, warn
 from boldkit.readers.identities import respelled
-from boldkit.readers.names import FAMILY, SITE, identity, one_spelling
+from boldkit.readers.names import identity, one_spelling
 from boldkit.readers.records import Exclusion, columns_of
+from boldkit.readers.roles import Role, find_role
 from boldkit.readers.selection import find_column
 from boldkit.study.codes import codes_message, outlier_message, suspect_codes
 from boldkit.study.scan import Scan
@@ -31,6 +32,7 @@ class Study(Sequence[Scan]):
     def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
         self._scans = tuple(scans)
         self.excluded = tuple(excluded)
+        self._roles: dict[str, str | None] = {}
         self.sources: frozenset[Path] = frozenset()
 
     def __reduce__(self) -> Any:
@@ -103,10 +105,19 @@ class Study(Sequence[Scan]):
         columns = [*columns_of(scan.labels for scan in self), "participant_id"]
         return find_column(name, columns, (scan.headings for scan in self))
 
-    def role(self, role: Literal["site", "family"]) -> str | None:
+    def role(self, role: Role) -> str | None:
         """The column of `labels` that holds each scan's site or family, if there is one."""
-        pattern, labels = {"site": SITE, "family": FAMILY}[role], self._labels
-        return next((name for name in labels if pattern.fullmatch(name) and labels[name].notna().any()), None)
+        if role not in self._roles:
+            known = {scan.roles[role] for scan in self if role in scan.roles}
+            if len(columns := known - {None}) > 1:
+                raise InputError(
+                    f"Some scans have their {role} in the column {' and others in '.join(sorted(map(str, columns)))}. "
+                    "Give that column one name."
+                )
+            labels = [scan.labels for scan in self]
+            found = next(iter(columns), None) if known else find_role(role, self._ids.tolist(), labels)
+            self._roles[role] = found if found and any(row.get(found) is not None for row in labels) else None
+        return self._roles[role]
 
     def check_codes(self, column: str) -> None:
         """Stop at a number that may be a code for a missing value. Call it for every column that is used."""

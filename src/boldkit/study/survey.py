@@ -146,6 +146,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         regions=found.regions or tuple(facts.get("regions", ())),
         labels=record.labels,
         headings=record.headings,
+        roles=record.roles,
         real_codes=record.real_codes,
         events=found.events,
         preparation=facts["preparation"],
