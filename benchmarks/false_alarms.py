@@ -61,7 +61,9 @@ def samples_of(design: Design) -> Samples:
         person, onset = f"sub-{row.pop('participant_id')}", row.pop("onset", None)
         name = f"scan-{place}" if onset is None else person
         own = {"participant_id": person, "name": name, "fingerprint": name, "copies": design.features[place]}
-        timing = {} if onset is None else {"onset": onset, "start": int(onset) // 2, "stop": int(onset) // 2 + 2}
+        timing = (
+            {} if onset is None else {"onset": onset, "start": int(onset) // 2, "stop": int(onset) // 2 + 2}
+        )
         scans.append(replace(_blank(), **own, **timing, tr=2.0, labels={key: str(row[key]) for key in row}))
     if design.y.dtype.kind == "f":
         return Samples(Study(scans), design.y, "regression", "y")
@@ -72,15 +74,23 @@ def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict
     """The score of order, AUC or r, and which of the tests call it a finding."""
     removed = {key: design.options.get(key) for key in ("adjust", "harmonize")}
     samples, confounds = checked_confounds(samples_of(design), **removed)
-    protocol = plan(samples, seed=seed, **{key: design.options[key] for key in design.options.keys() - removed})
+    protocol = plan(
+        samples, seed=seed, **{key: design.options[key] for key in design.options.keys() - removed}
+    )
     protocol = protocol.matching({"model": confounds} if confounds.columns else {})
     model = Nonlinear(kernel="rbf", cost=4.0, edge_share=1.0) if design.nonlinear else Linear()
     model.set_params(task=samples.task, **removed)
     outputs, study = np.zeros((1, *protocol.output_shape)), protocol.study
     for split in protocol.splits:
-        outputs[0, split.test] = model._refitter(study[split.train], study[split.test])(samples.y[split.train])
-    positive, metrics, chance = (1, ["balanced_accuracy", "auc"], 0.5) if samples.classes else (None, ["r2", "r"], 0)
-    scores = score_tables(protocol.scored({"model": outputs}, positive), seed)[0].set_index("metric").loc[metrics]
+        outputs[0, split.test] = model._refitter(study[split.train], study[split.test])(
+            samples.y[split.train]
+        )
+    positive, metrics, chance = (
+        (1, ["balanced_accuracy", "auc"], 0.5) if samples.classes else (None, ["r2", "r"], 0)
+    )
+    scores = (
+        score_tables(protocol.scored({"model": outputs}, positive), seed)[0].set_index("metric").loc[metrics]
+    )
     found = {
         "score": scores["value"].iloc[1],
         "report": (scores["low"] > chance).any(),
@@ -92,7 +102,9 @@ def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict
         orders = [trainable_order(protocol, shuffler, number) for number in range(permutations)]
         null = pd.DataFrame(null_scores("model", model, protocol, orders, positive), dtype=float)
         for key, metric in zip(("permutation", "permutation of order"), metrics, strict=True):
-            found[key] = (1 + np.sum(~(null[metric] < scores["value"][metric] - 1e-12))) / (1 + len(null)) <= 0.05
+            found[key] = (1 + np.sum(~(null[metric] < scores["value"][metric] - 1e-12))) / (
+                1 + len(null)
+            ) <= 0.05
     return found
 
 

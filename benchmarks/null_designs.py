@@ -69,7 +69,10 @@ def _watching(y: np.ndarray, features: np.ndarray, effect: float, **options: obj
     """From (people, events) targets."""
     people, count = y.shape
     features[..., 0] += effect * (y if y.dtype.kind == "i" else y / 2)
-    places = {"participant_id": np.arange(people).repeat(count), "onset": np.tile(4.0 * np.arange(count), people)}
+    places = {
+        "participant_id": np.arange(people).repeat(count),
+        "onset": np.tile(4.0 * np.arange(count), people),
+    }
     labels = pd.DataFrame(places).assign(trial=np.arange(y.size))
     return Design(features.reshape(-1, FEATURES), y.ravel(), labels, options)
 

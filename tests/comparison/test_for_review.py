@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from boldkit.comparison.shuffling import Shuffler
 
 import boldkit
 from boldkit.comparison.protocol import plan
-from boldkit.comparison.shuffling import Shuffler
 from boldkit.core.supervised import Supervised
 from boldkit.sampling import labelled
 from boldkit.study import Study

@@ -49,7 +49,9 @@ class Permutations(Job):
 def shuffler_for(protocol: Protocol, model: str, positive: int | None) -> Shuffler:
     """Folds that are too small to score within, as of one person each, are too small to shuffle within."""
     folds, is_within = protocol.folds[0], protocol.scored({}, positive).folds_of(0) is not None
-    return shuffler_of(protocol.samples.dependence, folds if is_within else folds.clip(max=1), protocol.strata.get(model))
+    return shuffler_of(
+        protocol.samples.dependence, folds if is_within else folds.clip(max=1), protocol.strata.get(model)
+    )
 
 
 def trainable_order(protocol: Protocol, shuffler: Shuffler, number: int) -> np.ndarray:

@@ -20,18 +20,21 @@ _TINY = 1e-12
 _LINEAR, _THRESHOLDED = 2.0, 1 + 2 / np.pi
 
 
-def weightings(factors: Sequence[np.ndarray], n_units: int, seed: int) -> Iterator[np.ndarray]:
+def weightings(
+    factors: Sequence[np.ndarray], n_units: int, seed: int, step: float = 1.0
+) -> Iterator[np.ndarray]:
     """Blocks of (weightings, cells): first the data as they are, then how often each resample drew each.
 
     Each factor gives every cell's level, such as its person and its part of a film. Levels are drawn for each
-    factor apart, as in Owen's pigeonhole bootstrap.
+    factor apart, and the weights go that `step` of the way from 1 to each count.
     """
     rng, block = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // n_units)
     for done in range(0, RESAMPLES, block):
         draws = np.ones((min(block, RESAMPLES - done), len(factors[0])))
         for levels in factors:
             count = levels.max() + 1
-            draws *= rng.multinomial(count, np.full(count, 1 / count), len(draws))[:, levels]
+            drawn = rng.multinomial(count, np.full(count, 1 / count), len(draws))
+            draws *= (1 + step * (drawn - 1))[:, levels]
         yield np.vstack([np.ones((int(done == 0), draws.shape[1])), draws])
 
 
@@ -52,7 +55,7 @@ def score_interval(
 
     `overlapping` says whether the people who were tested also trained the models that tested the others.
     """
-    inflation = _inflation(metric) if overlapping and metric not in ERRORS else 1.0
+    inflation = _inflation(metric, n_groups) if overlapping and metric not in ERRORS else 1.0
     value, low, high = _bounds(values[0], _widened(values, inflation, n_groups))
     least = 0.0 if metric in (*SHARES, *ERRORS) else -1.0 if metric == "r" else -np.inf
     low, high = np.clip([low, high], least, np.inf if metric in ERRORS else 1.0).tolist()
@@ -63,7 +66,7 @@ def difference_test(
     differences: np.ndarray, metric: str, n_groups: int, overlapping: bool = True
 ) -> tuple[float, float, float, float]:
     """The difference, its bounds, and the two-sided p-value at which a bound would reach zero."""
-    spread = _widened(differences, _inflation(metric) if overlapping else 1.0, n_groups)
+    spread = _widened(differences, _inflation(metric, n_groups) if overlapping else 1.0, n_groups)
     value, low, high = _bounds(differences[0], spread)
     beyond = np.sum(spread * np.sign(value) <= _TINY)
     p = min(2 * (beyond + 1) / (len(spread) + 1), 1.0) if len(spread) else np.nan
@@ -83,8 +86,10 @@ def verdict(low: float, high: float, metric: str) -> str:
     return higher if low > _TINY else lower if high < -_TINY else "cannot tell apart"
 
 
-def _inflation(metric: str) -> float:
-    return _THRESHOLDED if metric in SHARES and metric != "auc" else _LINEAR
+def _inflation(metric: str, n_groups: int) -> float:
+    """What two groups share does not show in their spread, which matters where there are few."""
+    shared = (_THRESHOLDED if metric in SHARES and metric != "auc" else _LINEAR) - 1
+    return 1 + shared * n_groups / max(n_groups - 2, 1)
 
 
 def _widened(values: np.ndarray, inflation: float, n_groups: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from boldkit.scoring.intervals import difference_test, doubts, holm, score_inter
 from boldkit.scoring.metrics import Within, classification_metrics, regression_metrics
 
 SMALLEST_FOLD = 4
+_SMALL_STEP = 0.05
 
 
 @dataclass(frozen=True)
@@ -139,24 +140,46 @@ def score_tables(
 
 def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np.ndarray]]:
     """For each model and metric, its (repeats, weightings) values."""
+    # Dropping samples at random breaks up small cells, and the scores then vary far more than they would
+    # between studies. So such designs only step a little towards each resample, and extrapolate.
+    step = _SMALL_STEP if scored.strata or scored.segments is not None else 1.0
     # Each model has doubts of its own, or two that agree on a few patients would seem sure to agree on all.
     doubt = {
-        model: doubts(outputs.shape[2], [seed, crc32(model.encode())])
+        model: step * doubts(outputs.shape[2], [seed, crc32(model.encode())])
         for model, outputs in scored.outputs.items()
         if prior and outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
     }
     blocks: dict[str, list[dict[str, np.ndarray]]] = {model: [] for model in scored.outputs}
     group_of, done = combined(*scored.factors), 0
     first = np.unique(group_of, return_index=True)[1]
-    for weights in weightings([levels[first] for levels in scored.factors], len(group_of), seed):
+    for weights in weightings([levels[first] for levels in scored.factors], len(group_of), seed, step):
         for model, own in blocks.items():
             imagined = doubt[model][:, done : done + len(weights)] if model in doubt else None
             own.append(scored.metrics(model, weights, imagined, group_of))
         done += len(weights)
-    return {
+    found = {
         model: {metric: np.hstack([block[metric] for block in own]) for metric in own[0]}
         for model, own in blocks.items()
     }
+    for model, metrics in found.items() if step < 1 else ():
+        cells, within = scored.cells_of(model, 0)
+        kept = 1.0 if cells is None else min(_kept_share(scored, cells, levels) for levels in scored.factors)
+        for metric, values in metrics.items():
+            scale = step * np.sqrt(kept if within == "matched" or metric in ("auc", "r") else 1)
+            metrics[metric] = values[:, :1] + (values - values[:, :1]) / scale
+    return found
+
+
+def _kept_share(scored: Scored, cells: np.ndarray, levels: np.ndarray) -> float:
+    """Of a score's variance, what resampling shows once each cell's mean has taken a degree of freedom."""
+    targets = pd.DataFrame(scored.observed, dtype=float)
+    targets = targets if scored.positive is None else pd.get_dummies(scored.observed, dtype=float)
+    centred = targets - targets.groupby(cells).transform("mean")
+    between = centred.groupby([cells, levels]).transform("mean")
+    counts = pd.Series(levels).groupby(cells).transform("nunique")
+    return 1 - float(
+        (np.square(between).sum(axis=1) / counts).sum() / (np.square(centred.to_numpy()).sum() or 1)
+    )
 
 
 def _adjusted(differences: pd.DataFrame) -> pd.DataFrame:
