@@ -5,8 +5,8 @@ import pytest
 
 import boldkit
 from benchmarks.confounds import REMEDIES, auc, write_study
-from boldkit.core.adjustment import Adjustment, Confounds
-from boldkit.core.scan_adjustment import ScanAdjustment
+from boldkit.confounds.adjustment import Adjustment, Confounds
+from boldkit.confounds.scans import ScanAdjustment
 from boldkit.linear.ridge import fit_ridge
 from boldkit.scoring.confounding import conditional_orders, dependence
 from boldkit.study import Study

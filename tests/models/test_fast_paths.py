@@ -7,8 +7,6 @@ from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import roc_auc_score
 
 import boldkit
-from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import as_columns, balancing_weights
 from boldkit.features import TangentFeatures
 from boldkit.features.connectomes import edges, standardised
 from boldkit.features.tangent_batches import tangent_vectors_on
@@ -16,6 +14,8 @@ from boldkit.features.tangent_space import means_of, shrunk, tangent_vectors, wh
 from boldkit.linear import krylov
 from boldkit.linear.ridge import RidgePath, fit_ridge
 from boldkit.models import connectivity
+from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.targets import as_columns, balancing_weights
 from boldkit.study import as_study
 from boldkit.study.memo import Memo, remembered
 

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
-from boldkit.core.targets import balancing_weights
 from boldkit.linear import frame_ridge
 from boldkit.linear import ridge as sharp_ridge
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.screening import clearly_best_share
 from boldkit.linear.svm import fit_svm
+from boldkit.sampling.targets import balancing_weights
 
 
 @given(st.integers(0, 10_000), st.sampled_from([3, 60]), st.booleans())

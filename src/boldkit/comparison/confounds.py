@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.protocol import Protocol
-from boldkit.core.adjustment import Confounds
-from boldkit.core.design import check_confound, measured_columns, named_columns
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.design import check_confound, measured_columns, named_columns
 from boldkit.errors import InputError, warn
 from boldkit.sampling import Samples
 from boldkit.scoring.confounding import conditional_orders, dependence

@@ -13,8 +13,8 @@ from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.naming import Settings, is_registered, predictive, simpler_than
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.resources import is_accelerated
-from boldkit.core.adjustment import Confounds
-from boldkit.core.design import named_columns
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.design import named_columns
 from boldkit.core.making import configured, make_model
 from boldkit.core.registry import ModelSpec, spec_for, spec_of
 from boldkit.core.supervised import Supervised

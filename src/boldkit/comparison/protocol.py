@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from boldkit.comparison.splitters import users_splits
-from boldkit.core.adjustment import Confounds
-from boldkit.core.matching import check_matched, matched_strata
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.matching import check_matched, matched_strata
 from boldkit.errors import InputError, warn
 from boldkit.readers.names import some
 from boldkit.readers.tables import number

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.core.holdout import Split
 from boldkit.errors import InputError, warn
 from boldkit.sampling import Samples
+from boldkit.sampling.holdout import Split
 
 # Of a training set. Up to this much, as with a few copied scans, can be dropped without changing the design.
 _MOST_DROPPED = 0.02

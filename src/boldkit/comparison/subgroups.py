@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from boldkit.core.design import measured_columns, named_columns
+from boldkit.confounds.design import measured_columns, named_columns
 from boldkit.errors import InputError
 from boldkit.scoring.tables import SCORE_COLUMNS, Scored, score_tables
 from boldkit.study import Study

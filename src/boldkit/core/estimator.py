@@ -13,12 +13,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from boldkit.core.bundle import save_bundle
-from boldkit.core.holdout import Split, hold_out
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding, FitSummary, History
 from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
 from boldkit.parameters import Count, Natural, Preset, choices_of
+from boldkit.sampling.holdout import Split, hold_out
 from boldkit.sampling.provenance import Provenance
 from boldkit.study import Study, as_study
 from boldkit.study.usual import Usual

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from boldkit.confounds.design import Design
 from boldkit.core.bundle import stored_copy
-from boldkit.core.design import Design
 from boldkit.core.estimator import Estimator
 from boldkit.core.influence import MOST_OF_ONE_PERSON
 from boldkit.core.registry import spec_for

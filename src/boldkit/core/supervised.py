@@ -11,15 +11,16 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
-from boldkit.core.adjustment import Confounds, large_sites
-from boldkit.core.design import Design, is_measure, named_columns
+from boldkit.confounds.adjustment import Confounds, large_sites
+from boldkit.confounds.design import Design, is_measure, named_columns
+from boldkit.confounds.scans import ScanAdjustment
 from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice
-from boldkit.core.holdout import Split, hold_out, inner_splits, tuning_units
 from boldkit.core.influence import leverage
 from boldkit.core.registry import name_of
-from boldkit.core.scan_adjustment import ScanAdjustment
-from boldkit.core.targets import as_columns, loss
 from boldkit.errors import InputError
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.holdout import Split, hold_out, inner_splits
+from boldkit.sampling.targets import as_columns, loss
 from boldkit.study import Attribution, Study, as_study
 
 _SMALLEST_PROBABILITY = 1e-6

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.linear.heads import column_blocks
+from boldkit.sampling.kinds import check_kind, sample_kind
 from boldkit.study import Attribution, Space, Study, View, learn_dense
 
 SHADING_SIGMA_MM = 20.0
@@ -56,17 +56,6 @@ class VoxelFeatures(Features):
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         return self.space_.to_brain(weights.reshape(-1, self.space_.n_locations).max(axis=0), study)
-
-
-def sample_kind(study: Study) -> str:
-    if all(scan.onset is not None for scan in study):
-        return "events"
-    return "3D images" if any(scan.n_frames == 1 for scan in study) else "whole scans"
-
-
-def check_kind(study: Study, fitted_on: str) -> None:
-    if (kind := sample_kind(study)) != fitted_on:
-        raise InputError(f"The model was fitted on {fitted_on}, and these are {kind}. Give it {fitted_on}.")
 
 
 def _anatomy(view: View, space: Space) -> list[np.ndarray]:

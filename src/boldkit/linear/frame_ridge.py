@@ -9,12 +9,12 @@ from itertools import product
 
 import numpy as np
 
-from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import as_columns, balancing_weights
 from boldkit.linear.heads import Head, Tuned
 from boldkit.linear.ridge import Solver
 from boldkit.linear.screening import MIN_FEATURES, by_relevance
 from boldkit.linear.tuning import choose
+from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.targets import as_columns, balancing_weights
 
 # The cost grows with the square of the voxels kept, and only in step with the frames.
 COUNTS = (1000, 300, 100, 30, 10)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import are_classes, as_columns, balancing_weights, squared_error
 from boldkit.linear.heads import Head, Tuned, weighted_rows
 from boldkit.linear.tuning import calibrate
+from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.targets import are_classes, as_columns, balancing_weights, squared_error
 
 LARGE = 1_500
 _SIZE_PER_OUTPUT = 300

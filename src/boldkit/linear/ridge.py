@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import are_classes, as_columns, balancing_weights
 from boldkit.linear.heads import Head, Tuned, centred_gram, column_blocks, weighted_rows
 from boldkit.linear.krylov import fit_large, is_large
 from boldkit.linear.tuning import calibrate, choose
+from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.targets import are_classes, as_columns, balancing_weights
 
 # Both are in units of a sample's mean squared length, so that the features' scale does not matter.
 PENALTIES = tuple(np.logspace(-3, 2.5, 12).tolist())

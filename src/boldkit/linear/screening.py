@@ -5,12 +5,12 @@ from typing import Annotated
 
 import numpy as np
 
-from boldkit.core.holdout import Split, inner_splits
-from boldkit.core.targets import are_classes, as_columns
 from boldkit.linear.heads import Tuned, column_blocks
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.tuning import calibrate, choose
 from boldkit.parameters import Range
+from boldkit.sampling.holdout import Split, inner_splits
+from boldkit.sampling.targets import are_classes, as_columns
 
 SHARES = tuple(1 / 5**step for step in range(8))
 MIN_FEATURES = 2

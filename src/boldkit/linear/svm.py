@@ -7,11 +7,11 @@ from itertools import product
 import numpy as np
 from sklearn.svm import SVC, SVR
 
-from boldkit.core.holdout import inner_splits
-from boldkit.core.targets import are_classes, balancing_weights
 from boldkit.linear.heads import Head, Tuned, centred_gram, weighted_rows
 from boldkit.linear.screening import by_relevance, strongest
 from boldkit.linear.tuning import choose
+from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.targets import are_classes, balancing_weights
 
 KERNELS = ("linear", "rbf")
 # Both kernels are scaled to a diagonal of about 1, where C = 1 is the usual starting point.

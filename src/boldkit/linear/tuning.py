@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 from scipy.optimize import brentq, minimize
 
-from boldkit.core.holdout import Split
-from boldkit.core.targets import are_classes, balancing_weights, loss, softened
 from boldkit.linear.heads import Tuned
+from boldkit.sampling.holdout import Split
+from boldkit.sampling.targets import are_classes, balancing_weights, loss, softened
 
 _SHARPNESS_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from boldkit.core.supervised import Supervised
-from boldkit.core.targets import loss
 from boldkit.errors import InputError
 from boldkit.features.maps import blended
 from boldkit.features.regions import OnRegions
-from boldkit.features.voxels import check_kind, sample_kind
 from boldkit.files import write_table
 from boldkit.linear.heads import finished
 from boldkit.linear.tuning import calibrate
 from boldkit.models.members import ON_REQUEST, fit_member, reads_regions, suited
+from boldkit.sampling.kinds import check_kind, sample_kind
+from boldkit.sampling.targets import loss
 from boldkit.study import Attribution, Study
 
 ROUNDS = 20

@@ -6,8 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from boldkit.core.holdout import some_units, tuning_units
-from boldkit.core.targets import squared_error
 from boldkit.features import ComponentFeatures, CorrelationFeatures, TangentFeatures
 from boldkit.features.regions import OnRegions
 from boldkit.linear.heads import Tuned
@@ -17,6 +15,9 @@ from boldkit.linear.svm import fit_svm
 from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import FeatureModel, LinearModel
 from boldkit.parameters import Count, Positive
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.holdout import some_units
+from boldkit.sampling.targets import squared_error
 from boldkit.study import Study
 
 

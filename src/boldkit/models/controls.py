@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from boldkit.core.design import Design, measured_columns
-from boldkit.core.holdout import tuning_units
+from boldkit.confounds.design import Design, measured_columns
 from boldkit.core.supervised import Supervised
-from boldkit.core.targets import are_classes
 from boldkit.errors import InputError
 from boldkit.linear.ridge import fit_ridge
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.targets import are_classes
 from boldkit.study import Attribution, Study
 
 MOTION = re.compile(

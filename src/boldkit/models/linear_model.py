@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from boldkit.core.adjustment import Adjustment, Confounds
-from boldkit.core.holdout import tuning_units
+from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.core.supervised import Supervised
-from boldkit.core.targets import squared_error
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
 from boldkit.linear.heads import Tuned, finished
@@ -21,6 +19,8 @@ from boldkit.linear.patterns import Pattern
 from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights
 from boldkit.linear.tuning import calibrate, calibration_slope, rescaled, with_calibrated_slope
 from boldkit.parameters import Positive
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.targets import squared_error
 from boldkit.study import Attribution, Study
 
 Refit = Callable[[np.ndarray], np.ndarray]

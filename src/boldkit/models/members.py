@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from boldkit import features
-from boldkit.core.adjustment import Confounds
-from boldkit.core.holdout import tuning_units
+from boldkit.confounds.adjustment import Confounds
 from boldkit.core.making import make_model
-from boldkit.core.targets import are_classes
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
-from boldkit.features.voxels import sample_kind
 from boldkit.linear.frame_ridge import fit_frame_ridge
 from boldkit.linear.ridge import fit_ridge, fit_sharp_ridge
 from boldkit.linear.screening import fit_screened
 from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import Readout
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.targets import are_classes
 from boldkit.storable import storable
 from boldkit.study import Atlas, Attribution, Parcels, Study
 

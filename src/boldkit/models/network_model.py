@@ -10,10 +10,8 @@ import torch
 from torch import nn
 
 from boldkit.core.estimator import SEARCH_SHARE, OnDevice
-from boldkit.core.holdout import hold_out
 from boldkit.core.registry import name_of
 from boldkit.core.supervised import Supervised
-from boldkit.core.targets import are_classes
 from boldkit.errors import InputError, warn
 from boldkit.features.connectomes import edges
 from boldkit.features.maps import on_edges, with_signs
@@ -22,6 +20,8 @@ from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.series import SeriesSupervision, all_windows, coupling_gradients, mean_prediction
 from boldkit.nn.supervised import Labels
 from boldkit.parameters import Count, NonNegative, Positive, Range, Settings, Share
+from boldkit.sampling.holdout import hold_out
+from boldkit.sampling.targets import are_classes
 from boldkit.study import Attribution, Study
 from boldkit.training import Runtime, Schedule, load_weights, seeded, train, weights_of
 

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
-from boldkit.core.holdout import Split
-from boldkit.core.targets import balancing_weights
 from boldkit.nn.sampling import Key, fixed_batches
+from boldkit.sampling.holdout import Split
+from boldkit.sampling.targets import balancing_weights
 from boldkit.study import Scan, windows
 from boldkit.training import Objective, Terms
 

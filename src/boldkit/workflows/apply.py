@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boldkit.confounds.design import named_columns
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load
-from boldkit.core.design import named_columns
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding

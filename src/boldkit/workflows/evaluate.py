@@ -14,10 +14,10 @@ from boldkit.comparison.explaining import records
 from boldkit.comparison.results import cohort_table, positive_class
 from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
 from boldkit.comparison.summary import stimulus_of, what_is_scored
-from boldkit.core.adjustment import Confounds
-from boldkit.core.design import named_columns
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.design import named_columns
+from boldkit.confounds.matching import check_matched, matched_strata
 from boldkit.core.estimator import Estimator
-from boldkit.core.matching import check_matched, matched_strata
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.confounds.design import named_columns
 from boldkit.core.bundle import DESCRIPTION, write_bundle
-from boldkit.core.design import named_columns
 from boldkit.core.estimator import Estimator
 from boldkit.core.sharing import cautions, without_people
 from boldkit.errors import InputError, warn

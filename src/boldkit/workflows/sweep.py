@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from boldkit.core.holdout import hold_out
 from boldkit.core.making import make_model
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, read_json, write_json, write_table
@@ -23,6 +22,7 @@ from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
 from boldkit.progress import console
 from boldkit.report.sweep import write_sweep_report
+from boldkit.sampling.holdout import hold_out
 from boldkit.study import Study, load_study
 from boldkit.training import resumable
 from boldkit.workflows.identity import model_identity, study_identity

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.core.holdout import independent_units
 from boldkit.models.factors.base import FactorModel, Piece
 from boldkit.models.factors.gaussian import Normal, weight_posterior
 from boldkit.models.factors.pooled import WeightMoments, adapt, fit_hierarchy, fit_pooled
 from boldkit.models.factors.refine import ShapePrior
 from boldkit.models.factors.scaled import ScaledScan
 from boldkit.parameters import Count
+from boldkit.sampling.dependence import people_or_runs
 from boldkit.study import Scan, Study
 
 
@@ -77,7 +77,7 @@ class HTFA(TFA):
 
     def _learn(self, study: Study) -> None:
         super()._learn(study)
-        units = independent_units(study)
+        units = people_or_runs(study)
         members = [
             partial(self._chunks, study[np.flatnonzero(units == unit)]) for unit in dict.fromkeys(units)
         ]

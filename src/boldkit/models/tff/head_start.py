@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from boldkit.core.holdout import inner_splits, tuning_units
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
 from boldkit.linear.heads import Head
 from boldkit.linear.ridge import fit_ridge
@@ -25,6 +24,8 @@ from boldkit.nn.tff.inference import in_batches
 from boldkit.nn.tff.network import Backbone, Inputs
 from boldkit.nn.tff.readouts import Readout, product_prior
 from boldkit.nn.tff.settings import TFFSettings
+from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.holdout import inner_splits
 from boldkit.study import Scan, windows
 
 FOCUSES = (0.0, 1.0, 2.0)

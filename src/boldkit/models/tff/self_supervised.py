@@ -8,7 +8,6 @@ import torch
 from sklearn.base import TransformerMixin
 from torch import Tensor, nn
 
-from boldkit.core.holdout import hold_out
 from boldkit.errors import InputError
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.head_start import settle_products
@@ -20,6 +19,7 @@ from boldkit.nn.tff.pretraining import Pretraining, target_of
 from boldkit.nn.tff.principal import start_in_closed_form
 from boldkit.nn.tff.readouts import frame_means
 from boldkit.sampling.cutting import unlabelled
+from boldkit.sampling.holdout import hold_out
 from boldkit.study import Scan, Study, windows
 from boldkit.training import Objective, Runtime, seeded, train, weights_of
 

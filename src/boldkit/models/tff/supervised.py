@@ -9,7 +9,6 @@ from scipy.special import softmax
 
 from boldkit.core.bundle import load
 from boldkit.core.estimator import Estimator
-from boldkit.core.holdout import hold_out, independent_units
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
@@ -28,6 +27,8 @@ from boldkit.nn.tff.finetuning import Finetuning
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inputs import extent_of
 from boldkit.parameters import Natural, NonNegative, Positive, Share
+from boldkit.sampling.dependence import people_or_runs
+from boldkit.sampling.holdout import hold_out
 from boldkit.study import Atlas, Attribution, Study, Volume
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
 
@@ -62,7 +63,7 @@ class TFFSupervised(TFFBase, Supervised):
             targets = ((targets - self.target_mean_) / self.target_scale_).astype(np.float32)
         start = self._starting_point(study)
         offsets = np.zeros((len(study), self._n_outputs), np.float32)
-        examples = Examples(study, targets, offsets, independent_units(study))
+        examples = Examples(study, targets, offsets, people_or_runs(study))
         self.maps_: list[MapModel] = []
         self.finetuned_ = self._resolved.epochs > 0
         network = self._started(start)

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boldkit.core.targets import are_classes
-from boldkit.sampling.dependence import people_or_runs as independent_units
 from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.targets import are_classes
 from boldkit.scoring.folds import assign_folds
 from boldkit.study import Scan
 
-__all__ = ["independent_units", "tuning_units"]
 INNER_FOLDS = 5
 
 Split = tuple[np.ndarray, np.ndarray]

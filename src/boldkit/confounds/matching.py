@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
-from boldkit.core.adjustment import Confounds
-from boldkit.core.design import measured_columns
-from boldkit.core.targets import are_classes, as_columns
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.design import measured_columns
 from boldkit.errors import InputError
 from boldkit.readers.names import some
 from boldkit.sampling import Samples
+from boldkit.sampling.targets import are_classes, as_columns
 from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from boldkit.core.design import Design, measured_columns
+from boldkit.confounds.design import Design, measured_columns
 from boldkit.errors import InputError, warn
 from boldkit.readers.names import counted, some
 from boldkit.sampling.dependence import people_or_runs

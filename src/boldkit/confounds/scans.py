@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from boldkit.core.adjustment import Adjustment, Confounds
+from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.storable import storable
 from boldkit.study import Atlas, Geometry, Scan, Study, learn_geometry
 from boldkit.study.copies import Copies

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from boldkit.core.targets import as_columns
 from boldkit.errors import InputError
 from boldkit.readers.names import some
+from boldkit.sampling.targets import as_columns
 from boldkit.storable import storable
 from boldkit.study import Study
 

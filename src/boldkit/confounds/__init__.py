@@ -1,0 +1,1 @@
+"""Covariates and sites: their design matrix, removing them (ComBat for a site), and matching on them."""
