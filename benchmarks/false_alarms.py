@@ -82,9 +82,7 @@ def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict
     model.set_params(task=samples.task, **removed)
     outputs, study = np.zeros((1, *protocol.output_shape)), protocol.study
     for split in protocol.splits:
-        outputs[0, split.test] = model._refitter(study[split.train], study[split.test])(
-            samples.y[split.train]
-        )
+        outputs[0, split.test] = model.refitter(study[split.train], study[split.test])(samples.y[split.train])
     positive, metrics, chance = (
         (1, ["balanced_accuracy", "auc"], 0.5) if samples.classes else (None, ["r2", "r"], 0)
     )

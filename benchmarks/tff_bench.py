@@ -95,14 +95,14 @@ class Bench:
         self.study = as_study([noise_scan(n_frames, shape)])
         self.model = boldkit.TFFClassifier(preset="paper", **changes)
         self.model._learn_box(self.study, linear=False)
-        self.box, self.settings = self.model.box_, self.model._resolved
-        self.brain = torch.from_numpy(self.box.mask)
+        self.masker, self.settings = self.model.masker_, self.model._resolved
+        self.brain = torch.from_numpy(self.masker.mask)
         self.channels = plain_channels(torch.from_numpy(self.study[0].signal()), self.brain)
         # As stored, so that both sides see the same ties at the intensity threshold.
         self.channels[:, 1, self.brain] = torch.from_numpy(self.study[0].normalised())
 
     def predictor(self) -> Predictor:
-        network = Predictor(self.settings, self.box.shape, 2)
+        network = Predictor(self.settings, self.masker.shape, 2)
         torch.nn.init.normal_(network.head[-1].weight, std=0.1)  # at zero, no gradient would pass it
         return network
 
@@ -119,12 +119,12 @@ class Bench:
         keys = [(0, start, start + length) for start in range(count)]
         windows = torch.stack([self.channels[start:stop] for _, start, stop in keys]).to(device)
         brain = self.brain.to(device)
-        network = self.predictor() if stage == 3 else Autoencoder(self.settings, self.box.shape)
+        network = self.predictor() if stage == 3 else Autoencoder(self.settings, self.masker.shape)
         rate = (self.settings.dropout if stage == 3 else self.settings.pretrain_dropout) * dropout
-        plain = PlainTFF(network.train(dropout).to(device), self.settings, self.box.shape, rate)
+        plain = PlainTFF(network.train(dropout).to(device), self.settings, self.masker.shape, rate)
         if stage == 3:
             labels = Labels(self.study, np.ones(1, int), (np.arange(1), np.arange(0)), "cross_entropy")
-            task = Finetuning(network, self.box, self.settings, labels)
+            task = Finetuning(network, self.masker, self.settings, labels)
             ones = torch.ones(count, dtype=torch.long, device=device)
             return Step(
                 task,
@@ -137,7 +137,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             save_file(vgg, path := Path(folder, "vgg.safetensors"))
             task = Pretraining(
-                stage, network, self.box, self.settings, self.study, [], PerceptualLoss(str(path))
+                stage, network, self.masker, self.settings, self.study, [], PerceptualLoss(str(path))
             )
         return Step(
             task,

@@ -52,7 +52,7 @@ def predict(arguments: Namespace) -> dict[str, Any]:
     bench = Bench(_SCAN_FRAMES, device=arguments.device, precision=arguments.precision)
     network = bench.predictor()
     model = bench.fitted(network)
-    plain = PlainTFF(network.to(runtime.device), bench.settings, bench.box.shape, 0.0)
+    plain = PlainTFF(network.to(runtime.device), bench.settings, bench.masker.shape, 0.0)
     channels = bench.channels.to(runtime.device)
     spans = windows(bench.study[0], bench.settings.window, bench.settings.stride)
 

@@ -9,7 +9,7 @@ QUICK = {
     "htfa": {"n_factors": 4, "rounds": 2},
     "ntfa": {"n_factors": 4, "epochs": 2},
     "hmm": {"n_states": 2, "n_components": 3},
-    "state-ridge": {"n_states": 2, "n_regions": 6},
+    "state-ridge": {"n_states": 2},
     "stgcn": {"epochs": 1, "window": 8, "channels": 2, "n_regions": 6},
     "deep-fmri": {"epochs": 1, "window": 8, "n_regions": 6},
     "roi-svm": {"n_regions": 6},

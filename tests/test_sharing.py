@@ -289,7 +289,7 @@ def test_a_bundle_on_the_hub_is_cached_and_then_works_offline(
         ("lab/model", "weights.safetensors", lambda content: content[:-9], "cut short"),
         ("lab/model", "model.json", lambda content: content[:-9], "cut short"),
         ("lab/model", "model.json", lambda content: content.replace(b"patient", b"Patient"), "altered"),
-        ("lab/model", "model.json", lambda content: content.replace(b'version": 2', b'version": 9'), "newer"),
+        ("lab/model", "model.json", lambda content: content.replace(b'version": 3', b'version": 9'), "newer"),
     ],
 )
 def test_a_bad_bundle_on_the_hub_names_its_cause(hub, name, file, change, cause):
@@ -329,9 +329,9 @@ def test_series_of_another_atlas_are_read_through_the_overlap(fine, tmp_path):
 
 def test_an_atlas_with_as_many_regions_in_another_order_is_not_taken_for_the_same(fine):
     start, _, coarse, y = fine
-    turned = replace(start._atlas(), volume=7 - start._atlas().volume)
+    turned = replace(start.get_atlas(), volume=7 - start.get_atlas().volume)
     study = as_study([one[:, ::-1] for one in coarse])
-    space = boldkit.TFFClassifier(init=start, epochs=1, atlas=turned).fit(study, y).box_.space
+    space = boldkit.TFFClassifier(init=start, epochs=1, atlas=turned).fit(study, y).masker_.space
     np.testing.assert_allclose(space.signal(study[0]), study[0].signal()[:, ::-1], rtol=1e-5)
 
 
@@ -359,7 +359,7 @@ def test_an_exported_model_is_fine_tuned_at_another_tr_and_grid(study, tmp_path)
         model = boldkit.fit("tff", other, tmp_path / "tuned", target="group", parameters=parameters)
     said = " ".join(str(one.message) for one in caught)
     assert "these scans have 0.7 s" in said and "interpolated onto the model's grid" in said
-    assert model.box_.space.grid == start.box_.space.grid and model.repetition_times_ == [0.7]
+    assert model.masker_.space.grid == start.masker_.space.grid and model.repetition_times_ == [0.7]
     assert model.predict_proba(other).std(axis=0).min() > 0
 
 

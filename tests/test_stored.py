@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 import boldkit
 from boldkit.workflows.redraw import redraw_report
@@ -25,6 +26,13 @@ def on_cpu(bundle):
     return model.set_params(device="cpu", precision="fp32") if hasattr(model, "precision") else model
 
 
+def lost_arrays(old, new):
+    """The names of those that the old bundle holds, and that are nowhere in the new one."""
+    before, after = (load_file(folder / "weights.safetensors") for folder in (old, new))
+    kept = {array.tobytes() for array in after.values()}
+    return [name for name, array in before.items() if array.tobytes() not in kept]
+
+
 @bundles_with("expected.npy")
 def test_a_stored_bundle_gives_its_stored_outputs_for_a_stored_study(bundle):
     expected = np.load(bundle / "expected.npy")
@@ -36,8 +44,9 @@ def test_a_stored_bundle_gives_its_stored_outputs_for_a_stored_study(bundle):
 def test_a_stored_bundle_predicts_explains_and_embeds_as_it_did(bundle, tmp_path):
     study, expected = boldkit.load_study(bundle.with_name("study")), dict(np.load(bundle / "expected.npz"))
     model = boldkit.load(bundle)
-    assert [name for name in expected.pop("attributes") if not hasattr(model, name)] == []
+    del expected["attributes"]
     model.save(tmp_path / bundle.name)  # in today's format, which must lose nothing
+    assert lost_arrays(bundle, tmp_path / bundle.name) == []
     found = results(tmp_path / bundle.name, study)
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, atol=0.003 * np.abs(values).max(), err_msg=name)

@@ -75,7 +75,7 @@ def test_learning_features_once_gives_what_fitting_everything_again_does(manifes
     study, model = boldkit.load_study(manifest), boldkit.make_model(name, "classification")
     y = np.random.default_rng(0).permutation(np.arange(18) % 2)
     quick, plain = (
-        way(model, study[:18], study[18:])(y) for way in (type(model)._refitter, Supervised._refitter)
+        way(model, study[:18], study[18:])(y) for way in (type(model).refitter, Supervised.refitter)
     )
     np.testing.assert_allclose(quick, plain, atol=1e-5)
 

@@ -131,7 +131,7 @@ def test_a_permutation_is_a_whole_fit_to_the_shuffled_training_labels(model, sin
     estimator = boldkit.make_model(model, "classification", **QUICK[model], **removed)
     train, test = Study(singles[:12]), Study(singles[12:])
     shuffled = np.random.default_rng(0).permutation(train.labels["group"])
-    found = estimator._refitter(train, test)(shuffled)
+    found = estimator.refitter(train, test)(shuffled)
     assert found == pytest.approx(estimator.fit(train, shuffled).predict_proba(test), abs=1e-4)
 
 

@@ -50,7 +50,7 @@ def test_a_shrunken_model_is_calibrated_alike_in_a_fit_and_a_permutation(name, p
     targets, series = rng.uniform(-1, 1, 90), rng.normal(size=(90, 100, 4))
     series[..., 0] += targets[:, None] * series[..., 1]
     study, model = as_study(list(series)), boldkit.make_model(name, "regression", **parameters)
-    refitted = model._refitter(study[:60], study[60:])(targets[:60])
+    refitted = model.refitter(study[:60], study[60:])(targets[:60])
     predicted = model.fit(study[:60], targets[:60]).predict(study[60:])
     np.testing.assert_allclose(refitted, predicted, atol=1e-5)
     assert np.polyfit(predicted, targets[60:], 1)[0] == pytest.approx(1, abs=0.25)

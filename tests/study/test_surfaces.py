@@ -146,7 +146,9 @@ def test_a_planted_effect_is_found_along_the_cortex(name, kind, tmp_path):
     planted = space.positions[json.loads((tmp_path / "truth.json").read_text())["vertices"]]
     assert np.linalg.norm(planted - space.positions[space.sampled(image).argmax()], axis=1).min() < 15
     if name == "dmfa-svm":
-        assert np.abs(model.dmfa_._maps).reshape(24, 2, -1).max(axis=2).min(axis=1).max() < 1e-6
+        assert (
+            np.abs(model.features_.dmfa_.components_).reshape(24, 2, -1).max(axis=2).min(axis=1).max() < 1e-6
+        )
 
 
 @pytest.mark.parametrize("name", ["tff-linear", "roi-svm", "dmfa-svm", "voxel-linear"])

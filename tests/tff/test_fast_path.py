@@ -94,7 +94,7 @@ def test_a_step_never_waits_for_a_value(bench, stage):
 def test_encoding_each_frame_once_predicts_the_same(bench):
     predictor = bench.predictor()
     model = bench.fitted(predictor).set_params(precision="fp32")
-    plain = PlainTFF(predictor, bench.settings, bench.box.shape, 0.0)
+    plain = PlainTFF(predictor, bench.settings, bench.masker.shape, 0.0)
     cut = torch.stack([bench.channels[start:stop] for start, stop in windows(bench.study[0], 5, 2)])
     expected = plain.predict(cut).detach()
     probabilities, spread = model.predict_with_spread(bench.study)
@@ -103,7 +103,7 @@ def test_encoding_each_frame_once_predicts_the_same(bench):
 
 
 def test_both_channels_are_the_papers_normalisations(bench):
-    batch = bench.box.unpack(bench.box.read([(bench.study[0], 2, 7)]))
+    batch = bench.masker.unpack(bench.masker.read([(bench.study[0], 2, 7)]))
     channels = bench.predictor().backbone.channels(batch)
     expected = plain_channels(torch.from_numpy(bench.study[0].signal()), bench.brain)
     torch.testing.assert_close(channels.float(), expected[2:7], atol=3e-3, rtol=0)
@@ -111,8 +111,8 @@ def test_both_channels_are_the_papers_normalisations(bench):
 
 def test_padding_changes_nothing(bench):
     predictor, scan = bench.predictor().eval(), bench.study[0]
-    alone = predictor(bench.box.unpack(bench.box.read([(scan, 0, 3)])))
-    padded = predictor(bench.box.unpack(bench.box.read([(scan, 0, 3), (scan, 4, 9)])))
+    alone = predictor(bench.masker.unpack(bench.masker.read([(scan, 0, 3)])))
+    padded = predictor(bench.masker.unpack(bench.masker.read([(scan, 0, 3), (scan, 4, 9)])))
     torch.testing.assert_close(padded[:1], alone, atol=1e-4, rtol=0)
 
 

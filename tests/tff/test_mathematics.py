@@ -56,10 +56,10 @@ def test_products_ignore_sign_order_and_padding(seed):
 def test_contributions_add_up_to_the_change_in_output(monkeypatch):
     monkeypatch.setattr("boldkit.models.tff.attribution.STEPS", 100)
     bench = Bench(6, (5, 6, 4), window=3, width=16, encoder="patches", patch=1)
-    network, box = bench.predictor().eval(), bench.box
+    network, masker = bench.predictor().eval(), bench.masker
     torch.nn.init.normal_(network.backbone.transformer.positions)  # or the path would be steep near zero
-    batch = box.unpack(box.read([(bench.study[0], 0, 3)]))
-    usual, contrast = 0.5 * box.mean_image(bench.study[0]), np.array([[-0.5, 0.5]], np.float32)
-    parts = contributions(network, box, batch, usual, contrast, Runtime(torch.device("cpu")))
+    batch = masker.unpack(masker.read([(bench.study[0], 0, 3)]))
+    usual, contrast = 0.5 * masker.mean_image(bench.study[0]), np.array([[-0.5, 0.5]], np.float32)
+    parts = contributions(network, masker, batch, usual, contrast, Runtime(torch.device("cpu")))
     change = network(batch) - network(batch._replace(voxel=0 * batch.voxel, mean=0.5 * batch.mean))
     assert parts.sum() == pytest.approx((change.detach().numpy() @ contrast.T).item(), rel=0.03)

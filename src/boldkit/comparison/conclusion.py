@@ -72,8 +72,10 @@ def conclude(
     }
     finished = [contender for contender in contenders if contender.name in outputs]
     models = [contender for contender in finished if not contender.spec.control]
-    suspects = [column for one in finished if one.name == "covariates" for column in one.estimator._columns()]
-    adjusted = [one.name for one in models if one.estimator._confounds(protocol.study)]
+    suspects = [
+        column for one in finished if one.name == "covariates" for column in one.estimator.label_columns()
+    ]
+    adjusted = [one.name for one in models if one.estimator.confounds_in(protocol.study)]
     tables = Tables(
         confounds=confound_tests(protocol, {one.name: outputs[one.name] for one in models}, suspects),
         added_value=added_value(protocol, outputs, adjusted, positive, differences),
@@ -116,7 +118,7 @@ def _explained(
             folds.append(replace(fold, attribution=Attribution(None)))
             yield fold.attribution
 
-    own = contender.estimator._atlas()
+    own = contender.estimator.get_atlas()
     space = space_of(protocol.study, own or atlas)
     shared_regions = own is not None or protocol.study[0].grid is None
     mean, agreement = over_folds(attributions(), space, shared_regions)

@@ -15,7 +15,7 @@ from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.resources import is_accelerated
 from boldkit.confounds.adjustment import Confounds
 from boldkit.confounds.design import named_columns
-from boldkit.core.making import configured, make_model
+from boldkit.core.making import configured, make_model, offered
 from boldkit.core.registry import ModelSpec, spec_for, spec_of
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
@@ -55,7 +55,7 @@ def make_contenders(
     other_people: bool = False,
 ) -> list[Contender]:
     """The models as named, then the controls. `shared` holds parameters for all of them."""
-    study, target = protocol.study, protocol.samples.target
+    study, target, task = protocol.study, protocol.samples.target, protocol.samples.task
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
     columns = list(dict.fromkeys([*columns, *confounds.columns]))
     removed = {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
@@ -79,18 +79,18 @@ def make_contenders(
                 )
         shares = _shares(name, own.pop("train_share", 1.0))
         if kind:
-            spec, estimator = spec_of(kind), make_model(kind, protocol.samples.task, **{**shared, **own})
+            spec, estimator = spec_of(kind), make_model(kind, task, **{**offered(kind, task, shared), **own})
         else:
             spec, estimator = _outsider(name, everyone[name], own, shared, protocol)
         if not isinstance(estimator, ScanBlind):
             estimator.set_params(
                 **{key: value for key, value in removed.items() if getattr(estimator, key) is None}
             )
-            if estimator._confounds(study) not in (None, confounds):
+            if estimator.confounds_in(study) not in (None, confounds):
                 checked_confounds(protocol.samples, estimator.adjust, estimator.harmonize)
         _check_kind_of_data(name, spec, study)
         seen, subject = Seen(), f"The model that {name} starts from (--init)"
-        if start := estimator._start():
+        if start := estimator.starting_model():
             seen = check_unseen(start.trained_on_, protocol.samples, subject, allow_seen, other_people)
         family = digest([kind or name, own])
         contenders += [
@@ -134,8 +134,9 @@ def _outsider(
     # What was set on the estimator itself outranks what the comparison gives to all.
     given, defaults = estimator.get_params(deep=False), type(estimator)().get_params(deep=False)
     unset = {key: value for key, value in shared.items() if key in given and given[key] == defaults[key]}
+    unset |= {} if estimator.has_paper_preset else {"preset": "default"}
     model = configured(clone(estimator).set_params(task=task), name, unset | own)
-    return spec_for(model) or replace(spec, has_map=type(model)._explain is not Supervised._explain), model
+    return spec_for(model) or replace(spec, has_map=model.has_map), model
 
 
 def _shares(name: str, given: Any) -> dict[str, float]:

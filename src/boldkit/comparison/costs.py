@@ -49,7 +49,7 @@ class Size:
     @classmethod
     def of(cls, study: Study, model: Estimator, outputs: int = 2) -> "Size":
         first, frames = study[0], sum(scan.n_frames for scan in study)
-        regions = len(first.regions) or _regions(model._atlas(), model.get_params(deep=False))
+        regions = len(first.regions) or _regions(model.get_atlas(), model.get_params(deep=False))
         return cls(
             len(study), frames, len(first.std), regions, bool(first.grid), first.onset is not None, outputs
         )

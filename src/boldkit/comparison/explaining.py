@@ -25,7 +25,7 @@ _ROWS_SHOWN = 5
 
 def outputs_of(model: Any, study: Study) -> np.ndarray:
     """(samples, classes) probabilities, or (samples,) values."""
-    outputs = np.asarray(model._outputs(study), dtype=float)
+    outputs = np.asarray(model.outputs(study), dtype=float)
     if not np.isfinite(outputs).all():
         raise TrainingError("Some predictions are not finite. Lower the learning rate with --set.")
     return outputs

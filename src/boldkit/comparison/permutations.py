@@ -70,7 +70,7 @@ def null_scores(
     """The metrics of a cross-validation for each order of the labels."""
     outputs = np.zeros((len(orders), *protocol.output_shape))
     for split in protocol.splits:
-        refit = estimator._refitter(protocol.study[split.train], protocol.study[split.test])
+        refit = estimator.refitter(protocol.study[split.train], protocol.study[split.test])
         for own, order in zip(outputs, orders, strict=True):
             own[split.test] = refit(protocol.samples.y[order][split.train])
     scores = []
@@ -143,6 +143,6 @@ def with_p_values(scores: pd.DataFrame, jobs: Mapping[str, Sequence[Permutations
 
 def _block_size(estimator: Supervised, protocol: Protocol) -> int:
     """Large where a block learns its features only once, as long as its outputs stay small."""
-    if type(estimator)._refitter is Supervised._refitter:
+    if not estimator.has_fast_refit:
         return 1 if isinstance(estimator, OnDevice) else 10
     return int(np.clip(20_000_000 // np.prod(protocol.output_shape), 1, 500))

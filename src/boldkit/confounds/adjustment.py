@@ -64,9 +64,9 @@ class Adjustment:
         and tuning by cross-validation would find a perfect model. So the training samples are adjusted with
         slopes that err as much as the true ones might: a wild bootstrap's draw, made anew for each value.
         """
-        table, units, site = confounds.table(study), people_or_runs(study), confounds.site
+        table, groups, site = confounds.table(study), people_or_runs(study), confounds.site
         if site:
-            table[site] = large_sites(table[site], units)
+            table[site] = large_sites(table[site], groups)
         design = Design.learn(table, measured_columns(study, [one for one in table if one != site]))
         terms, rng = design.matrix(table), np.random.default_rng(seed)
         inverse = np.linalg.pinv(terms, 1e-8)
@@ -81,13 +81,13 @@ class Adjustment:
             left = values[:, part] - centre[part] - terms @ slopes[:, part]
             pooled = np.square(left).mean(axis=0)
             for own, rows in zip(variances, sites.values(), strict=True):
-                count = len(set(units[rows]))  # the site's own mean took one of these
+                count = len(set(groups[rows]))  # the site's own mean took one of these
                 unbiased = np.square(left[rows]).mean(axis=0) * count / (count - 1)
                 np.divide(unbiased, pooled, out=own[part], where=pooled > 0)
-            signs = rng.choice([-1.0, 1.0], (units.max() + 1, left.shape[1]))[units]
+            signs = rng.choice([-1.0, 1.0], (groups.max() + 1, left.shape[1]))[groups]
             adjusted[:, part] = left + terms @ (inverse @ (signs * left / spared))
         spreads = {
-            name: np.sqrt(_shrunk(own, len(set(units[rows])) - 1)).astype(np.float32)
+            name: np.sqrt(_shrunk(own, len(set(groups[rows])) - 1)).astype(np.float32)
             for (name, rows), own in zip(sites.items(), variances, strict=True)
             if rescale
         }
@@ -128,9 +128,9 @@ class Adjustment:
                 )
 
 
-def large_sites(sites: pd.Series, units: np.ndarray) -> pd.Series:
+def large_sites(sites: pd.Series, groups: np.ndarray) -> pd.Series:
     """Each sample's site, or nothing where that is too small for parameters of its own."""
-    return sites.where(pd.Series(units).groupby(sites).transform("nunique") >= SMALLEST_SITE)
+    return sites.where(pd.Series(groups).groupby(sites).transform("nunique") >= SMALLEST_SITE)
 
 
 def _shrunk(variances: np.ndarray, freedom: int) -> np.ndarray:

@@ -13,14 +13,13 @@ import safetensors.numpy
 from sklearn.base import BaseEstimator
 
 from boldkit.core.hub import download, is_on_hub
-from boldkit.core.migrations import from_format_1
+from boldkit.core.migrations import FORMAT_VERSION, migrated
 from boldkit.core.registry import model_names, spec_for, spec_of
 from boldkit.errors import InputError
 from boldkit.files import PathLike, check_format, digest, read_json, write_bytes, write_json
 from boldkit.outputs import amended
 from boldkit.storable import decode, encode
 
-FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 _LIBRARIES = ("boldkit", "torch", "numpy", "scikit-learn", "nilearn")
@@ -62,7 +61,7 @@ def write_bundle(model: Any, folder: Path) -> None:
     """Into an empty folder."""
     description, arrays = encoded(model)
     weights = safetensors.numpy.save(arrays)
-    model._write_tables(folder)
+    model.write_tables(folder)
     tables = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     write_bytes(Path(folder, WEIGHTS), weights)
     write_json(
@@ -108,9 +107,10 @@ def load(folder: PathLike) -> Any:
             f"{weights_path} is damaged: cut short, altered or another model's. Copy or fit it again."
         )
     try:
-        model = from_format_1(description["model"]) if found == 1 else description["model"]
-        fitted = decode(model, safetensors.numpy.load(weights), partial(_model_class, folder))
-        if found != 1 and digest(model) != description["model_sha256"]:
+        arrays = safetensors.numpy.load(weights)
+        model = migrated(description["model"], arrays, description["format_version"])
+        fitted = decode(model, arrays, partial(_model_class, folder))
+        if found != 1 and digest(description["model"]) != description["model_sha256"]:
             raise InputError(
                 f"{description_path} was altered since it was written. Restore it, or fit it again."
             )
@@ -119,7 +119,7 @@ def load(folder: PathLike) -> Any:
         return fitted
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError(
             f"{description_path} lacks a field, or names something that this boldkit does not know "
             f"({error}). Upgrade boldkit, or restore the file."

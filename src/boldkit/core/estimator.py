@@ -5,27 +5,32 @@ import math
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from boldkit.core.bundle import save_bundle
-from boldkit.core.registry import name_of
-from boldkit.core.summary import Embedding, FitSummary, History
+from boldkit.core.influence import Influence
+from boldkit.core.registry import name_of, spec_for
+from boldkit.core.summary import FitSummary, History, Target
 from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
 from boldkit.parameters import Count, Natural, Preset, choices_of
 from boldkit.sampling.holdout import Split, hold_out
+from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.provenance import Provenance
-from boldkit.study import Study, as_study
+from boldkit.storable import parts_of
+from boldkit.study import Atlas, Parcels, Study, as_study
 from boldkit.study.usual import Usual
 
 MAX_CANDIDATES = 200
 SEARCH_SHARE = 0.15
 _NEVER_SEARCHED = ("random_state", "task", "device", "devices", "precision")
+# Named as the registry names models, so that nothing here depends on how reports are drawn.
+_NOTEBOOK_VIEW = "boldkit.report.bundle:model_html"
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
@@ -39,6 +44,8 @@ class Parameterised(BaseEstimator):
     if not TYPE_CHECKING:  # a type checker would take any misspelt attribute for this
 
         def __getattr__(self, name):
+            if isinstance(known := getattr(type(self), name, None), property):
+                return known.fget(self)  # to raise its own error
             if name.endswith("_") and not name.startswith("_") and "preparation_" in vars(self):
                 raise MissingField(
                     f"This {type(self).__name__} has no {name}. If its bundle should, restore it."
@@ -63,12 +70,28 @@ class OnDevice(Parameterised):
     precision: str = field(default="auto", metadata={"stored": False})
 
 
+class WithAtlas(Parameterised):
+    """Takes an `atlas`: a label image or its path. A bundle keeps the regions themselves, and no path."""
+
+    atlas: Any = field(default=None, metadata={"stored": False})
+
+    def _given_atlas(self) -> Atlas | None:
+        return None if self.atlas is None else Atlas.read(self.atlas)
+
+
 class Estimator(Parameterised):
-    """A model of scans. `X` is a study, or a list of scans, paths, images or (frames, regions) arrays."""
+    """A model of scans. `X` is a study, or a list of scans, paths, images or (frames, regions) arrays.
+
+    The public methods and attributes of this class and of `Supervised` are all that workflows, comparisons
+    and reports use of a model. A subclass gives `_fit`, and overrides the others where it has more to say.
+    """
 
     preset: Preset = "default"
     random_state: Natural = 0
-    _reads_scans: ClassVar[bool] = True
+    has_paper_preset: ClassVar[bool] = True
+    """False for a model that has only one form, and so refuses `preset="paper"`."""
+    reads_scans: ClassVar[bool] = True
+    """False for a control that reads only labels."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the samples `X`, with a label each in `y` if the model has a target.
@@ -77,14 +100,18 @@ class Estimator(Parameterised):
         """
         choices = self.choices()
         study = as_study(X)
+        spec = spec_for(self)
+        if spec and (kind := sample_kind(study)) not in spec.kinds:
+            raise InputError(f"{spec.name} takes {' or '.join(spec.kinds)}, and these are {kind}.")
         self.search_ = self._search(choices, study, y)
         self.preparation_ = dict(study[0].preparation)
         self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
         self.trained_on_ = [Provenance.of(study, self._as_targets(y))]
-        self.usual_ = Usual.learn(study) if self._reads_scans else None
+        self.usual_ = Usual.learn(study) if self.reads_scans else None
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
-        self.target_: dict[str, Any] | None = None
+        self.target_: Target | None = None
+        self.influences_: list[Influence] = []
         settled = self._settled()
         try:
             settled._fit(study, y)
@@ -95,6 +122,11 @@ class Estimator(Parameterised):
         self.__dict__.update({name: vars(settled)[name] for name in _fitted(settled)})
         self.settings_ |= self._chosen()
         return self
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether `fit` has run, or the model came from a bundle."""
+        return hasattr(self, "trained_on_")
 
     def save(self, folder: PathLike) -> None:
         """Write a bundle that `boldkit.load` opens."""
@@ -109,16 +141,38 @@ class Estimator(Parameterised):
     def choices(self) -> dict[str, list[Any]]:
         """The values that `fit` will search, by parameter. Refuses any value that a parameter cannot take."""
         choices = self._choices()
+        if self.preset != "default" and not self.has_paper_preset:
+            raise InputError(f"{name_of(self)} has only one form, and no paper preset. Drop --preset.")
         if fixed := [name for name in choices if name in _NEVER_SEARCHED]:
             raise InputError(f"{fixed[0]} is {choices[fixed[0]]}, and is never searched. Give one value.")
         if (count := math.prod(map(len, choices.values()))) > MAX_CANDIDATES:
             raise InputError(f"The lists of settings make {count} candidates. Give up to {MAX_CANDIDATES}.")
         return choices
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from boldkit.report.bundle import model_html
+    def starting_model(self) -> "Estimator | None":
+        """The fitted model that training begins from, if there is one."""
+        return None
 
-        return {"text/plain": repr(self), "text/html": model_html(self)}
+    def get_atlas(self) -> Atlas | None:
+        """The atlas that the model has learned or stored, or else the one that it was given."""
+        learned = parts_of([getattr(self, name) for name in _fitted(self)])
+        regions = next((part for part in learned if isinstance(part, Parcels)), None)
+        given = self._given_atlas if isinstance(self, WithAtlas) else lambda: None
+        return (regions.atlas if regions else None) or given()
+
+    def label_columns(self) -> list[str]:
+        """The columns of the labels that the model was told to read, besides its target and confounds."""
+        return []
+
+    def write_tables(self, folder: Path) -> None:
+        """Add to a bundle the files that people read, as opposed to those that `load` does."""
+
+    def forget_people(self) -> None:
+        """For an export: drop whatever is one participant's, or refuse if the model needs it."""
+        self.trained_on_ = [record.without_people() for record in self.trained_on_]
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": resolve_name(_NOTEBOOK_VIEW)(self)}
 
     def _repr_html_(self) -> str:
         return self._repr_mimebundle_()["text/html"]
@@ -128,47 +182,18 @@ class Estimator(Parameterised):
 
     def _as_targets(self, y: Any) -> np.ndarray | None:
         """Labels as `Samples` holds them: text for classes, and numbers for a regression."""
-        if y is None:
-            return None
-        is_measured = getattr(self, "task", None) == "regression"
-        return (
-            np.nan_to_num(pd.to_numeric(y, errors="coerce").astype(float))
-            if is_measured
-            else np.asarray(y, str)
-        )
+        return None if y is None else np.asarray(y, str)
 
     def _held_out_loss(self, study: Study, y: Any) -> float:
         """What a search minimises."""
         raise NotImplementedError
 
-    def _embed(self, study: Study) -> Embedding:
-        raise NotImplementedError
-
-    def _start(self) -> "Estimator | None":
-        """The fitted model that training begins from."""
-        return None
-
-    def _atlas(self) -> Any:
-        """The atlas that the model was given, or has learned."""
-        return None
-
-    def _columns(self) -> list[str]:
-        """The columns of the labels that the model reads, besides its target."""
-        return []
-
-    def _write_tables(self, folder: Path) -> None:
-        """Add the files that people read, as opposed to those that `load` does."""
-
-    def _forget_people(self) -> None:
-        """Drop whatever is one participant's, or refuse if the model cannot work without it."""
-        self.trained_on_ = [record.without_people() for record in self.trained_on_]
-
     def _new_scans(self, X: Any) -> Study:
         """Scans to apply the fitted model to, prepared as the training scans were."""
         check_is_fitted(self)
         study = as_study(X, self.preparation_, self.repetition_times_)
-        if usual := vars(self).get("usual_"):
-            usual.warn_of_misfits(study)
+        if self.usual_:
+            self.usual_.warn_of_misfits(study)
         return study
 
     def _resolve(self, preset: dict[str, Any]) -> dict[str, Any]:

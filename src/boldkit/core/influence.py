@@ -9,8 +9,8 @@ from scipy.linalg import orth
 MOST_OF_ONE_PERSON = 0.6
 """A group of two has a half each, and gains a little from any other term of a regression."""
 
-Influence = tuple[float, str]
-"""One person's share of something learned, and what that is."""
+Influence = tuple[float | None, str]
+"""One person's share of something learned, or None if that was not recorded, and what was learned."""
 
 
 def leverage(terms: Mapping[str, np.ndarray], people: np.ndarray) -> Influence:

@@ -1,7 +1,7 @@
 """From a name to an unfitted estimator."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 from boldkit.core.bundle import load
@@ -26,6 +26,12 @@ def make_model(name: str, task: str | None = None, **parameters: Any) -> Any:
         raise InputError(_wrong_task(name, task))
     fixed = {**spec.fixed, "task": task} if task else dict(spec.fixed)
     return configured(spec.model_class(task)(**fixed), name, parameters, fixed)
+
+
+def offered(name: str, task: str | None, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the parameters that a command gives to all its models, those that this one can take."""
+    has_paper = make_model(name, task).has_paper_preset
+    return {key: value for key, value in shared.items() if (key, value) != ("preset", "paper") or has_paper}
 
 
 def configured(model: Any, name: str, parameters: dict[str, Any], fixed: Container[str] = ()) -> Any:

@@ -7,9 +7,10 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, get_args
 
 from boldkit.errors import InputError, warn
+from boldkit.sampling.kinds import Kind
 
 ENTRY_POINTS = "boldkit.models"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
@@ -30,6 +31,7 @@ class ModelSpec:
         geometries: "volume" if it takes images, "surface" if it is also checked on surface data, and
             "parcels" if it takes region series.
         needs_time: Whether it refuses samples of one frame.
+        kinds: The kinds of sample that it takes, among "whole scans", "events" and "3D images".
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.
         beside: The simplest registered model that it contains, which every comparison of it includes.
@@ -49,6 +51,7 @@ class ModelSpec:
     beside: str | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
     package: str | None = None
+    kinds: Sequence[Kind] = get_args(Kind)
 
     @property
     def needs_images(self) -> bool:

@@ -1,14 +1,15 @@
 """Brain states: what any model that has them gives, and the tables that follow from it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from boldkit.core.estimator import Estimator
 from boldkit.core.influence import Influence, dominance
+from boldkit.sampling.dependence import people_of
 from boldkit.study import Scan, Study
 
 
@@ -25,19 +26,25 @@ class States:
 
 
 class StateModel(Estimator):
+    """A model with discrete brain states. A subclass gives `state_probabilities`, and learns a `space_`."""
+
+    if TYPE_CHECKING:  # or it would be a parameter
+        space_: Any = field(init=False)
+
     def states(self, X: Any) -> States:
         """Each frame's likeliest state given its whole scan, and each scan's statistics."""
         study = self._new_scans(X)
-        probabilities = list(self._state_probabilities(study))
+        probabilities = list(self.state_probabilities(study))
         tables = zip(*map(_tables, study, probabilities), strict=True)
         return States(*(pd.concat(parts, ignore_index=True) for parts in tables), probabilities)  # type: ignore[call-arg]
 
-    def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
+    def state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
+        """For each of these prepared scans, (frames, states)."""
         raise NotImplementedError
 
 
 def state_influence(study: Study, probabilities: Iterable[np.ndarray], n_states: int) -> Influence:
-    return dominance(probabilities, study.people, [f"Brain state {state}" for state in range(n_states)])
+    return dominance(probabilities, people_of(study), [f"Brain state {state}" for state in range(n_states)])
 
 
 def statistics(scan: Scan, labels: np.ndarray, n_states: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

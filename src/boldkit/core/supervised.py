@@ -12,13 +12,13 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from boldkit.confounds.adjustment import Confounds, large_sites
-from boldkit.confounds.design import Design, is_measure, named_columns
+from boldkit.confounds.design import Design, measured_columns, named_columns
 from boldkit.confounds.scans import ScanAdjustment
-from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice
+from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice, WithAtlas
 from boldkit.core.influence import leverage
-from boldkit.core.registry import name_of
+from boldkit.core.registry import name_of, spec_for
 from boldkit.errors import InputError
-from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.dependence import people_of, people_or_runs, tuning_units
 from boldkit.sampling.holdout import Split, hold_out, inner_splits
 from boldkit.sampling.targets import as_columns, loss
 from boldkit.study import Attribution, Study, as_study
@@ -32,8 +32,10 @@ class Supervised(Estimator):
     task: Literal["classification", "regression"] = "classification"
     adjust: list[str] | str | None = None
     harmonize: str | None = None
-    _adjusts_scans: ClassVar[bool] = True
+    adjusts_scans: ClassVar[bool] = True
     """False for a model that removes confounds from its features, or never looks at a scan."""
+    has_fast_refit: ClassVar[bool] = False
+    """Whether `refitter` learns only once what needs no labels."""
 
     def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
         """Learn to predict the labels `y`, one for each of the samples `X`.
@@ -52,13 +54,13 @@ class Supervised(Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """(samples,) classes or values."""
-        outputs = self._outputs(X)
+        outputs = self.outputs(X)
         return self.classes_[outputs.argmax(axis=1)] if self.task == "classification" else outputs
 
     @available_if(lambda self: self.task == "classification")
     def predict_proba(self, X: Any) -> np.ndarray:
         """(samples, classes) probabilities, in the order of `classes_`."""
-        return self._outputs(X)
+        return self.outputs(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, or R²."""
@@ -70,6 +72,48 @@ class Supervised(Estimator):
         study = self._new_scans(X)
         found = self._settled()._explain(study)
         return replace(found, signed=self._named(list(found.signed.values())))
+
+    def outputs(self, X: Any) -> np.ndarray:
+        """(samples, classes) probabilities, or (samples,) values, whichever suits the task."""
+        study = self._new_scans(X)
+        return self._settled()._apply(study)
+
+    def predict_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """`outputs`, and their standard deviation between each sample's windows if the model reports it."""
+        return self.outputs(X), None
+
+    def decision_values(self, X: Any) -> np.ndarray:
+        """(samples, classes) log odds, or (samples, 1) values: the scale on which `best` adds models."""
+        outputs = self.outputs(X)
+        if self.task == "regression":
+            return outputs[:, None]
+        logs = np.log(outputs + _SMALLEST_PROBABILITY)
+        return logs - logs.mean(axis=1, keepdims=True)
+
+    def fit_held_out(self, study: Study, y: np.ndarray) -> np.ndarray:
+        """`fit`, and return each sample's `decision_values` from a fit that left its group out."""
+        targets = self.fit(study, y)._targets(y)
+        neutral = targets.mean() if self.task == "regression" else 0.0
+        held_out = np.full((len(study), self._n_outputs), neutral)
+        for train, held in inner_splits(targets, tuning_units(study), self.random_state):
+            held_out[held] = clone(self).fit(study[train], y[train]).decision_values(study[held])
+        return held_out
+
+    def refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        """For permutations: from any labels of `train` to the `outputs` for `test` of a fit to them."""
+        return lambda y: clone(self).fit(train, y).outputs(test)
+
+    def confounds_in(self, study: Study) -> Confounds | None:
+        """The columns of this study that `adjust` and `harmonize` name, if they name any."""
+        covariates = tuple(map(study.column, named_columns(self.adjust)))
+        site = study.column(self.harmonize) if self.harmonize else None
+        return Confounds(covariates, site) if covariates or site else None
+
+    @property
+    def has_map(self) -> bool:
+        """Whether `explain` works."""
+        spec = spec_for(self)
+        return spec.has_map if spec else type(self)._explain is not Supervised._explain
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,22 +135,10 @@ class Supervised(Estimator):
     def _explain(self, study: Study) -> Attribution:
         raise InputError(f"{name_of(self)} has no map. Explain another model.")
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        study = self._new_scans(X)
-        return self._settled()._apply(study)
-
     def _named(self, signed: Sequence[Attribution]) -> dict[str, Attribution]:
         """One map for each output, by its class."""
         names = list(map(str, self.classes_)) if self.task == "classification" else ["prediction"]
         return dict(zip(names, signed, strict=True)) if signed else {}
-
-    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
-        """From any labels of `train` to the outputs for `test` of a model that is fitted to them."""
-        return lambda y: clone(self).fit(train, y)._outputs(test)
-
-    def _outputs_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        """With the standard deviation between each sample's windows, where the model reports one."""
-        return self._outputs(X), None
 
     @property
     def _n_outputs(self) -> int:
@@ -116,51 +148,45 @@ class Supervised(Estimator):
         targets = self._targets(y)
         if self.task == "classification":
             self.classes_ = np.unique(y)
-        confounds = self._confounds(study)
+        confounds = self.confounds_in(study)
         self._record_groups(study, targets, confounds)
-        self.scan_adjustment_ = None
-        if confounds and self._adjusts_scans:
-            self.scan_adjustment_, study = ScanAdjustment.learn(
-                confounds, study, self._atlas(), self.random_state
-            )
+        self.scan_adjustment_: ScanAdjustment | None = None
+        if confounds and self.adjusts_scans:
+            atlas = self._given_atlas() if isinstance(self, WithAtlas) else None
+            self.scan_adjustment_, study = ScanAdjustment.learn(confounds, study, atlas, self.random_state)
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
 
     def _record_groups(self, study: Study, targets: np.ndarray, confounds: Confounds | None) -> None:
         """For an export: the fewest people behind a class or a level, and the most that one person weighs."""
         named = [*self._read_columns(study), *(confounds.covariates if confounds else ())]
-        labels, people = study.labels if named or confounds else {}, pd.Series(study.people)
+        labels, people = study.labels if named or confounds else {}, pd.Series(people_of(study))
         columns = {name: labels[name] for name in named if name in labels}
         if site := confounds and confounds.site:
-            columns[site] = large_sites(labels[site], tuning_units(study))
-        groups = {
-            name: own
-            for name, own in columns.items()
-            if name == site or not is_measure(own) or own.nunique() == 2
-        }
-        groups["the target"] = targets if self.task == "classification" else np.zeros(len(targets))
+            columns[site] = large_sites(labels[site], people_or_runs(study))
+        measures = measured_columns(study, [name for name in columns if name != site]) if columns else []
+        # A measure with two values is two groups.
+        levels = {name: text for name, text in columns.items() if name not in measures or text.nunique() == 2}
+        levels["the target"] = targets if self.task == "classification" else np.zeros(len(targets))
         self.smallest_group_ = min(
-            (int(size), name) for name, own in groups.items() for size in people.groupby(own).nunique()
+            (int(size), name) for name, text in levels.items() for size in people.groupby(text).nunique()
         )
-        terms = {}
-        for name, own in columns.items():
-            terms[name] = Design.learn(own.to_frame(), [site] if site else []).matrix(own.to_frame())
+        tables = {name: text.to_frame() for name, text in columns.items()}
+        terms = {name: Design.learn(table, measures).matrix(table) for name, table in tables.items()}
         wanted = as_columns(targets)
         terms["the target"] = (wanted - wanted.mean(axis=0)) / (wanted.std() or 1.0)
         self.influences_ = [leverage(terms, people.to_numpy())]
 
     def _read_columns(self, study: Study) -> list[str]:
-        """`_columns`, with any that the model finds by itself."""
-        return self._columns()
-
-    def _confounds(self, study: Study) -> Confounds | None:
-        covariates = tuple(map(study.column, named_columns(self.adjust)))
-        site = study.column(self.harmonize) if self.harmonize else None
-        return Confounds(covariates, site) if covariates or site else None
+        """`label_columns`, with any that the model finds by itself."""
+        return self.label_columns()
 
     def _new_scans(self, X: Any) -> Study:
-        study, adjustment = super()._new_scans(X), vars(self).get("scan_adjustment_")
-        return adjustment.apply(study) if adjustment else study
+        study = super()._new_scans(X)
+        return self.scan_adjustment_.apply(study) if self.scan_adjustment_ else study
+
+    def _as_targets(self, y: Any) -> np.ndarray | None:
+        return self._targets(y) if self.task == "regression" else super()._as_targets(y)
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         if self.task == "regression":
@@ -179,7 +205,5 @@ class Supervised(Estimator):
         return inner_splits(self._targets(y), tuning_units(study), self.random_state)
 
     def _held_out_loss(self, study: Study, y: np.ndarray) -> float:
-        outputs = self._outputs(study)
-        if self.task == "regression":
-            return loss(outputs[:, None], self._targets(y))
-        return loss(np.log(outputs + _SMALLEST_PROBABILITY), np.searchsorted(self.classes_, y))
+        targets = self._targets(y) if self.task == "regression" else np.searchsorted(self.classes_, y)
+        return loss(self.decision_values(study), targets)

@@ -59,5 +59,5 @@ class Features(TransformerMixin, Parameterised, auto_wrap_output_keys=None):
         """None where a weight's sign means nothing for a place in the brain."""
         return with_signs(lambda sizes: self._to_brain(sizes, study), weights)
 
-    def _write_tables(self, folder: Path) -> None:
+    def write_tables(self, folder: Path) -> None:
         """Add to a bundle the files that people read."""

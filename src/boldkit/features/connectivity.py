@@ -130,5 +130,5 @@ class ComponentFeatures(Features):
         names = [f"component-{number}" for number in range(len(self.components_))]
         return on_components(self.space_, study, self.components_, names, weights)
 
-    def _write_tables(self, folder: Path) -> None:
+    def write_tables(self, folder: Path) -> None:
         write_map(folder / "components", self.space_.image(self.components_))

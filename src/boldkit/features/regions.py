@@ -1,57 +1,55 @@
 """Where a model's regions come from, and the features that describe each region on its own."""
 
 from collections.abc import Iterable
-from dataclasses import field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from boldkit.core.estimator import Parameterised
+from boldkit.core.estimator import WithAtlas
 from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.features.spectra import log_powers, on_the_clock
 from boldkit.files import write_table
 from boldkit.parameters import Count
-from boldkit.study import Atlas, Attribution, Parcels, Study, learn_dense
+from boldkit.study import Attribution, Parcels, Study, learn_dense
 from boldkit.study.map_files import write_map
 
 
-class OnRegions(Parameterised):
+class OnRegions(WithAtlas):
     """Takes region series, or images with an `atlas`, or else learns `n_regions` parcels."""
 
-    # The bundle keeps the atlas itself, in `regions_`, and not the path to it.
-    atlas: Any = field(default=None, metadata={"stored": False})
     n_regions: Count | None = None
+
+    region_source_ = ""
+    """Once it has regions of its own: "atlas", "learned" or "series"."""
 
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
-        if self.atlas is None and vars(self).get("region_source_") == "atlas":
+        if self.atlas is None and self.region_source_ == "atlas":
             twin.atlas = self.regions_.atlas
         return twin
-
-    def _atlas(self) -> Atlas | None:
-        if "regions_" in vars(self):
-            return self.regions_.atlas
-        return None if self.atlas is None else Atlas.read(self.atlas)
 
     def _learn_regions(self, study: Study) -> None:
         if isinstance(self.atlas, Parcels):  # handed down by the model, which has checked them
             self.regions_: Parcels = self.atlas
             return
-        atlas = None if self.atlas is None else Atlas.read(self.atlas)
+        atlas = self._given_atlas()
         self.region_source_ = "series" if atlas is None else "atlas"
         if atlas is None and all(scan.grid for scan in study):
             space = learn_dense(study)
             atlas = learn_parcels(study, space, self.n_regions or default_count(space))
             self.region_source_ = "learned"
+        elif self.n_regions:
+            source = "the atlas has its own" if atlas else "region series have their own"
+            raise InputError(f"n_regions is for learning regions from images, and {source}. Leave it unset.")
         self.regions_ = Parcels.of(study, atlas)
         self.empty_regions_ = self.regions_.check(study)
 
-    def _write_tables(self, folder: Path) -> None:
-        if "region_source_" not in vars(self):  # it has no regions, or they are its model's
+    def write_tables(self, folder: Path) -> None:
+        if not self.region_source_:  # it has no regions, or they are its model's
             return
         labels = self.regions_.labels
         empty = [self.empty_regions_.get(label, 0) for label in labels]

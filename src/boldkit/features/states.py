@@ -1,10 +1,10 @@
 """Features of a scan's brain states."""
 
-from dataclasses import field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
+from boldkit.core.estimator import WithAtlas
 from boldkit.core.making import make_model
 from boldkit.core.states import statistics
 from boldkit.errors import InputError
@@ -13,7 +13,7 @@ from boldkit.parameters import Count, Natural
 from boldkit.study import Attribution, Study
 
 
-class StateFeatures(Features):
+class StateFeatures(WithAtlas, Features):
     """Each state's occupancy and mean visit, and the steps between states, as z-scores.
 
     Args:
@@ -25,7 +25,6 @@ class StateFeatures(Features):
 
     model: Literal["hmm", "dmfa"] = "hmm"
     n_states: Count = 6
-    atlas: Any = field(default=None, metadata={"stored": False})
     random_state: Natural = 0
 
     def _learn(self, study: Study) -> np.ndarray:
@@ -40,7 +39,7 @@ class StateFeatures(Features):
 
     def _statistics(self, study: Study) -> np.ndarray:
         rows = []
-        for scan, probabilities in zip(study, self.model_._state_probabilities(study), strict=True):
+        for scan, probabilities in zip(study, self.model_.state_probabilities(study), strict=True):
             frames, visits, steps = statistics(scan, probabilities.argmax(axis=1), self.n_states)
             switches = np.sqrt(steps[~np.eye(self.n_states, dtype=bool)] / scan.n_frames)
             rows.append([*probabilities.mean(axis=0), *np.log1p(frames / np.maximum(visits, 1)), *switches])

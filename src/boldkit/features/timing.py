@@ -1,17 +1,16 @@
 """Features that keep the order of frames."""
 
 from collections.abc import Iterator
-from dataclasses import field
-from typing import Any
 
 import numpy as np
 
+from boldkit.core.estimator import WithAtlas
 from boldkit.features.base import Features
 from boldkit.features.connectivity import EdgeFeatures
 from boldkit.features.connectomes import edges
 from boldkit.features.spectra import USUAL_TR
 from boldkit.parameters import Count
-from boldkit.study import Atlas, Attribution, Geometry, Study, learn_geometry
+from boldkit.study import Attribution, Geometry, Study, learn_geometry
 from boldkit.study.geometry import standardised
 
 LAG_SECONDS = 2.0
@@ -38,7 +37,7 @@ class LaggedFeatures(EdgeFeatures):
         return None
 
 
-class WindowFeatures(Features):
+class WindowFeatures(WithAtlas, Features):
     """All frames of an event, as principal components that are half whitened in space, and whitened in time.
 
     Averaging or repeating frames brings events to the typical length, or to 12 steps if that is less.
@@ -49,16 +48,13 @@ class WindowFeatures(Features):
     """
 
     n_components: Count = 256
-    atlas: Any = field(default=None, metadata={"stored": False})
 
     def _learn(self, study: Study) -> np.ndarray:
         import torch  # slow to import, and most features need none
 
         from boldkit.linear.components import in_chunks, principal_components, time_whitening
 
-        self.geometry_: Geometry = learn_geometry(
-            study, None if self.atlas is None else Atlas.read(self.atlas)
-        )
+        self.geometry_: Geometry = learn_geometry(study, self._given_atlas())
         self.steps_ = min(int(np.median([scan.n_frames for scan in study])), _MOST_STEPS)
         most = max(min(_MOST_FRAMES, 2**26 // self.geometry_.n_locations) // self.steps_, 1)
         some = study[np.unique(np.linspace(0, len(study) - 1, most).round().astype(int))]

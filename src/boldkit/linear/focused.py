@@ -25,7 +25,7 @@ class Focused:
     """(features, outputs). Outputs are log odds, or a standardised target."""
     intercept: np.ndarray
     held_out: np.ndarray
-    """(samples, outputs), each from models that had not seen the sample's unit."""
+    """(samples, outputs), each from models that had not seen the sample's group."""
     offset_factor: float
     """The factor, up to 1, that the offsets keep once this model is added to them."""
     evidence: float
@@ -35,7 +35,7 @@ class Focused:
 def fit_focused(
     rows: list[np.ndarray],
     targets: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     offsets: np.ndarray,
     prior: np.ndarray | float = 1.0,
 ) -> Focused:
@@ -51,7 +51,7 @@ def fit_focused(
     features, means = np.concatenate(rows), np.array([own.mean(axis=0) for own in rows])
     weights, intercepts = _ridges(features, wanted[owner], prior)
 
-    groups = np.unique(units, return_inverse=True)[1]
+    groups = np.unique(groups, return_inverse=True)[1]
     scores = means @ weights + intercepts[:, None]
     if groups.max() > 0:
         for train, test in GroupKFold(min(_FOLDS, groups.max() + 1)).split(means, groups=groups):

@@ -26,19 +26,23 @@ Frames = Callable[[int, np.ndarray], np.ndarray]
 
 
 def fit_frame_ridge(
-    means: np.ndarray, frames: Frames, targets: np.ndarray, units: np.ndarray, seed: int
+    means: np.ndarray, frames: Frames, targets: np.ndarray, groups: np.ndarray, seed: int
 ) -> Tuned:
     counts = sorted({max(MIN_FEATURES, min(count, means.shape[1])) for count in COUNTS}, reverse=True)
-    splits = inner_splits(targets, units, seed)
+    splits = inner_splits(targets, groups, seed)
     outputs: dict[tuple[int, float], list[np.ndarray]] = {key: [] for key in product(counts, PENALTIES)}
     for train, held in splits:
         for parts, head in zip(
             outputs.values(), _heads(means, frames, targets, train, [*outputs]), strict=True
         ):
             parts.append(head.outputs(means[held]))
-    (count, penalty), sharpness, held_out = choose(outputs, splits, targets)
+    (count, penalty), inverse_temperature, held_out = choose(outputs, splits, targets)
     head = next(_heads(means, frames, targets, np.arange(len(targets)), [(count, penalty)]))
-    return Tuned(replace(head, sharpness=sharpness), {"n_voxels": count, "penalty": penalty}, held_out)
+    return Tuned(
+        replace(head, inverse_temperature=inverse_temperature),
+        {"n_voxels": count, "penalty": penalty},
+        held_out,
+    )
 
 
 def _heads(

@@ -18,6 +18,8 @@ _MANY_VALUES = 2**21
 @storable
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Head:
+    """A fitted linear map from features to outputs, or with `support` an SVM with a Gaussian kernel."""
+
     centre: np.ndarray
     """(features,) subtracted first."""
     weights: np.ndarray
@@ -28,7 +30,7 @@ class Head:
     """The columns of the features that it reads, if not all."""
     support: np.ndarray | None = None
     gamma: float | None = None
-    sharpness: float | None = None
+    inverse_temperature: float | None = None
     """What turns the outputs into log probabilities. None for a regression."""
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
@@ -40,9 +42,22 @@ class Head:
         return np.array([row @ self.weights for row in rows]) + self.intercept
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        return finished(self.outputs(features), self.sharpness)
+        return finished(self.outputs(features), self.inverse_temperature)
 
-    def _forget_people(self) -> None:
+    def coefficients(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of all features, uncentred, and the intercept, shaped as in scikit-learn."""
+        if self.support is not None:
+            raise AttributeError("Only a linear kernel has coefficients.")
+        weights = np.zeros((self.weights.shape[1], n_features))
+        weights[:, slice(None) if self.selected is None else self.selected] = self.weights.T
+        intercept = self.intercept - self.centre @ self.weights
+        if self.inverse_temperature is None:
+            return weights[0], intercept[0]
+        if len(weights) == 2:
+            weights, intercept = np.diff(weights, axis=0), np.diff(intercept)
+        return self.inverse_temperature * weights, self.inverse_temperature * intercept
+
+    def forget_people(self) -> None:
         if self.support is not None:
             raise InputError(
                 f"This model is an SVM with an RBF kernel, which predicts from {len(self.support)} training "
@@ -52,10 +67,12 @@ class Head:
 
 @dataclass(frozen=True)
 class Tuned:
+    """A head, the settings that cross-validation chose for it, and how it did."""
+
     head: Head
     settings: dict[str, Any]
     held_out: np.ndarray
-    """(samples, outputs) for the training samples, each from a fit that left its unit out."""
+    """(samples, outputs) for the training samples, each from a fit that left its group out."""
 
 
 def _nearness(rows: Iterator[np.ndarray], support: np.ndarray, gamma: float) -> Iterator[np.ndarray]:
@@ -67,9 +84,9 @@ def _nearness(rows: Iterator[np.ndarray], support: np.ndarray, gamma: float) -> 
         yield from np.exp(-gamma * distances[: len(some)])
 
 
-def finished(outputs: np.ndarray, sharpness: float | None) -> np.ndarray:
-    """(samples, classes) probabilities, or (samples,) values where there is no `sharpness`."""
-    return outputs[:, 0] if sharpness is None else softmax(sharpness * outputs, axis=1)
+def finished(outputs: np.ndarray, inverse_temperature: float | None) -> np.ndarray:
+    """(samples, classes) probabilities, or (samples,) values where there is no `inverse_temperature`."""
+    return outputs[:, 0] if inverse_temperature is None else softmax(inverse_temperature * outputs, axis=1)
 
 
 def centred_gram(features: np.ndarray, centre: np.ndarray) -> np.ndarray:

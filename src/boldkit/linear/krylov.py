@@ -79,13 +79,13 @@ class Lanczos:
 def fit_large(
     features: np.ndarray,
     targets: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     penalties: Sequence[float],
     steepness: int = 1,
     seed: int = 0,
 ) -> Tuned:
     """As in `ridge`, but tuned on inner folds. It iterates until the best penalty's outputs stand still."""
-    splits, wanted = inner_splits(targets, units, seed), as_columns(targets)
+    splits, wanted = inner_splits(targets, groups, seed), as_columns(targets)
     weights = np.zeros((1 + len(splits), len(targets)))
     for row, train in zip(weights, [np.arange(len(targets)), *(train for train, _ in splits)], strict=True):
         row[train] = balancing_weights(targets[train])
@@ -110,6 +110,6 @@ def fit_large(
         centre=centre,
         weights=weighted_rows(features, centre, lanczos.duals(coefficients[:, best])[0]),
         intercept=shares @ wanted,
-        sharpness=calibrate(held_out[best], targets)[0],
+        inverse_temperature=calibrate(held_out[best], targets)[0],
     )
     return Tuned(head, {"penalty": float(penalties[best])}, held_out[best])

@@ -20,7 +20,7 @@ from boldkit.sampling.targets import are_classes, as_columns, balancing_weights
 PENALTIES = tuple(np.logspace(-3, 2.5, 12).tolist())
 CUT_OFFS = tuple(2 ** np.arange(4, -7, -0.5))  # the largest comes first, and so wins ties
 STEEPNESS = 3
-_LARGEST_KEPT_UNIT = 64
+_LARGEST_KEPT_GROUP = 64
 
 
 class Solver:
@@ -97,7 +97,7 @@ class RidgePath:
 
 
 class Tuner:
-    """Ridge regression whose penalty is tuned by leaving out one unit at a time, for any targets.
+    """Ridge regression whose penalty is tuned by leaving out one group at a time, for any targets.
 
     Without `weights` nothing here depends on the targets. Two classes then get the direction of linear
     discriminant analysis, and are balanced by a threshold halfway between their means.
@@ -106,13 +106,13 @@ class Tuner:
     def __init__(
         self,
         features: np.ndarray,
-        units: np.ndarray,
+        groups: np.ndarray,
         penalty: float | None = None,
         weights: np.ndarray | None = None,
         gram: np.ndarray | None = None,
     ) -> None:
         self.path = RidgePath(features, np.ones(len(features)) if weights is None else weights, gram)
-        self.tried, self.groups = [penalty] if penalty else PENALTIES, _equal_sized(units)
+        self.tried, self.rows_by_size = [penalty] if penalty else PENALTIES, _equal_sized(groups)
         solver = self.path.solver
         self.kept = np.array([solver.variances * solver.gains(one * self.path.unit) for one in self.tried])
         self._inverses: dict[int, np.ndarray] = {}
@@ -120,7 +120,9 @@ class Tuner:
     def fit(self, targets: np.ndarray) -> Tuned:
         best, shift, held_out = self._tuned(targets)
         head = self.path.head(as_columns(targets), self.tried[best] * self.path.unit)
-        head = replace(head, intercept=head.intercept + shift, sharpness=calibrate(held_out, targets)[0])
+        head = replace(
+            head, intercept=head.intercept + shift, inverse_temperature=calibrate(held_out, targets)[0]
+        )
         return Tuned(head, {"penalty": self.tried[best]}, held_out)
 
     def outputs(self, targets: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +138,7 @@ class Tuner:
         shrunk = self.kept.T[:, :, None] * (path.basis.T @ centred)[:, None]
         fitted = np.tensordot(path.basis, shrunk, 1).swapaxes(0, 1)  # (penalties, samples, outputs)
         errors = centred - fitted
-        for rows in self.groups:
+        for rows in self.rows_by_size:
             errors[:, rows] = self._left_out(rows, errors[:, rows])
         best = int(np.square(errors).sum(axis=(1, 2)).argmin())
         balanced = balancing_weights(targets) / len(targets)
@@ -144,26 +146,26 @@ class Tuner:
         return best, shift, wanted - errors[best] / path.root + shift
 
     def _left_out(self, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """From (penalties, units, size, outputs) residuals to the errors of fits without each unit."""
+        """From (penalties, groups, size, outputs) residuals to the errors of fits without each group."""
         size, path = rows.shape[1], self.path
         if size in self._inverses:
             return self._inverses[size] @ residuals
         # The intercept is one more direction, and is never shrunk.
         part = np.concatenate([path.basis[rows], path.root[rows] / np.linalg.norm(path.root)], axis=2)
         rests = (np.eye(size) - (part * np.append(kept, 1)) @ part.transpose(0, 2, 1) for kept in self.kept)
-        if size > _LARGEST_KEPT_UNIT:
+        if size > _LARGEST_KEPT_GROUP:
             return np.array([np.linalg.solve(*pair) for pair in zip(rests, residuals, strict=True)])
         self._inverses[size] = np.linalg.inv(list(rests))
         return self._inverses[size] @ residuals
 
 
 def fit_ridge(
-    features: np.ndarray, targets: np.ndarray, units: np.ndarray, penalty: float | None = None
+    features: np.ndarray, targets: np.ndarray, groups: np.ndarray, penalty: float | None = None
 ) -> Tuned:
     """With each class weighing the same."""
     if is_large(features, targets):
-        return fit_large(features, targets, units, [penalty] if penalty else PENALTIES)
-    return Tuner(features, units, penalty, balancing_weights(targets)).fit(targets)
+        return fit_large(features, targets, groups, [penalty] if penalty else PENALTIES)
+    return Tuner(features, groups, penalty, balancing_weights(targets)).fit(targets)
 
 
 def needs_weights(targets: np.ndarray) -> bool:
@@ -171,30 +173,30 @@ def needs_weights(targets: np.ndarray) -> bool:
     return are_classes(targets) and targets.max() > 1 and bool(np.ptp(np.bincount(targets)))
 
 
-def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, units: np.ndarray, seed: int) -> Tuned:
+def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, groups: np.ndarray, seed: int) -> Tuned:
     """With a steeper cut-off, for connectomes, whose weak components are nearly all noise."""
     if is_large(features, targets):
-        return fit_large(features, targets, units, CUT_OFFS, STEEPNESS, seed)
+        return fit_large(features, targets, groups, CUT_OFFS, STEEPNESS, seed)
     gram = centred_gram(features, features.mean(axis=0, dtype=np.float64))
 
     def path_of(rows: np.ndarray) -> RidgePath:
         own = features if len(rows) == len(features) else features[rows, :0]  # tuning reads only `gram`
         return RidgePath(own, balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
 
-    splits, wanted = inner_splits(targets, units, seed), as_columns(targets)
+    splits, wanted = inner_splits(targets, groups, seed), as_columns(targets)
     outputs: dict[float, list[np.ndarray]] = {cut_off: [] for cut_off in CUT_OFFS}
     for train, held in splits:
         path, products = path_of(train), gram[np.ix_(held, train)]
         for cut_off, parts in outputs.items():
             parts.append(path.outputs_by_gram(products, wanted[train], cut_off * path.unit, STEEPNESS))
-    cut_off, sharpness, held_out = choose(outputs, splits, targets)
+    cut_off, inverse_temperature, held_out = choose(outputs, splits, targets)
     path = path_of(np.arange(len(targets)))
-    head = replace(path.head(wanted, cut_off * path.unit, STEEPNESS), sharpness=sharpness)
+    head = replace(path.head(wanted, cut_off * path.unit, STEEPNESS), inverse_temperature=inverse_temperature)
     return Tuned(head, {"penalty": float(cut_off)}, held_out)
 
 
-def _equal_sized(units: np.ndarray) -> list[np.ndarray]:
-    """The rows of each unit, stacked as (units, size) arrays so that each size is solved at once."""
-    order = np.argsort(units, kind="stable")
-    sizes = np.bincount(units)[units[order]]
+def _equal_sized(groups: np.ndarray) -> list[np.ndarray]:
+    """The rows of each group, stacked as (groups, size) arrays so that each size is solved at once."""
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)[groups[order]]
     return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]

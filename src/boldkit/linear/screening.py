@@ -22,27 +22,27 @@ KeptShare = Annotated[float, Range("a number above 0, up to 1", 1e-12, 1 + 1e-12
 def fit_screened(
     features: np.ndarray,
     targets: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     seed: int,
     share: float | None = None,
     penalty: float | None = None,
 ) -> Tuned:
-    splits = inner_splits(targets, units, seed)
-    outputs = _by_share(features, targets, units, splits, share, penalty)
-    share, sharpness, held_out = choose(outputs, splits, targets)
+    splits = inner_splits(targets, groups, seed)
+    outputs = _by_share(features, targets, groups, splits, share, penalty)
+    share, inverse_temperature, held_out = choose(outputs, splits, targets)
     kept = np.sort(strongest(by_relevance(features, targets), share))
-    ridge = fit_ridge(features[:, kept], targets, units, penalty)
-    head = replace(ridge.head, selected=kept, sharpness=sharpness)
+    ridge = fit_ridge(features[:, kept], targets, groups, penalty)
+    head = replace(ridge.head, selected=kept, inverse_temperature=inverse_temperature)
     return Tuned(head, {"share": share, **ridge.settings}, held_out)
 
 
-def clearly_best_share(features: np.ndarray, targets: np.ndarray, units: np.ndarray, seed: int) -> float:
+def clearly_best_share(features: np.ndarray, targets: np.ndarray, groups: np.ndarray, seed: int) -> float:
     """1, unless keeping fewer features cuts the loss by more than luck usually does."""
-    splits = inner_splits(targets, units, seed)
+    splits = inner_splits(targets, groups, seed)
     if not splits:
         return 1.0
     observed = np.concatenate([targets[held] for _, held in splits])
-    outputs = _by_share(features, targets, units, splits)
+    outputs = _by_share(features, targets, groups, splits)
     losses = {share: calibrate(np.vstack(parts), observed)[1] for share, parts in outputs.items()}
     best = min(losses, key=lambda share: losses[share])
     return best if losses[best] < (1 - CLEAR_GAIN) * losses[1.0] else 1.0
@@ -51,7 +51,7 @@ def clearly_best_share(features: np.ndarray, targets: np.ndarray, units: np.ndar
 def _by_share(
     features: np.ndarray,
     targets: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     splits: list[Split],
     only: float | None = None,
     penalty: float | None = None,
@@ -61,10 +61,10 @@ def _by_share(
     outputs: dict[float, list[np.ndarray]] = {share: [] for share in shares}
     for train, held in splits:
         order = by_relevance(features[train], targets[train])
-        inner_units = units[train] if len(set(units[train])) > 1 else np.arange(len(train))
+        inner_groups = groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
         for share in shares:
             kept = strongest(order, share)
-            ridge = fit_ridge(features[np.ix_(train, kept)], targets[train], inner_units, penalty)
+            ridge = fit_ridge(features[np.ix_(train, kept)], targets[train], inner_groups, penalty)
             outputs[share].append(ridge.head.outputs(features[np.ix_(held, kept)]))
     return outputs
 

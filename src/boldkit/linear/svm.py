@@ -21,14 +21,14 @@ COSTS = (1.0, 0.25, 4.0, 16.0)
 def fit_svm(
     features: np.ndarray,
     targets: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     seed: int,
     kernel: str | None = None,
     cost: float | None = None,
     share: float = 1.0,
 ) -> Tuned:
     """Only the `share` of the features most related to the target is used, chosen anew in each split."""
-    splits = inner_splits(targets, units, seed)
+    splits = inner_splits(targets, groups, seed)
     grid = list(product([kernel] if kernel else KERNELS, [cost] if cost else COSTS))
     outputs: dict[tuple[str, float], list[np.ndarray]] = {candidate: [] for candidate in grid}
     kernels_on = partial(_Kernels, features, targets, share=share, names=[kernel] if kernel else KERNELS)
@@ -38,7 +38,7 @@ def fit_svm(
         for (name, cost), parts in outputs.items():
             dual, intercept = _solve(kernels.named[name][np.ix_(train, train)], targets[train], cost)
             parts.append(kernels.named[name][np.ix_(held, train)] @ dual + intercept)
-    (kernel, cost), sharpness, held_out = choose(outputs, splits, targets)
+    (kernel, cost), inverse_temperature, held_out = choose(outputs, splits, targets)
     dual, intercept = _solve(whole.named[kernel], targets, cost)
     used = dual.any(axis=1)
     linear = kernel == "linear"
@@ -49,7 +49,7 @@ def fit_svm(
         selected=whole.selected,
         support=None if linear else (whole.features[used] - whole.centre).astype(np.float32),
         gamma=None if linear else whole.gamma,
-        sharpness=sharpness,
+        inverse_temperature=inverse_temperature,
     )
     return Tuned(head, {"edge_share": share, "kernel": kernel, "cost": cost}, held_out)
 

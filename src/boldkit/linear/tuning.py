@@ -9,9 +9,9 @@ from scipy.optimize import brentq, minimize
 
 from boldkit.linear.heads import Tuned
 from boldkit.sampling.holdout import Split
-from boldkit.sampling.targets import are_classes, balancing_weights, loss, softened
+from boldkit.sampling.targets import are_classes, balancing_weights, loss, smoothed_labels
 
-_SHARPNESS_BOUNDS = (0.1, 200.0)
+_INVERSE_TEMPERATURE_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
 _SLOPE_BOUNDS = (0.02, 20.0)
 _CLEAR_EXCESS = 2.5
@@ -28,32 +28,36 @@ def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, f
         balancing_weights(targets),
         np.ascontiguousarray((outputs - outputs.max(axis=1)[:, None]).T),
     )
-    wanted = np.sum(softened(targets, outputs.shape[1]).T * below, axis=0)
+    wanted = np.sum(smoothed_labels(targets, outputs.shape[1]).T * below, axis=0)
 
     def slope(power: float) -> float:
         """Of the loss, which is convex in the factor."""
         odds = np.exp(np.exp(power) * below)
         return float(weights @ ((odds * below).sum(axis=0) / odds.sum(axis=0) - wanted))
 
-    low, high = np.log(_SHARPNESS_BOUNDS)
+    low, high = np.log(_INVERSE_TEMPERATURE_BOUNDS)
     power = low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-6)
     return float(np.exp(power)), loss(np.exp(power) * outputs, targets)
 
 
-def calibration_slope(held_out: np.ndarray, targets: np.ndarray, units: np.ndarray) -> float:
+def calibration_slope(held_out: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> float:
     """The factor, 1 or more, by which a regression's outputs should be moved away from the targets' mean.
 
     Where features far outnumber samples, their noise shrinks a fit as a penalty does, even if there is none.
     The targets' slope on the held-out outputs undoes that. Its excess over 1 is kept only as far as it is
     clear, as in the James-Stein estimator, so that noise is not magnified.
     """
-    outputs, wanted, count = held_out[:, 0] - held_out[:, 0].mean(), targets - targets.mean(), len(set(units))
+    outputs, wanted, count = (
+        held_out[:, 0] - held_out[:, 0].mean(),
+        targets - targets.mean(),
+        len(set(groups)),
+    )
     if are_classes(targets) or count < 3 or outputs @ wanted <= outputs @ outputs:
         return 1.0
     excess = outputs @ wanted / (outputs @ outputs) - 1
     scores = outputs * (wanted - (1 + excess) * outputs) / (outputs @ outputs)
-    # A unit's samples err together. With few units their sums can be small by chance, hence the larger.
-    variance = max(np.square(np.bincount(units, scores)).sum() * count / (count - 2), scores @ scores)
+    # A group's samples err together. With few groups their sums can be small by chance, hence the larger.
+    variance = max(np.square(np.bincount(groups, scores)).sum() * count / (count - 2), scores @ scores)
     return float(1 + max(excess - _CLEAR_EXCESS**2 * variance / excess, 0))
 
 
@@ -61,8 +65,8 @@ def rescaled(outputs: np.ndarray, slope: float, targets: np.ndarray) -> np.ndarr
     return outputs if slope == 1 else targets.mean() + slope * (outputs - targets.mean())
 
 
-def with_calibrated_slope(tuned: Tuned, targets: np.ndarray, units: np.ndarray) -> Tuned:
-    slope, head = calibration_slope(tuned.held_out, targets, units), tuned.head
+def with_calibrated_slope(tuned: Tuned, targets: np.ndarray, groups: np.ndarray) -> Tuned:
+    slope, head = calibration_slope(tuned.held_out, targets, groups), tuned.head
     head = replace(head, weights=slope * head.weights, intercept=rescaled(head.intercept, slope, targets))
     return Tuned(head, tuned.settings, rescaled(tuned.held_out, slope, targets))
 
@@ -71,9 +75,9 @@ def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tupl
     """The factors for held-out outputs and for an earlier model's, and the bias, whose sum loses least."""
     count, outputs, offsets = offsets.shape[1], outputs.astype(float), offsets.astype(float)
     # With softer targets, a weak model would earn its place by blurring a strong one.
-    doubt = 1 / (len(targets) + 2)
+    label_smoothing = 1 / (len(targets) + 2)
     values = minimize(
-        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets, doubt),
+        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets, label_smoothing),
         np.append([0.5, 1], np.zeros(count)),
         bounds=[_SLOPE_BOUNDS, (0, 1), *[(None, None)] * count],
     ).x
@@ -83,7 +87,7 @@ def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tupl
 def choose(
     outputs: Mapping[Choice, Sequence[np.ndarray]], splits: Sequence[Split], targets: np.ndarray
 ) -> tuple[Choice, float | None, np.ndarray]:
-    """The choice whose outputs for each split lose least, their sharpness, and those outputs by sample.
+    """The choice whose held-out outputs lose least, their inverse temperature, and those outputs by sample.
 
     A sample that no split holds out gets an output that says nothing.
     """

@@ -25,7 +25,8 @@ class Best(OnRegions, Supervised):
     """`members` narrows the choice. `stack_` tells how each did on the inner folds, and its weight."""
 
     members: list[str] | str | None = None
-    _adjusts_scans = False
+    adjusts_scans = False
+    has_paper_preset = False
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         self.sample_kind_ = sample_kind(study)
@@ -33,10 +34,10 @@ class Best(OnRegions, Supervised):
         if any(map(reads_regions, names)) or not all(scan.grid for scan in study):
             self._learn_regions(study)
             regions = self.regions_
-        shared = regions, self.random_state, self._confounds(study)
+        shared = regions, self.random_state, self.confounds_in(study)
         fitted = {name: fit_member(name, study, targets, *shared) for name in names}
         held_out = [outputs for _, outputs in fitted.values()]
-        weights, self.sharpness_ = stack(held_out, targets)
+        weights, self.inverse_temperature_ = stack(held_out, targets)
         losses = [loss(outputs, targets) for outputs in held_out]
         self.stack_: dict[str, Any] = {"member": names, "inner_loss": losses, "weight": weights.tolist()}
         self.weights_ = {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}
@@ -56,7 +57,7 @@ class Best(OnRegions, Supervised):
     def _apply(self, study: Study) -> np.ndarray:
         check_kind(study, self.sample_kind_)
         parts = [self.weights_[name] * member.evidence(study) for name, member in self.members_.items()]
-        return finished(np.sum(parts, axis=0), self.sharpness_)
+        return finished(np.sum(parts, axis=0), self.inverse_temperature_)
 
     def _explain(self, study: Study) -> Attribution:
         check_kind(study, self.sample_kind_)
@@ -64,13 +65,13 @@ class Best(OnRegions, Supervised):
         say = [self.weights_[name] * member.spread for name, member in self.members_.items()]
         return blended([member._explain(study) for member in self.members_.values()], say)
 
-    def _write_tables(self, folder: Path) -> None:
+    def write_tables(self, folder: Path) -> None:
         write_table(folder / "members.tsv", pd.DataFrame(self.stack_))
-        super()._write_tables(folder)
+        super().write_tables(folder)
 
 
 def stack(held_out: list[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray, float | None]:
-    """Weights that sum to 1, and the mixture's sharpness, by Caruana's selection with replacement."""
+    """Weights that sum to 1, by Caruana's selection with replacement, and an inverse temperature."""
     counts, total = np.zeros(len(held_out)), np.zeros_like(held_out[0])
     for size in range(1, ROUNDS + 1):
         # Sharpening only afterwards keeps members that say nothing from serving as filler.

@@ -16,7 +16,7 @@ from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import FeatureModel, LinearModel
 from boldkit.parameters import Count, Positive
 from boldkit.sampling.dependence import tuning_units
-from boldkit.sampling.holdout import some_units
+from boldkit.sampling.holdout import subsample
 from boldkit.sampling.targets import squared_error
 from boldkit.study import Study
 
@@ -30,18 +30,20 @@ class Tangent(LinearModel):
     amplitudes: bool | None = None
     device: str = field(default="auto", metadata={"stored": False})
 
+    has_paper_preset = False
+
     def make_features(self) -> TangentFeatures:
         """With the amplitudes, which fitting may drop."""
         return TangentFeatures(amplitudes=True, device=self.device)
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
-        units = tuning_units(study)
-        fits = [(own, self._fit_head(own, targets, units)) for own in self._choices_of_columns(values)]
+        groups = tuning_units(study)
+        fits = [(own, self._fit_head(own, targets, groups)) for own in self._choices_of_columns(values)]
         columns, ridge = min(fits, key=lambda fit: squared_error(fit[1].held_out, targets))
         used = columns.shape == values.shape
         self._keep(
-            features.set_params(amplitudes=used), columns, with_calibrated_slope(ridge, targets, units)
+            features.set_params(amplitudes=used), columns, with_calibrated_slope(ridge, targets, groups)
         )
         self.adjustment_ = self.adjustment_ and self.adjustment_.of_first(columns.shape[1])
         self.settings_ = {"n_regions": self.regions_.n_locations, **self.settings_, "amplitudes": used}
@@ -63,13 +65,13 @@ class CorrelationSvm(FeatureModel):
     def _drops_signs(self) -> bool:
         return self.preset == "paper" if self.absolute is None else bool(self.absolute)
 
-    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        seed, rows = self.random_state, some_units(targets, units, LARGE, self.random_state)
-        some = values[rows], targets[rows], units[rows], seed
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Tuned:
+        seed, rows = self.random_state, subsample(targets, groups, LARGE, self.random_state)
+        some = values[rows], targets[rows], groups[rows], seed
         share = self.edge_share or (1.0 if self.preset == "paper" else clearly_best_share(*some))
         svm = fit_svm(*some, self.kernel, self.cost, share)
         if len(some[1]) < len(targets):  # the search grows faster than the study, and its answer does not
-            svm = fit_svm(values, targets, units, seed, svm.settings["kernel"], svm.settings["cost"], share)
+            svm = fit_svm(values, targets, groups, seed, svm.settings["kernel"], svm.settings["cost"], share)
         return Tuned(svm.head, {"absolute": self._drops_signs, **svm.settings}, svm.held_out)
 
 
@@ -99,4 +101,4 @@ class IcaSvm(CorrelationSvm):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         super()._learn(study, targets)
-        self.settings_["n_components"] = len(self.components_)
+        self.settings_["n_components"] = len(self.features_.components_)

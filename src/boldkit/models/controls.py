@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from boldkit.confounds.design import Design, measured_columns
+from boldkit.core.registry import name_of
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.linear.ridge import fit_ridge
+from boldkit.models.linear_model import LinearHead
 from boldkit.sampling.dependence import tuning_units
 from boldkit.sampling.targets import are_classes
 from boldkit.study import Attribution, Study
@@ -28,8 +31,16 @@ def acquisition_columns(study: Study) -> list[str]:
 
 
 class ScanBlind(Supervised):
-    _adjusts_scans = False
-    _reads_scans = False
+    """A control, which shows what can be scored without looking at any scan."""
+
+    adjusts_scans = False
+    reads_scans = False
+    has_paper_preset = False
+
+    def _choices(self) -> dict[str, list[Any]]:
+        if self.adjust or self.harmonize:
+            raise InputError(f"{name_of(self)} reads no scan to adjust. Drop --adjust and --harmonize.")
+        return super()._choices()
 
     def _explain(self, study: Study) -> Attribution:
         return Attribution(None)
@@ -52,16 +63,18 @@ class Constant(ScanBlind):
         return outputs if len(self.output_) > 1 else outputs[:, 0]
 
 
-class Covariates(ScanBlind):
+class Covariates(LinearHead, ScanBlind):
     """Ridge regression on label columns alone: by default, those for site and motion."""
 
     columns: list[str] | str | None = None
 
-    def _columns(self) -> list[str]:
+    has_fast_refit = True
+
+    def label_columns(self) -> list[str]:
         return [self.columns] if isinstance(self.columns, str) else list(self.columns or [])
 
     def _read_columns(self, study: Study) -> list[str]:
-        return self._columns() or acquisition_columns(study)
+        return self.label_columns() or acquisition_columns(study)
 
     def _learn_design(self, study: Study) -> None:
         self.columns_ = self._read_columns(study)
@@ -76,11 +89,11 @@ class Covariates(ScanBlind):
         self.head_ = ridge.head
         self.settings_ = {"columns": self.columns_, **ridge.settings}
 
-    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
-        model, units = clone(self), tuning_units(train)
+    def refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        model, groups = clone(self), tuning_units(train)
         model._learn_design(train)
         values, new = model._features(train), model._features(test)
-        return lambda y: fit_ridge(values, model._targets(y), units).head.predict(new)
+        return lambda y: fit_ridge(values, model._targets(y), groups).head.predict(new)
 
     def _features(self, study: Study) -> np.ndarray:
         return Design(self.scales_, self.levels_).matrix(self._table(study))

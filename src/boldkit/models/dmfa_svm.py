@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.core.estimator import OnDevice
+from boldkit.core.estimator import OnDevice, WithAtlas
 from boldkit.features.base import Features
 from boldkit.features.connectomes import correlation_features
 from boldkit.features.maps import on_components
@@ -26,25 +26,24 @@ class FactorFeatures(Features):
         self.dmfa_: DMFA = self.model.fit(study)
         weights = self.dmfa_.transform(study)
         spreads = np.sqrt(np.mean([one.var(axis=0) for one in weights], axis=0))
-        self.amplitudes_ = spreads * np.abs(self.dmfa_._maps).max(axis=1)
+        self.amplitudes_ = spreads * np.abs(self.dmfa_.components_).max(axis=1)
         return correlation_features(weights, self.absolute)
 
     def _apply(self, study: Study) -> np.ndarray:
         return correlation_features(self.dmfa_.transform(study), self.absolute)
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
-        maps = self.dmfa_._maps
+        maps = self.dmfa_.components_
         # Factors that hold next to no signal can be strongly correlated, and it hardly shows in the brain.
-        amplitudes = vars(self).get("amplitudes_", np.ones(len(maps)))  # 0.1 did not store them
-        in_brain = weights * np.outer(amplitudes, amplitudes)[np.tril_indices(len(maps), -1)]
+        in_brain = weights * np.outer(self.amplitudes_, self.amplitudes_)[np.tril_indices(len(maps), -1)]
         names = [f"factor-{n}" for n in range(len(maps))]
         return on_components(self.dmfa_.space_, study, maps, names, in_brain)
 
-    def _write_tables(self, folder: Path) -> None:
-        self.dmfa_._write_tables(folder)
+    def write_tables(self, folder: Path) -> None:
+        self.dmfa_.write_tables(folder)
 
 
-class DmfaSvm(OnDevice, CorrelationSvm):
+class DmfaSvm(OnDevice, WithAtlas, CorrelationSvm):
     """All people share one set of factors, so that their weights can be compared. See `DMFA` for the rest."""
 
     n_factors: Count | None = None
@@ -55,7 +54,6 @@ class DmfaSvm(OnDevice, CorrelationSvm):
     emission_width: Count | None = None
     scaling: Scaling | None = None
     noise: Positive | None = None
-    atlas: Any = field(default=None, metadata={"stored": False})
     n_states: Count | None = None
     memory: Count | None = None
     epochs: Natural | None = None
@@ -71,5 +69,5 @@ class DmfaSvm(OnDevice, CorrelationSvm):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         super()._learn(study, targets)
-        self.settings_ |= self.dmfa_.settings_
-        self.history_ = self.dmfa_.history_
+        self.settings_ |= self.features_.dmfa_.settings_
+        self.history_ = self.features_.dmfa_.history_

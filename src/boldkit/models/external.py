@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 
+from boldkit.core.estimator import WithAtlas
 from boldkit.core.fingerprint import fingerprint
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
@@ -20,7 +21,7 @@ from boldkit.errors import InputError
 from boldkit.study import Scan, Study, learn_geometry
 
 
-class External(Supervised):
+class External(WithAtlas, Supervised):
     """The estimator travels as bytes, so that a worker that cannot import it fails only that job."""
 
     title: str = ""
@@ -37,7 +38,6 @@ class External(Supervised):
     """Those that it searches."""
     labels: Any = ()
     """The columns that the estimator may see, which never include the target."""
-    atlas: Any = field(default=None, metadata={"stored": False})
 
     @classmethod
     def around(cls, estimator: Any, settings: dict[str, Any], **parameters: Any) -> "External":
@@ -65,11 +65,8 @@ class External(Supervised):
     def summary(self) -> FitSummary:
         return replace(super().summary(), name=self.title)
 
-    def _columns(self) -> list[str]:
+    def label_columns(self) -> list[str]:
         return list(self.labels)
-
-    def _atlas(self) -> Any:
-        return self.atlas
 
     def _choices(self) -> dict[str, list[Any]]:
         return dict(self.lists or {})

@@ -1,13 +1,13 @@
 """`hmm`: a Gaussian hidden Markov model of the scans' leading principal components."""
 
 from collections.abc import Iterator
-from dataclasses import field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from boldkit.core.estimator import WithAtlas
 from boldkit.core.states import StateModel, state_influence
 from boldkit.core.summary import Embedding
 from boldkit.errors import InputError
@@ -15,30 +15,32 @@ from boldkit.features.spectra import are_band_passed, state_components
 from boldkit.linear.components import in_chunks, principal_components
 from boldkit.linear.regimes import Regression, fit_regimes
 from boldkit.parameters import Count
-from boldkit.study import Atlas, Scan, Study, learn_geometry
+from boldkit.study import Scan, Study, learn_geometry
 from boldkit.study.frames import spread_over
 
 _LONGEST_SEQUENCE = 500
 _FRAMES_FOR_COMPONENTS, _MOST_FRAMES = 12_000, 300_000
 
 
-class HMM(StateModel):
+class HMM(WithAtlas, StateModel):
     """States that differ in their mean and covariance, with a Markov chain between them.
 
     Args:
         n_states: How many states.
         n_components: The principal components that it reads: up to 24, or 8 if they are filtered.
         atlas: For region series, the label image that maps are drawn on.
-        preset, random_state: As for every model.
+        random_state: Seeds the starts of expectation-maximisation.
+        preset: It has only "default".
     """
 
     n_states: Count = 6
     n_components: Count | None = None
-    atlas: Any = field(default=None, metadata={"stored": False})
+
+    has_paper_preset = False
 
     def transform(self, X: Any) -> list[np.ndarray]:
         """For each scan, the (frames, states) probabilities."""
-        return list(self._state_probabilities(self._new_scans(X)))
+        return list(self.state_probabilities(self._new_scans(X)))
 
     def evaluate(self, X: Any) -> pd.DataFrame:
         """For each scan, `state_log_likelihood`: of its components, in nats for each frame."""
@@ -53,9 +55,7 @@ class HMM(StateModel):
         return float(self.evaluate(X).groupby("participant_id")["state_log_likelihood"].mean().mean())
 
     def _fit(self, study: Study, y: Any) -> None:
-        if still := next((scan for scan in study if scan.whole().n_frames < 2), None):
-            raise InputError(f"{still.name} has one frame, and states need a series. Leave it out.")
-        self.space_ = learn_geometry(study, self._atlas() if study[0].regions else None)
+        self.space_ = learn_geometry(study, self._given_atlas() if study[0].regions else None)
         self.space_.check(study)
         n_frames = sum(scan.n_frames for scan in study)
         count = self.n_components or state_components(n_frames, are_band_passed(study))
@@ -95,19 +95,15 @@ class HMM(StateModel):
             wanted[places], usable[places] = series @ self.projection_, True
             yield Regression(wanted, wanted[:, :0], usable, np.array([len(wanted)]))
 
-    def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
+    def state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
         return (self.regimes_.decode(data).smoothed[data.usable] for data in self._timelines(study))
-
-    def _atlas(self) -> Atlas | None:
-        if "space_" in vars(self):
-            return getattr(self.space_, "atlas", None)
-        return None if self.atlas is None else Atlas.read(self.atlas)
 
     def _held_out_loss(self, study: Study, y: Any) -> float:
         return -self.score(study)
 
-    def _embed(self, study: Study) -> Embedding:
-        states = self.states(study)
+    def embed(self, X: Any) -> Embedding:
+        """The states' probabilities, with one row for each frame."""
+        states = self.states(X)
         return Embedding(
             np.concatenate(states.probabilities), states.frames[["participant_id", "scan", "frame"]]
         )

@@ -13,7 +13,7 @@ from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.core.supervised import Supervised
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
-from boldkit.linear.heads import Tuned, finished
+from boldkit.linear.heads import Head, Tuned, finished
 from boldkit.linear.krylov import is_large
 from boldkit.linear.patterns import Pattern
 from boldkit.linear.ridge import Tuner, fit_ridge, needs_weights
@@ -27,8 +27,35 @@ Refit = Callable[[np.ndarray], np.ndarray]
 """From the training samples' targets to the outputs for others."""
 
 
-class Readout:
-    """Fitted `features_`, the `head_` that reads them, and the `pattern_` that it reads."""
+class LinearHead:
+    """Gives a model whose `head_` is linear the coefficients that scikit-learn's linear models have."""
+
+    head_: Head
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Weights of the features: (features,) for a regression, and else (classes, features) in log odds.
+
+        Two classes have one row, for the second. For a map use `explain`: a weight may only cancel noise.
+        """
+        return self.head_.coefficients(self._n_features)[0]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """What is added to `features @ coef_.T`."""
+        return self.head_.coefficients(self._n_features)[1]
+
+    @property
+    def _n_features(self) -> int:
+        return len(self.head_.weights)
+
+
+class Readout(LinearHead):
+    """Fitted `features_`, the `head_` that reads them, and the activation `pattern_` of its outputs."""
+
+    @property
+    def _n_features(self) -> int:
+        return len(self.pattern_.loadings)
 
     def _adjusted(
         self, values: np.ndarray, study: Study, confounds: Confounds | None, seed: int
@@ -40,12 +67,13 @@ class Readout:
         return values
 
     def _keep(self, features: Features, values: np.ndarray, tuned: Tuned) -> None:
-        self.features_, self.head_, self.settings_ = features, tuned.head, dict(tuned.settings)
+        self.features_: Any = features
+        self.head_, self.settings_ = tuned.head, dict(tuned.settings)
         self.pattern_ = Pattern.learn(values, tuned.head.outputs(values))
 
     def _values(self, study: Study) -> np.ndarray:
-        values, adjustment = self.features_._apply(study), vars(self).get("adjustment_")
-        return adjustment.apply(study, values) if adjustment else values
+        values = self.features_._apply(study)
+        return self.adjustment_.apply(study, values) if self.adjustment_ else values
 
     def _head_outputs(self, study: Study) -> np.ndarray:
         return self.head_.outputs(self._values(study))
@@ -61,33 +89,36 @@ class Readout:
 
 
 class FeatureModel(Readout, Supervised):
-    _adjusts_scans = False
+    """Features that see no label, and a head on them. A subclass gives `make_features` and `_fit_head`."""
+
+    adjusts_scans = False
+    has_fast_refit = True
 
     def make_features(self) -> Features:
         """An unfitted transformer, such as one of `boldkit.features`."""
         raise NotImplementedError(f"{type(self).__name__} must define make_features.")
 
-    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Tuned:
         raise NotImplementedError
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
         self._keep(features, values, self._calibrated_head(values, targets, tuning_units(study)))
 
-    def _calibrated_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        return with_calibrated_slope(self._fit_head(values, targets, units), targets, units)
+    def _calibrated_head(self, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Tuned:
+        return with_calibrated_slope(self._fit_head(values, targets, groups), targets, groups)
 
-    def _refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+    def refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
         """Features never see a label, so they are learned once."""
         if self.choices():
-            return super()._refitter(train, test)
+            return super().refitter(train, test)
         model = clone(self)
         model.features_, values = model._learn_features(train)
         refit = model._head_refitter(values, tuning_units(train), model._values(test))
         return lambda y: refit(model._targets(y))
 
-    def _head_refitter(self, values: np.ndarray, units: np.ndarray, new: np.ndarray) -> Refit:
-        return lambda targets: self._calibrated_head(values, targets, units).head.predict(new)
+    def _head_refitter(self, values: np.ndarray, groups: np.ndarray, new: np.ndarray) -> Refit:
+        return lambda targets: self._calibrated_head(values, targets, groups).head.predict(new)
 
     def _learn_features(self, study: Study) -> tuple[Features, np.ndarray]:
         features = self.make_features()
@@ -95,19 +126,49 @@ class FeatureModel(Readout, Supervised):
             self._learn_regions(study)
             features.atlas = self.regions_
         values = features.fit_transform(study)
-        return features, self._adjusted(values, study, self._confounds(study), self.random_state)
+        return features, self._adjusted(values, study, self.confounds_in(study), self.random_state)
 
-    def _write_tables(self, folder: Path) -> None:
-        self.features_._write_tables(folder)
-
-    def __getattr__(self, name: str) -> Any:
-        # What the features learned, such as `space_`, is also the model's.
-        if name.endswith("_") and "features_" in vars(self) and name in vars(self.features_):
-            return vars(self.features_)[name]
-        return super().__getattr__(name)
+    def write_tables(self, folder: Path) -> None:
+        self.features_.write_tables(folder)
 
 
-class LinearModel(OnRegions, FeatureModel):
+class RidgeModel(FeatureModel):
+    """Features and a ridge head, whose `penalty` is tuned unless it is given."""
+
+    penalty: Positive | None = None
+
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Tuned:
+        if needs_weights(targets) or is_large(values, targets):
+            return fit_ridge(values, targets, groups, self.penalty)
+        return Tuner(values, groups, self.penalty).fit(targets)
+
+    def _choices_of_columns(self, values: np.ndarray) -> list[np.ndarray]:
+        """The features, or several sets of them of which the head takes the best."""
+        return [values]
+
+    def _head_refitter(self, values: np.ndarray, groups: np.ndarray, new: np.ndarray) -> Refit:
+        """One decomposition serves every shuffle of the labels."""
+        choices = list(zip(self._choices_of_columns(values), self._choices_of_columns(new), strict=True))
+
+        @cache
+        def tuners() -> list[tuple[Tuner, np.ndarray]]:
+            made = [(Tuner(own, groups, self.penalty), theirs) for own, theirs in choices]
+            return [(tuner, tuner.path.in_basis(theirs)) for tuner, theirs in made]
+
+        def refit(targets: np.ndarray) -> np.ndarray:
+            if needs_weights(targets) or is_large(values, targets):
+                heads = [(self._fit_head(own, targets, groups), theirs) for own, theirs in choices]
+                fits = [(tuned.head.outputs(theirs), tuned.held_out) for tuned, theirs in heads]
+            else:
+                fits = [tuner.outputs(targets, theirs) for tuner, theirs in tuners()]
+            outputs, held_out = min(fits, key=lambda fit: squared_error(fit[1], targets))
+            outputs = rescaled(outputs, calibration_slope(held_out, targets, groups), targets)
+            return finished(outputs, calibrate(held_out, targets)[0])
+
+        return refit
+
+
+class LinearModel(OnRegions, RidgeModel):
     """A base for ridge regression on your own features. A subclass gives `make_features`.
 
     Args:
@@ -119,38 +180,6 @@ class LinearModel(OnRegions, FeatureModel):
         preset, random_state: As for every model.
     """
 
-    penalty: Positive | None = None
-
-    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        if needs_weights(targets) or is_large(values, targets):
-            return fit_ridge(values, targets, units, self.penalty)
-        return Tuner(values, units, self.penalty).fit(targets)
-
-    def _choices_of_columns(self, values: np.ndarray) -> list[np.ndarray]:
-        """The features, or several sets of them of which the head takes the best."""
-        return [values]
-
-    def _head_refitter(self, values: np.ndarray, units: np.ndarray, new: np.ndarray) -> Refit:
-        """One decomposition serves every shuffle of the labels."""
-        choices = list(zip(self._choices_of_columns(values), self._choices_of_columns(new), strict=True))
-
-        @cache
-        def tuners() -> list[tuple[Tuner, np.ndarray]]:
-            made = [(Tuner(own, units, self.penalty), theirs) for own, theirs in choices]
-            return [(tuner, tuner.path.in_basis(theirs)) for tuner, theirs in made]
-
-        def refit(targets: np.ndarray) -> np.ndarray:
-            if needs_weights(targets) or is_large(values, targets):
-                heads = [(self._fit_head(own, targets, units), theirs) for own, theirs in choices]
-                fits = [(tuned.head.outputs(theirs), tuned.held_out) for tuned, theirs in heads]
-            else:
-                fits = [tuner.outputs(targets, theirs) for tuner, theirs in tuners()]
-            outputs, held_out = min(fits, key=lambda fit: squared_error(fit[1], targets))
-            outputs = rescaled(outputs, calibration_slope(held_out, targets, units), targets)
-            return finished(outputs, calibrate(held_out, targets)[0])
-
-        return refit
-
-    def _write_tables(self, folder: Path) -> None:
-        OnRegions._write_tables(self, folder)
-        FeatureModel._write_tables(self, folder)
+    def write_tables(self, folder: Path) -> None:
+        OnRegions.write_tables(self, folder)
+        FeatureModel.write_tables(self, folder)

@@ -53,12 +53,12 @@ _FEATURES: dict[str, Callable[[], Features]] = {
 class Member(Readout):
     def evidence(self, study: Study) -> np.ndarray:
         """Log probabilities up to a constant, or values: a scale that all members share."""
-        return (self.head_.sharpness or 1.0) * self._head_outputs(study)
+        return (self.head_.inverse_temperature or 1.0) * self._head_outputs(study)
 
     @property
     def spread(self) -> float:
         """Of its evidence over the training samples."""
-        return float((self.head_.sharpness or 1.0) * self.pattern_.spread.max())
+        return float((self.head_.inverse_temperature or 1.0) * self.pattern_.spread.max())
 
 
 @storable
@@ -115,7 +115,7 @@ def fit_member(
         if confounds:
             model.set_params(adjust=list(confounds.covariates), harmonize=confounds.site)
         return whole, whole._keep(model.fit(study, targets))
-    own, units, member = _FEATURES[name](), tuning_units(study), Member()
+    own, groups, member = _FEATURES[name](), tuning_units(study), Member()
     if isinstance(own, OnRegions):
         own.atlas = regions
     elif isinstance(own, features.WindowFeatures):
@@ -129,16 +129,16 @@ def fit_member(
                 values[place, columns] - measured[place, columns]
             )
 
-        tuned = fit_frame_ridge(values, frames, targets, units, seed)
+        tuned = fit_frame_ridge(values, frames, targets, groups, seed)
     elif name == "window":
-        tuned = fit_ridge(values, targets, units)
+        tuned = fit_ridge(values, targets, groups)
     else:
         # Tangent space suits an effect spread thinly over many edges, and the others one in a few features.
         fit = fit_sharp_ridge if isinstance(own, features.TangentFeatures) else fit_screened
-        tuned = fit(values, targets, units, seed)
-    tuned = with_calibrated_slope(tuned, targets, units)
+        tuned = fit(values, targets, groups, seed)
+    tuned = with_calibrated_slope(tuned, targets, groups)
     member._keep(own, values, tuned)
-    return member, (tuned.head.sharpness or 1.0) * tuned.held_out
+    return member, (tuned.head.inverse_temperature or 1.0) * tuned.held_out
 
 
 def _drawn_on(study: Study, regions: Parcels | None) -> Atlas | None:

@@ -42,6 +42,8 @@ def _spec(name: str, where: str | dict[str | None, str], summary: str, **more: A
         else {task: f"boldkit.models.{path}" for task, path in where.items()}
     )
     citations = {cited: reference for cited, reference in _REFERENCES.items() if cited in summary}
+    if more.get("needs_time"):
+        more.setdefault("kinds", ("whole scans", "events"))
     more.setdefault("geometries", (*_IMAGES, "parcels"))
     return ModelSpec(name, factory, summary, citations, **more)
 

@@ -2,14 +2,19 @@
 
 from typing import Literal
 
+from boldkit.core.estimator import WithAtlas
 from boldkit.features import StateFeatures
-from boldkit.models.linear_model import LinearModel
+from boldkit.models.linear_model import RidgeModel
 from boldkit.parameters import Count
 
 
-class StateRidge(LinearModel):
+class StateRidge(WithAtlas, RidgeModel):
+    """Ridge regression on how long each scan stays in the states that `model` finds, and how it switches."""
+
     model: Literal["hmm", "dmfa"] = "hmm"
     n_states: Count = 6
+
+    has_paper_preset = False
 
     def make_features(self) -> StateFeatures:
         """Occupancy, dwell and transitions."""

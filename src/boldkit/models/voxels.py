@@ -15,12 +15,14 @@ class VoxelLinear(FeatureModel):
     penalty: Positive | None = None
     voxel_share: KeptShare | None = None
 
+    has_paper_preset = False
+
     def make_features(self) -> VoxelFeatures:
         """An event's mean response, a 3D image as it is, or a whole scan's mean and amplitude."""
         return VoxelFeatures()
 
-    def _fit_head(self, values: np.ndarray, targets: np.ndarray, units: np.ndarray) -> Tuned:
-        tuned = fit_screened(values, targets, units, self.random_state, self.voxel_share, self.penalty)
+    def _fit_head(self, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Tuned:
+        tuned = fit_screened(values, targets, groups, self.random_state, self.voxel_share, self.penalty)
         tuned.settings["voxel_share"] = tuned.settings.pop("share")
         return tuned
 

@@ -128,7 +128,7 @@ class TransitionObjective(Objective):
         self, module: SwitchingTransition, train: Regression, held: Regression, batch_size: int
     ) -> None:
         self.module, self.train, self.held, self.batch_size = module, train, held, batch_size
-        self.doubt = min(_FRAMES / len(train.wanted), 4) ** 0.5
+        self.prior_strength = min(_FRAMES / len(train.wanted), 4) ** 0.5
         self.steps = int(np.clip(len(train.wanted) / (_WINDOW * batch_size), 25, 80))
         self.window = int(min(_WINDOW, np.median(train.lengths)))
         places = np.concatenate([np.arange(length)[::-1] for length in train.lengths])
@@ -148,7 +148,9 @@ class TransitionObjective(Objective):
         inputs, wanted, usable = batch
         logs = self.module.log_densities(wanted, self.module(inputs)) * usable[:, None]
         # It sets in slowly, or it would silence a network that has not begun to speak.
-        prior = {"sparsity": _SPARSITY * self.doubt * min(10 * progress, 1) * self.module.connections()}
+        prior = {
+            "sparsity": _SPARSITY * self.prior_strength * min(10 * progress, 1) * self.module.connections()
+        }
         if logs.shape[1] == 1:
             return {"prediction": -logs.mean()} | prior
         # With the states' posterior held fixed, the gradient is still that of the likelihood.
@@ -167,4 +169,6 @@ class TransitionObjective(Objective):
         free = [self.module.logits, self.module.rescaling]
         others = [one for one in self.module.parameters() if all(one is not other for other in free)]
         groups: list[dict[str, Any]] = [{"params": others}, {"params": free, "weight_decay": 0.0}]
-        return torch.optim.AdamW(groups, schedule.learning_rate, weight_decay=_DECAY * self.doubt, fused=True)
+        return torch.optim.AdamW(
+            groups, schedule.learning_rate, weight_decay=_DECAY * self.prior_strength, fused=True
+        )

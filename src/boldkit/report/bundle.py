@@ -9,7 +9,6 @@ import pandas as pd
 from boldkit.core.estimator import Estimator
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
-from boldkit.models.factors.base import FactorModel
 from boldkit.report.factors import factor_sections
 from boldkit.report.losses import loss_section
 from boldkit.report.page import Section, fragment, write_page
@@ -25,7 +24,7 @@ def write_bundle_report(model: Estimator, folder: Path) -> Path:
 
 def model_html(model: Estimator) -> str:
     """For a notebook."""
-    if "trained_on_" not in vars(model):
+    if not model.is_fitted:
         return f"<pre>{escape(repr(model))}</pre><p>Not fitted.</p>"
     summary = model.summary()
     return fragment(lead(model, summary), _sections(model, summary))
@@ -37,8 +36,8 @@ def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
         sections.append(loss_section(stages))
     if summary.slices:
         sections.append(reconstruction_section(summary.slices, summary.settings["reconstruct"]))
-    if isinstance(model, FactorModel):
-        sections += factor_sections(model)
+    if summary.factors:
+        sections += factor_sections(summary.factors)
     if len(summary.search) > 1:
         note = "Each was scored on training people who were set apart, and the lowest loss was chosen."
         sections.append(Section("Settings tried", [note], tables=[pd.DataFrame(summary.search)]))
@@ -53,8 +52,7 @@ def lead(model: Estimator, summary: FitSummary) -> list[str]:
     people = "one person" if record.n_people == 1 else f"{record.n_people} people"
     if not isinstance(model, Supervised):
         return [f"This {summary.name} model was fitted without labels to {scans} of {people}."]
-    known = model.target_ or {}
-    target = known.get("heading", known.get("column", "its target"))
+    target = model.target_.get("heading", model.target_["column"]) if model.target_ else "its target"
     classes = f" ({', '.join(map(str, model.classes_))})" if model.task == "classification" else ""
     return [
         f"This {summary.name} model learned to predict {target}{classes} from {scans} of {people}.",

@@ -8,6 +8,7 @@ from typing import Any
 from boldkit import __version__
 from boldkit.core.estimator import Estimator
 from boldkit.core.registry import spec_of
+from boldkit.core.states import StateModel
 from boldkit.core.supervised import Supervised
 from boldkit.readers.names import counted, some
 from boldkit.report.bundle import lead
@@ -68,7 +69,7 @@ def model_card(
 def _command(model: Estimator) -> str:
     if isinstance(model, Supervised):
         return "boldkit predict MODEL your-scans --out predictions.tsv"
-    if hasattr(model, "embed"):
+    if not isinstance(model, StateModel) or model.summary().factors:
         return "boldkit embed MODEL your-scans --out embeddings"
     return "boldkit states MODEL your-scans --out states"
 
@@ -90,7 +91,7 @@ def _takes(model: Estimator) -> str:
         sentences = [f"Preprocessed scans, registered to the training scans' template ({spaces[0].grid})."]
     if times := model.repetition_times_:
         sentences.append(f"It was trained at a TR of {some(f'{tr:g}' for tr in times)} s.")
-    if (target := model.target_ or {}).get("events"):
+    if (target := model.target_) and target["events"]:
         sentences.append(f"A sample is one event of a scan's events table, shifted by {target['lag']:g} s.")
     if isinstance(model, Supervised) and (model.adjust or model.harmonize):
         sentences.append("It needs the label columns that its settings name under adjust and harmonize.")

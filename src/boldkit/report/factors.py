@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from boldkit.core.summary import FactorSummary
 from boldkit.report.page import COLOURS, Picture, Section, figure_style
 
 _MAX_PANELS = 9
@@ -15,33 +16,36 @@ _MNI_BOX = np.array([[-80, -115, -75], [80, 80, 90]])
 
 
 @figure_style()
-def factor_sections(model: Any) -> list[Section]:
-    preview = model.preview_
-    sections = [_factors(model), *([_slices(preview)] if preview else [])]
+def factor_sections(factors: FactorSummary) -> list[Section]:
+    preview = factors.preview
+    sections = [_factors(factors), *([_slices(preview)] if preview else [])]
     if "initial_states" in preview:
         caption = "Each point is one training sequence's first state, on the two dimensions that show most."
-        sizes = model.clusters_["cluster"].value_counts().sort_index().rename("sequences").reset_index()
         sections.append(
-            Section("Clusters", pictures=[_scatter(preview["initial_states"], caption)], tables=[sizes])
+            Section(
+                "Clusters",
+                pictures=[_scatter(preview["initial_states"], caption)],
+                tables=[factors.cluster_sizes],
+            )
         )
         sections.append(_trajectories(preview))
     if "forecast" in preview:
         sections.append(_forecasts(preview["forecast"]))
     if "participants" in preview:
         people = _scatter(preview["participants"], "Each point is one participant's embedding.")
-        stimuli = [_stimuli(table)] if len(table := model.stimulus_embeddings_) > 1 else []
+        table = factors.stimulus_embeddings
+        stimuli = [_stimuli(table)] if table is not None and len(table) > 1 else []
         sections.append(Section("Embeddings", pictures=[people, *stimuli]))
     return sections
 
 
-def _factors(model: Any) -> Section:
+def _factors(factors: FactorSummary) -> Section:
     from nilearn.plotting import plot_markers
 
-    centres, widths = model.centers_, model.widths_
-    if np.isnan(widths).all():
-        return _loadings(model._maps)
+    if factors.loadings is not None:
+        return _loadings(factors.loadings)
+    centres, widths, voxels = factors.centres, factors.widths, np.asarray(factors.coordinates)
     figure = Figure(figsize=(9, 3.2))
-    voxels = model.space_.coordinates
     inside = ((voxels >= _MNI_BOX[0]) & (voxels <= _MNI_BOX[1])).all(axis=1).mean()
     if inside > 0.95 and np.ptp(voxels, axis=0).min() > 60:
         caption = "Factor centres on a glass brain, which assumes MNI space. Size and colour show the width."
@@ -65,7 +69,7 @@ def _factors(model: Any) -> Section:
         f"{len(widths)} factors on {len(voxels):,} locations, with a full width at half maximum of "
         f"{widths.min():.3g} to {widths.max():.3g} mm (median {np.median(widths):.3g}). "
         "factors.tsv lists them. "
-        f"The noise is {model.noise_:.2g} of a scaled scan's standard deviation."
+        f"The noise is {factors.noise:.2g} of a scaled scan's standard deviation."
     )
     return Section("Factors", [text], [Picture.of(figure, caption)])
 

@@ -14,20 +14,20 @@ INNER_FOLDS = 5
 Split = tuple[np.ndarray, np.ndarray]
 
 
-def inner_splits(targets: np.ndarray, units: np.ndarray, seed: int) -> list[Split]:
+def inner_splits(targets: np.ndarray, groups: np.ndarray, seed: int) -> list[Split]:
     """(training, held-out) positions, leaving out any split whose training part lacks a class."""
-    folds = assign_folds(targets, units, min(INNER_FOLDS, len(set(units))), seed)
+    folds = assign_folds(targets, groups, min(INNER_FOLDS, len(set(groups))), seed)
     splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
     if not are_classes(targets):
         return [(train, held) for train, held in splits if len(train) > 1]
     return [(train, held) for train, held in splits if set(targets[train]) == set(targets)]
 
 
-def some_units(targets: np.ndarray, units: np.ndarray, most: int, seed: int) -> np.ndarray | slice:
+def subsample(targets: np.ndarray, groups: np.ndarray, most: int, seed: int) -> np.ndarray | slice:
     """The positions of about `most` samples, or all if so few would leave too little to tune on."""
-    if (parts := round(len(targets) / most)) < 2 or len(set(units)) < parts * INNER_FOLDS:
+    if (parts := round(len(targets) / most)) < 2 or len(set(groups)) < parts * INNER_FOLDS:
         return slice(None)
-    rows = np.flatnonzero((folds := assign_folds(targets, units, parts, seed)) == folds[0])
+    rows = np.flatnonzero((folds := assign_folds(targets, groups, parts, seed)) == folds[0])
     counts = np.bincount(targets[rows], minlength=targets.max() + 1) if are_classes(targets) else len(rows)
     return rows if np.min(counts) >= 4 * INNER_FOLDS else slice(None)
 
@@ -35,19 +35,19 @@ def some_units(targets: np.ndarray, units: np.ndarray, most: int, seed: int) -> 
 def hold_out(scans: Sequence[Scan], targets: np.ndarray | None, share: float, seed: int) -> Split:
     """Positions to train on and to validate on. The latter are spread evenly over the targets.
 
-    Integer targets are classes, and each keeps a unit in training, so validation may come out empty.
+    Integer targets are classes, and each keeps a group in training, so validation may come out empty.
     """
-    unit_of = tuning_units(scans)
-    n_units = int(unit_of.max()) + 1
-    n_held = min(max(round(share * n_units), 2 if n_units > 4 else 1), n_units - 1) if share else 0
+    group_of = tuning_units(scans)
+    n_groups = int(group_of.max()) + 1
+    n_held = min(max(round(share * n_groups), 2 if n_groups > 4 else 1), n_groups - 1) if share else 0
     rng = np.random.default_rng(seed)
-    order = rng.permutation(n_units)
+    order = rng.permutation(n_groups)
     if targets is not None:
-        level = np.bincount(unit_of, targets) / np.bincount(unit_of)
+        level = np.bincount(group_of, targets) / np.bincount(group_of)
         order = order[np.argsort(level[order], kind="stable")]
     held = np.zeros(len(scans), dtype=bool)
-    for unit in order[((np.arange(n_held) + 0.5) * n_units / max(n_held, 1)).astype(int)]:
-        wider = held | (unit_of == unit)
+    for group in order[((np.arange(n_held) + 0.5) * n_groups / max(n_held, 1)).astype(int)]:
+        wider = held | (group_of == group)
         if targets is None or targets.dtype.kind == "f" or set(targets[~wider]) == set(targets):
             held = wider
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -20,13 +20,13 @@ def balancing_weights(targets: np.ndarray) -> np.ndarray:
     return weights / weights.mean()
 
 
-def loss(outputs: np.ndarray, targets: np.ndarray, doubt: float | None = None) -> float:
+def loss(outputs: np.ndarray, targets: np.ndarray, label_smoothing: float | None = None) -> float:
     """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
     if not are_classes(targets):
         return float(np.mean((outputs[:, 0] - targets) ** 2))
     logs = outputs - outputs.max(axis=1, keepdims=True)
     logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
-    soft = softened(targets, outputs.shape[1], doubt)
+    soft = smoothed_labels(targets, outputs.shape[1], label_smoothing)
     return float(-np.mean(balancing_weights(targets) * np.sum(soft * logs, axis=1)))
 
 
@@ -34,7 +34,7 @@ def squared_error(outputs: np.ndarray, targets: np.ndarray) -> float:
     return float(balancing_weights(targets) @ np.square(outputs - as_columns(targets)).sum(axis=1))
 
 
-def softened(targets: np.ndarray, classes: int, doubt: float | None = None) -> np.ndarray:
+def smoothed_labels(targets: np.ndarray, classes: int, label_smoothing: float | None = None) -> np.ndarray:
     """(samples, classes). As in Platt scaling, a few well-separated samples must not claim certainty."""
-    doubt = classes / (len(targets) + classes) if doubt is None else doubt
-    return np.asarray(np.eye(classes)[targets] * (1 - doubt) + doubt / classes)
+    label_smoothing = classes / (len(targets) + classes) if label_smoothing is None else label_smoothing
+    return np.asarray(np.eye(classes)[targets] * (1 - label_smoothing) + label_smoothing / classes)

@@ -11,7 +11,7 @@ from boldkit.confounds.design import named_columns
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
-from boldkit.core.summary import Embedding
+from boldkit.core.summary import Embedding, Embeds
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
@@ -61,7 +61,7 @@ def predict(
     return table
 
 
-def _warn_if_seen(model: Any, study: Study) -> None:
+def _warn_if_seen(model: Estimator, study: Study) -> None:
     scans = np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum()
     people = np.any([record.has_names(study, "person") for record in model.trained_on_], axis=0).sum()
     if scans:
@@ -91,16 +91,16 @@ def embed(
         **study_options: For `load_study`. The scans are prepared as the training scans were.
     """
     model = opened(bundle, device, precision)
-    if type(model)._embed is Estimator._embed:
+    if not issubclass(type(model), Embeds):
         raise InputError(f"{name_of(model)} has no embedding. Use a bundle of tff or of a factor model.")
     scans = scans_for(model, data, study_options)
     study, _ = new_samples(model, scans)
     if out is None:
-        return model._embed(study)
+        return model.embed(study)
     with output_folder(out, "embeddings.tsv", overwrite, ["embeddings.npy"]) as output:
         output.spare(scans.sources)
         is_new = output.claim([model_identity(model), study_identity(study)])
-        embedding = model._embed(study)
+        embedding = model.embed(study)
         if is_new:
             with output.staged() as folder:
                 for name, values in {"embeddings": embedding.values, **embedding.extras}.items():
@@ -109,10 +109,11 @@ def embed(
     return embedding
 
 
-def scans_for(model: Any, data: Study | PathLike, options: dict[str, Any], out: Path | None = None) -> Study:
+def scans_for(
+    model: Estimator, data: Study | PathLike, options: dict[str, Any], out: Path | None = None
+) -> Study:
     """New scans, prepared as the model's training scans were."""
-    usual = vars(model).get("usual_")
-    defaults = {"like": model.preparation_, "n_regions": usual and usual.n_regions}
+    defaults = {"like": model.preparation_, "n_regions": model.usual_ and model.usual_.n_regions}
     return load_study(data, out=out, **defaults | options)
 
 
@@ -127,7 +128,7 @@ def fitted_model(bundle: Any, argument: str = "bundle") -> Any:
         raise InputError(
             f"{argument} is a {type(model).__name__}. Give a fitted boldkit model, or its folder."
         )
-    if "trained_on_" not in vars(model):
+    if not model.is_fitted:
         raise InputError(f"{argument} is a {name_of(model)} model that is not fitted. Call its fit first.")
     return model
 
@@ -142,9 +143,9 @@ def opened(bundle: Estimator | PathLike, device: str | None, precision: str | No
 
 def prediction_table(model: Supervised, study: Study, observed: Any = None) -> pd.DataFrame:
     table = study.keys.assign(observed=observed)
-    for column in map(heading, [*model._columns(), *named_columns(model.adjust)]):
+    for column in map(heading, [*model.label_columns(), *named_columns(model.adjust)]):
         study.check_codes(column)
-    outputs, spread = model._outputs_with_spread(study)
+    outputs, spread = model.predict_with_spread(study)
     if model.task == "classification":
         table["predicted"] = model.classes_[outputs.argmax(axis=1)]
         table[[f"p_{name}" for name in model.classes_]] = outputs

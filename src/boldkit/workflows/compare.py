@@ -170,10 +170,10 @@ def compare(
             allow_seen=allow_seen,
             other_people=other_people,
         )
-        removed = {one.name: one.estimator._confounds(protocol.study) for one in contenders}
+        removed = {one.name: one.estimator.confounds_in(protocol.study) for one in contenders}
         removed |= {one.name: confounds for one in contenders if one.spec.control and confounds.columns}
         protocol = protocol.matching({name: own for name, own in removed.items() if own})
-        for drawn_on in {atlas, *(one.estimator._atlas() for one in contenders)}:
+        for drawn_on in {atlas, *(one.estimator.get_atlas() for one in contenders)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
         work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in contenders}
@@ -218,8 +218,8 @@ def _jobs(
     board: PathLike | None,
 ) -> list[Fold]:
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
-    confounds = estimator._confounds(study)
-    columns = [*estimator._columns(), *(confounds.columns if confounds else [])]
+    confounds = estimator.confounds_in(study)
+    columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
     # A scan's folder is named after its source and preparation.
     samples = [
         [

@@ -53,6 +53,8 @@ def check_model(model: str | ModelSpec, parameters: Mapping[str, Any] | None = N
                     for key, value in (parameters or {}).items()
                     if key in known[task] or not any(key in keys for keys in known.values())
                 }
+                if geometry == "parcels":  # series have regions of their own
+                    own.pop("n_regions", None)
                 y = labelled(study, _TARGETS[task], task=task).y[_TRAIN] if task else None
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", BoldkitWarning)
@@ -99,4 +101,4 @@ def _are_probabilities(values: np.ndarray) -> bool:
 
 
 def _outputs(model: Any, study: Study, y: Any) -> np.ndarray:
-    return np.asarray(model.transform(study) if y is None else model._outputs(study))
+    return np.asarray(model.transform(study) if y is None else model.outputs(study))

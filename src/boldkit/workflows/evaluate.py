@@ -1,6 +1,6 @@
 """Scoring a finished model on another cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -115,7 +115,7 @@ def evaluate(
 
 def _samples(model: Supervised, study: Study, target: str | None) -> Samples:
     """With the labels spelled as the model's classes are."""
-    record = model.target_ or {}
+    record: Mapping[str, Any] = model.target_ or {}
     if not (target := target or record.get("column")):
         raise InputError("This model does not record its target's column. Name it with --target.")
     if target == record.get("column") and any(scan.events and scan.onset is None for scan in study):
@@ -143,7 +143,8 @@ def _removed(model: Supervised, study: Study) -> Confounds | None:
 
 
 def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Seen, seed: int) -> Evaluation:
-    study, record, name = samples.study, model.target_ or {}, model.summary().name
+    record: Mapping[str, Any] = model.target_ or {}
+    study, name = samples.study, model.summary().name
     with recorded_warnings() as cautions:
         predictions = prediction_table(model, study, samples.y)
         if "profile" in record:

@@ -75,8 +75,8 @@ def explain(
             [str(atlas.grid), getattr(atlas.grid, "rows", None), atlas.volume.tobytes(), atlas.names]
         )
         is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
-        space = space_of(study, atlas or model._atlas())
-        found = located(model.explain(study), space, atlas, model._atlas())
+        space = space_of(study, atlas or model.get_atlas())
+        found = located(model.explain(study), space, atlas, model.get_atlas())
         reliance = _reliance(model, study, observed, output.scratch)
         if out is not None and is_new:
             with output.staged() as stage:

@@ -10,6 +10,7 @@ from boldkit.confounds.design import named_columns
 from boldkit.core.bundle import DESCRIPTION, write_bundle
 from boldkit.core.estimator import Estimator
 from boldkit.core.sharing import cautions, without_people
+from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_bytes
 from boldkit.outputs import output_folder
@@ -71,8 +72,8 @@ def _summary_of(model: Estimator, folder: Path) -> dict[str, Any]:
         summary = read_summary(folder)
     else:
         raise InputError(f"{folder} has no scores. Give what `boldkit compare` or `boldkit evaluate` wrote.")
-    name, column = model.summary().name, (model.target_ or {}).get("column")
-    if name not in {one["kind"] for one in summary["models"].values()}:
+    name, column = model.summary().name, model.target_ and model.target_["column"]
+    if not isinstance(model, Supervised) or name not in {one["kind"] for one in summary["models"].values()}:
         raise InputError(f"{folder} scores {some(summary['models'])}, and this model is {name}.")
     # An evaluation is of a finished model, whose target another cohort may name otherwise.
     if column and not (folder / EVALUATION).exists() and heading(summary["target"]) != heading(column):
@@ -85,9 +86,11 @@ def _summary_of(model: Estimator, folder: Path) -> dict[str, Any]:
     return summary | {"is_evaluation": (folder / EVALUATION).exists()}
 
 
-def _unlike(model: Any, summary: dict[str, Any]) -> str | None:
+def _unlike(model: Supervised, summary: dict[str, Any]) -> str | None:
     """What sets the comparison's models of this kind apart from this one, if none is like it."""
-    if sorted(summary["classes"] or []) != sorted(map(str, vars(model).get("classes_", []))):
+    if sorted(summary["classes"] or []) != sorted(
+        map(str, model.classes_ if model.task == "classification" else [])
+    ):
         return "set of classes"
     if model.target_ and model.target_.get("events") and summary.get("lag") != model.target_["lag"]:
         return "lag"
@@ -99,7 +102,7 @@ def _unlike(model: Any, summary: dict[str, Any]) -> str | None:
         return set(map(heading, named_columns(covariates))), heading(site or "")
 
     removed = [one.get("removed") or {} for one in alike]
-    own = columns(getattr(model, "adjust", None), getattr(model, "harmonize", None))
+    own = columns(model.adjust, model.harmonize)
     return (
         None if own in [columns(one.get("covariates"), one.get("site")) for one in removed] else "adjustment"
     )

@@ -17,6 +17,7 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.keeping import check_tensorboard, logged_to, resumable
 from boldkit.core.making import make_model
 from boldkit.core.registry import spec_of
+from boldkit.core.summary import Target
 from boldkit.errors import InputError
 from boldkit.files import PathLike, write_table
 from boldkit.launcher import launched_rank
@@ -123,7 +124,6 @@ def fit(
             parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
             study, y, task = samples.X, samples.y, samples.task
             described = _target_record(samples, lag, positive)
-            shown = {"heading": study.heading(samples.target), "profile": profile_of(samples)}
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
         if not output.claim(settings, is_tracked(estimator)):
@@ -137,7 +137,11 @@ def fit(
             )
         with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
-        estimator.target_ = described and described | shown
+        estimator.target_ = described and {
+            **described,
+            "heading": study.heading(samples.target),
+            "profile": profile_of(samples),
+        }
         if writes:
             with output.staged() as folder:
                 write_bundle(estimator, folder)
@@ -166,7 +170,7 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
     raise refusals[-1]
 
 
-def _target_record(samples: Samples, lag: float, positive: str | None) -> dict[str, Any]:
+def _target_record(samples: Samples, lag: float, positive: str | None) -> Target:
     names = sorted(set(samples.y.tolist())) if samples.task == "classification" else []
     place = positive_class(names or None, positive)
     is_stated = place is not None and (len(names) == 2 or positive is not None)
@@ -178,7 +182,7 @@ def _target_record(samples: Samples, lag: float, positive: str | None) -> dict[s
     }
 
 
-def _announcement(model: str, study: Study, target: dict[str, Any] | None) -> str:
+def _announcement(model: str, study: Study, target: Target | None) -> str:
     people = len(set(study.participant_ids))
     text = f"Fitting {model} to {counted(len(study), 'sample')} of {people:,} "
     text += "person." if people == 1 else "people."

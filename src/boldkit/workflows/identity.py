@@ -24,7 +24,7 @@ def is_tracked(model: Estimator) -> bool:
 def model_identity(model: Estimator) -> Any:
     """The model's parameters, and the weights of any that it starts from, but not the hardware."""
     arrays: dict[str, np.ndarray] = {}
-    parts: list[Any] = [model, model._start(), model._atlas()]
+    parts: list[Any] = [model, model.starting_model(), model.get_atlas()]
     if not is_tracked(model):
         # Their parameters may be anything, and not only what a bundle can hold.
         own = {key: value for key, value in model.get_params(deep=False).items() if key not in _INCIDENTAL}

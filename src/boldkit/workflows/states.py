@@ -119,7 +119,7 @@ def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
 
 
 def _write(
-    folder: Path, model: Any, study: Study, results: StateResults, target: str | None, events: Any
+    folder: Path, model: StateModel, study: Study, results: StateResults, target: str | None, events: Any
 ) -> None:
     maps = state_maps(model.space_, study, results.probabilities)
     tables = {name: getattr(results, name) for name in ("occupancy", "transitions", "differences", "timing")}

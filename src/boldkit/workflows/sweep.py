@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from boldkit.core.making import make_model
+from boldkit.core.making import make_model, offered
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, read_json, write_json, write_table
 from boldkit.models.factors import DMFA
@@ -101,7 +101,7 @@ def sweep(
                 with resumable(output.work / str(number)):
                     model = variant.make(seed + repeat).fit(training)
                     found = _scores(model, training, test)
-                    if model.settings_.get("n_states", 1) > 1:
+                    if model.summary().settings.get("n_states", 1) > 1:
                         found |= _repeatability(model, training, test)
                 write_json(saved, found)
             keys = {"model": variant.model, "setting": variant.setting, "repeat": repeat}
@@ -141,6 +141,7 @@ def _variants(
         base = {
             own[key]: parameters[key] for key in sorted(own, key=lambda key: "." in key) if key in parameters
         }
+        base = offered(model, None, base)
         changes: dict[str, dict[str, Any]] = {"base": {}}
         changes |= {
             f"{own[key]}={value}": {own[key]: value} for key in vary if key in own for value in vary[key]

@@ -12,8 +12,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from boldkit.core.estimator import Estimator
-from boldkit.core.summary import Embedding
+from boldkit.core.estimator import Estimator, WithAtlas
+from boldkit.core.summary import Embedding, FactorSummary, FitSummary
 from boldkit.errors import InputError
 from boldkit.files import write_table
 from boldkit.models.factors.gaussian import Normal, explained_energy, log_likelihood
@@ -25,7 +25,7 @@ from boldkit.models.factors.stimuli import stimulus_influences
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
 from boldkit.readers.limits import MAX_FACTORS
-from boldkit.study import Atlas, Parcels, Study, Volume, learn_geometry
+from boldkit.study import Parcels, Study, Volume, learn_geometry
 from boldkit.study.frames import spread_over
 from boldkit.study.map_files import write_map
 from boldkit.training import seeded
@@ -45,18 +45,18 @@ class Piece:
     latents: dict[str, Any] = field(default_factory=dict)
 
 
-class FactorModel(Estimator):
+class FactorModel(WithAtlas, Estimator):
     """Frames as weighted sums of radial-basis factors. A parameter left at None comes from the preset."""
 
     n_factors: Count | None = None
     scaling: Scaling | None = None
     noise: Positive | None = None
-    atlas: Any = field(default=None, metadata={"stored": False})
 
     _PREVIEW_FRAMES = 40
 
     def _fit(self, study: Study, y: Any) -> None:
         self._begin(study)
+        self.noise_: float
         self.influences_ = stimulus_influences(
             study, self.settings_.get("stimulus"), self.settings_.get("stimuli", [])
         )
@@ -67,17 +67,23 @@ class FactorModel(Estimator):
             scaled = self._scaled(first)
             self.preview_ = self._preview(scaled, self._infer(scaled), study)
 
-    def _forget_people(self) -> None:
-        super()._forget_people()
+    def forget_people(self) -> None:
+        super().forget_people()
         self.preview_ = {}
         if self.settings_.get("stimulus") == "participant_id":
             raise InputError("This model has a stimulus for each person. Fit it with another stimulus.")
 
+    def summary(self) -> FitSummary:
+        """The resolved settings, the loss curves, and what a report draws of the factors."""
+        return replace(super().summary(), factors=self._factor_summary())
+
+    def _factor_summary(self) -> FactorSummary:
+        return FactorSummary(
+            self.centers_, self.widths_, self.loadings_, self.space_.coordinates, self.noise_, self.preview_
+        )
+
     def _held_out_loss(self, study: Study, y: Any) -> float:
         return -self.score(study)
-
-    def _embed(self, study: Study) -> Embedding:
-        return self.embed(study)
 
     @property
     def centers_(self) -> np.ndarray:
@@ -92,25 +98,21 @@ class FactorModel(Estimator):
     @property
     def components_img_(self) -> Any:
         """An image with one map for each factor. For region series, a table of their loadings."""
-        return self.space_.image(self._maps)
+        return self.space_.image(self.components_)
 
     @property
-    def _maps(self) -> np.ndarray:
+    def components_(self) -> np.ndarray:
+        """(factors, locations): the same maps, as an array."""
         return in_space_order(self._kernel, self._kernel.maps(self._template.float()))
 
     def _placed(self, shapes: Tensor) -> np.ndarray:
         """(factors, 4) centres in the brain and full widths. Free loadings have neither."""
-        if "loadings_" in vars(self):
+        if self.loadings_ is not None:
             return np.full(shapes.shape, np.nan)
         centres, space = shapes[:, :3].numpy(), self.space_
         if space.positions is not space.coordinates:
             centres = space.coordinates[KDTree(space.positions).query(centres)[1]]
         return np.column_stack([centres, fwhm_of(shapes[:, 3]).numpy()])
-
-    def _atlas(self) -> Atlas | None:
-        if "space_" in vars(self):
-            return getattr(self.space_, "atlas", None)
-        return None if self.atlas is None else Atlas.read(self.atlas)
 
     def transform(self, X: Any) -> list[np.ndarray]:
         """For each scan its (frames, factors) weights, which depend on no other scan."""
@@ -174,8 +176,8 @@ class FactorModel(Estimator):
 
     def _begin(self, study: Study) -> None:
         """Learn the space, and settle the settings."""
-        atlas = self._atlas() if self.atlas is None else Atlas.read(self.atlas)
-        self.__dict__.pop("loadings_", None)
+        atlas = self._given_atlas() or self.get_atlas()
+        self.loadings_: np.ndarray | None = None
         self.space_: Any = learn_geometry(study, atlas if study[0].regions else None)
         n_voxels, is_series = self.space_.n_locations, isinstance(self.space_, Parcels)
         common: dict[str, Any] = {"n_factors": None, "scaling": "voxel", "noise": None}
@@ -247,7 +249,7 @@ class FactorModel(Estimator):
             return preview_carpets(self._kernel, scaled.rows(), torch.cat(list(map(self._render, pieces))))
         return {"frames": frames, **preview_slices(self._kernel, real, torch.cat(rendered))}
 
-    def _write_tables(self, folder: Path) -> None:
+    def write_tables(self, folder: Path) -> None:
         write_table(folder / "factors.tsv", pd.DataFrame(_columns(self._placed(self._template))))
         write_map(
             folder / ("loadings" if isinstance(self.space_, Parcels) else "factors"), self.components_img_
@@ -255,9 +257,7 @@ class FactorModel(Estimator):
 
     @property
     def _kernel(self) -> Kernel:
-        return (
-            FixedKernel(self.space_, self.loadings_) if "loadings_" in vars(self) else kernel_of(self.space_)
-        )
+        return kernel_of(self.space_) if self.loadings_ is None else FixedKernel(self.space_, self.loadings_)
 
     @property
     def _template(self) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from boldkit.core.influence import MOST_OF_ONE_PERSON
 from boldkit.core.states import StateModel, state_influence
-from boldkit.core.summary import FitSummary
+from boldkit.core.summary import FactorSummary, FitSummary
 from boldkit.errors import InputError, warn
 from boldkit.features.spectra import are_band_passed, is_band_passed
 from boldkit.files import write_table
@@ -41,7 +41,7 @@ from boldkit.models.factors.forecasters import (
     stimuli_of,
 )
 from boldkit.models.factors.gaussian import Normal
-from boldkit.models.factors.openings import OPENING_FRAMES, Openings
+from boldkit.models.factors.openings import OPENING_FRAMES, InitialClusters
 from boldkit.models.factors.pooled import fit_hierarchy
 from boldkit.models.factors.preview import labelled_points
 from boldkit.models.factors.scaled import ScaledScan, check_lengths, in_space_order, sequence_starts
@@ -167,6 +167,10 @@ class DMFA(VariationalModel, StateModel):
             note = f"Training raised the likelihood of held-out sequences by {gain:.2g} nats a frame."
         return replace(super().summary(), notes=[note])
 
+    def _factor_summary(self) -> FactorSummary:
+        sizes = self.clusters_["cluster"].value_counts().sort_index().rename("sequences").reset_index()
+        return replace(super()._factor_summary(), cluster_sizes=sizes)
+
     @property
     def _is_variational(self) -> bool:
         return self.preset == "paper" or self.emission_width is not None or self.anneal_epochs is not None
@@ -263,7 +267,7 @@ class DMFA(VariationalModel, StateModel):
         settings["n_factors"] = len(self.shapes_)
         self.spread_ = None if settings["shared_factors"] else checkpointed(spread)["spread"].numpy()
 
-    def _learn_openings(self, study: Study) -> Openings:
+    def _learn_openings(self, study: Study) -> InitialClusters:
         length, basis = self.settings_["sequence_length"], self._basis
         count = min(OPENING_FRAMES, length)
         openings = [
@@ -271,7 +275,7 @@ class DMFA(VariationalModel, StateModel):
             for scaled in map(self._scaled, study)
             for start in sequence_starts(scaled.scan, length)
         ]
-        return Openings.learn(np.array(openings), self.settings_["n_clusters"], self.random_state)
+        return InitialClusters.learn(np.array(openings), self.settings_["n_clusters"], self.random_state)
 
     @property
     def _basis(self) -> Tensor:
@@ -291,7 +295,7 @@ class DMFA(VariationalModel, StateModel):
         load_weights(network, self.network_)
         return FrozenDMFA(network.double().requires_grad_(False), self._template, self.noise_, self.settings_)
 
-    def _state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
+    def state_probabilities(self, study: Study) -> Iterator[np.ndarray]:
         if self.settings_.get("n_states", 1) < 2:
             raise InputError(
                 "This dmfa has no brain states. Fit it with --set n_states=6, or another number."
@@ -367,8 +371,8 @@ class DMFA(VariationalModel, StateModel):
             preview["forecast"] = forecast_preview(self, scaled)
         return preview
 
-    def _forget_people(self) -> None:
-        super()._forget_people()
+    def forget_people(self) -> None:
+        super().forget_people()
         counts = pd.crosstab(self.clusters_["cluster"], self.clusters_["participant_id"])
         shares = counts.max(axis=1) / counts.sum(axis=1)
         if counts.shape[1] > 1 and len(personal := shares.index[shares > MOST_OF_ONE_PERSON]):
@@ -379,12 +383,12 @@ class DMFA(VariationalModel, StateModel):
                 self.openings_ = self.openings_.without(personal)
             else:  # the variational form infers from its clusters, which therefore cannot be moved
                 influence = float(shares.max()), f"Cluster {shares.idxmax()}"
-                self.influences_ = [*vars(self).get("influences_", []), influence]
+                self.influences_ = [*self.influences_, influence]
         self.sequences_ = {name: column[:0] for name, column in self.sequences_.items()}
         self.initial_states_ = self.initial_states_[:0]
 
-    def _write_tables(self, folder: Path) -> None:
-        super()._write_tables(folder)
+    def write_tables(self, folder: Path) -> None:
+        super().write_tables(folder)
         if len(self.clusters_):
             write_table(folder / "clusters.tsv", self.clusters_)
 

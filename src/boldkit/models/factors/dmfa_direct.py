@@ -14,7 +14,7 @@ from boldkit.models.factors.base import Piece
 from boldkit.models.factors.dynamics import Dynamics
 from boldkit.models.factors.forecasters import past_of, scan_mean, stimuli_of
 from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.openings import Openings
+from boldkit.models.factors.openings import InitialClusters
 from boldkit.models.factors.pooled import adapt
 from boldkit.models.factors.refine import ShapePrior
 from boldkit.models.factors.scaled import ScaledScan, covering_sequences
@@ -23,7 +23,7 @@ from boldkit.models.factors.scaled import ScaledScan, covering_sequences
 @dataclass(frozen=True)
 class DirectDMFA:
     dynamics: Dynamics
-    openings: Openings
+    openings: InitialClusters
     basis: Tensor
     """(components, voxels), orthonormal, in the kernel's order."""
     mixing: np.ndarray

@@ -80,10 +80,10 @@ class FrozenDMFA:
         present = torch.zeros(len(numbers), dtype=torch.bool)
         present[steps] = True if seen is None else seen
         # A mean of n frames is off by about 1/n of their variance, which a sharp model takes for a jolt.
-        doubt = None if seen is None else 1 / (1 + present.double().cumsum(0))
+        centring_error = None if seen is None else 1 / (1 + present.double().cumsum(0))
         stimuli = self.stimuli(scan, numbers)
         observed = Observations.of(timeline[None], gram[None], self.noise, present[None], stimuli[None])
-        return run_filter(self.network, observed, *mixture_of(self.network.clusters), doubt), steps
+        return run_filter(self.network, observed, *mixture_of(self.network.clusters), centring_error), steps
 
     def expected_weights(self, before: States, stimuli: Tensor, n_draws: int) -> Normal:
         """Draw each previous state from its posterior and the next from the transition, and emit."""

@@ -48,7 +48,7 @@ def forecasts(
 
 def forecast_preview(model: Any, scaled: ScaledScan) -> dict[str, np.ndarray]:
     """(frames, 3) series at the peaks of the three leading factors."""
-    voxels = model._maps[:3].argmax(axis=1)
+    voxels = model.components_[:3].argmax(axis=1)
     chunks = [
         {name: values[:, voxels] for name, values in {"truth": truth, **forecasts}.items()}
         for truth, forecasts in forecasts(model, model._frozen(), scaled)

@@ -85,11 +85,11 @@ def run_filter(
     observed: Observations,
     mean: Tensor,
     covariance: Tensor,
-    doubt: Tensor | None = None,
+    centring_error: Tensor | None = None,
 ) -> Filtered:
     """Start from (sequences, size) `mean` and `covariance` for z_0, and take in one frame after another.
 
-    `doubt` is each frame's further error, as a share of the weights' own variance.
+    `centring_error` is each frame's further error, as a share of the weights' own variance.
     """
     filtered, predicted, crosses = [(mean, covariance)], [], []
     evidence, mixing = mean.new_zeros(len(mean)), observed.mixing
@@ -103,8 +103,8 @@ def run_filter(
 
         root, seen = _root(covariance), observed.seen[:, at, None, None]
         weights, slopes, bends, std = _linearise(network.emission, mean, root)
-        if doubt is not None:
-            std = (std.square() + doubt[at] * network.weight_scale.square()).sqrt()
+        if centring_error is not None:
+            std = (std.square() + centring_error[at] * network.weight_scale.square()).sqrt()
         spread = torch.cat([torch.cat([slopes, bends], 1) @ mixing, std[..., None] * mixing], 1)
         scatter = torch.linalg.cholesky(spread.mT @ spread + white)
         surprise = observed.values[:, at, None] - weights[:, None] @ mixing

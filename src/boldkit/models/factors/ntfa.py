@@ -1,5 +1,6 @@
 """Neural topographic factor analysis (Sennesh et al., 2020)."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from boldkit.core.summary import FactorSummary
 from boldkit.files import write_table
 from boldkit.models.factors.base import Piece
 from boldkit.models.factors.gaussian import Normal, weight_posterior
@@ -22,6 +24,7 @@ from boldkit.models.factors.spatial import LinearisedSpatial
 from boldkit.models.factors.stimuli import check_stimuli, stimulus_columns, stimulus_levels
 from boldkit.models.factors.variational import VariationalModel
 from boldkit.parameters import Count, NonNegative
+from boldkit.sampling.dependence import people_of
 from boldkit.study import Study
 from boldkit.training import load_weights, weights_of
 
@@ -65,7 +68,9 @@ class NTFA(VariationalModel):
     def _learn(self, study: Study) -> None:
         settings = self.settings_
         sequences = Sequences(study, self._kernel, settings["scaling"], settings["sequence_length"])
-        owners, people = pd.factorize(study.participant_ids[[index for index, _ in sequences.places]])
+        scans = np.array([index for index, _ in sequences.places])
+        owners = pd.factorize(people_of(study)[scans])[0]
+        people = study.participant_ids[scans[np.unique(owners, return_index=True)[1]]]
         task = NTFAObjective(start_ntfa(sequences, owners, settings), sequences, owners, settings)
         self.history_ = {"NTFA": self._train(task)}
         network = task.module.network
@@ -128,18 +133,21 @@ class NTFA(VariationalModel):
         stimuli = torch.stack([network.stimuli.sample() for _ in range(n_draws)])[:, piece.latents["codes"]]
         return {"log_likelihood": network.weights(people, stimuli)}
 
+    def _factor_summary(self) -> FactorSummary:
+        return replace(super()._factor_summary(), stimulus_embeddings=self.stimulus_embeddings_)
+
     def _preview(self, scaled: ScaledScan, pieces: list[Piece], study: Study) -> dict[str, Any]:
         people, embeddings = self.embeddings_["participants"]
         scan_of = {scan.participant_id: scan for scan in study}
         points = labelled_points(embeddings[:, :2], [scan_of[person] for person in people])
         return super()._preview(scaled, pieces, study) | {"participants": points}
 
-    def _forget_people(self) -> None:
-        super()._forget_people()
+    def forget_people(self) -> None:
+        super().forget_people()
         self.embeddings_["participants"] = np.array([], dtype=str), np.zeros((0, self.embedding_size))
 
-    def _write_tables(self, folder: Path) -> None:
-        super()._write_tables(folder)
+    def write_tables(self, folder: Path) -> None:
+        super().write_tables(folder)
         if len(people := self.participant_embeddings_):
             write_table(folder / "participant_embeddings.tsv", people)
         write_table(folder / "stimulus_embeddings.tsv", self.stimulus_embeddings_)

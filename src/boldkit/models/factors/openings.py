@@ -16,13 +16,13 @@ OPENING_FRAMES = 5
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Openings:
+class InitialClusters:
     centres: np.ndarray
     """(clusters, frames, components)."""
     variance: float
 
     @classmethod
-    def learn(cls, openings: np.ndarray, count: int, seed: int) -> "Openings":
+    def learn(cls, openings: np.ndarray, count: int, seed: int) -> "InitialClusters":
         rows = openings.reshape(len(openings), -1)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical sequences
             kmeans = KMeans(count, n_init=20, random_state=seed % 2**32).fit(rows[:: -(-len(rows) // 2000)])
@@ -33,11 +33,11 @@ class Openings:
         variance = float(np.square(left @ directions[: max(count - 1, 1)].T).mean()) + 1e-9
         return cls(centres.reshape(count, *openings.shape[1:]), variance)
 
-    def without(self, clusters: Collection[int]) -> "Openings":
+    def without(self, clusters: Collection[int]) -> "InitialClusters":
         """Those clusters keep their numbers, and lie at the mean of the others."""
         centres, kept = self.centres.copy(), np.delete(self.centres, list(clusters), axis=0)
         centres[list(clusters)] = kept.mean(axis=0) if len(kept) else 0
-        return Openings(centres, self.variance)
+        return InitialClusters(centres, self.variance)
 
     def probabilities(self, openings: np.ndarray) -> np.ndarray:
         """(sequences, clusters)."""

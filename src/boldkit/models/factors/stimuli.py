@@ -6,6 +6,7 @@ import numpy as np
 
 from boldkit.core.influence import Influence, dominance
 from boldkit.errors import InputError, warn
+from boldkit.sampling.dependence import people_of
 from boldkit.study import Scan, Study
 
 MAX_STIMULI = 1000
@@ -66,7 +67,7 @@ def stimulus_input(
 def stimulus_influences(study: Study, column: str | None, levels: Sequence[str]) -> list[Influence]:
     """The stimulus of which most was one person's, if there are any."""
     shown = (stimulus_input(scan, scan.frame_numbers, column, levels) for scan in study)
-    return [dominance(shown, study.people, [f"The {column} '{one}'" for one in levels])] if levels else []
+    return [dominance(shown, people_of(study), [f"The {column} '{one}'" for one in levels])] if levels else []
 
 
 def event_labels(scan: Scan, frame: int) -> Mapping[str, str | None]:

@@ -77,9 +77,9 @@ class HTFA(TFA):
 
     def _learn(self, study: Study) -> None:
         super()._learn(study)
-        units = people_or_runs(study)
+        groups = people_or_runs(study)
         members = [
-            partial(self._chunks, study[np.flatnonzero(units == unit)]) for unit in dict.fromkeys(units)
+            partial(self._chunks, study[np.flatnonzero(groups == group)]) for group in dict.fromkeys(groups)
         ]
         hierarchy = fit_hierarchy(
             self._kernel, members, self._template, self.noise_, self.settings_["rounds"]
@@ -97,15 +97,13 @@ class HTFA(TFA):
     def _prior_of(self, scaled: ScaledScan, shapes: Tensor) -> Normal:
         """The scan's own means and log stds of the weights, drawn towards the template's."""
         template = torch.tensor(self.weight_prior_)
-        if "weight_spread_" not in vars(self):  # as in bundles of format 1
-            return Normal(*template)
         moments, variance = WeightMoments(len(shapes)), torch.tensor(self.weight_spread_) ** 2
         moments.add(self._kernel, scaled.chunks, shapes)
         return Normal(*template.lerp(torch.stack(moments.prior), variance / (variance + moments.uncertainty)))
 
     def _draw_weights(self, piece: Piece, n_draws: int) -> dict[str, Normal]:
         template = torch.tensor(self.weight_prior_)[:, None, None]
-        spread = torch.tensor(vars(self).get("weight_spread_", 0 * self.weight_prior_))[:, None, None]
+        spread = torch.tensor(self.weight_spread_)[:, None, None]
         return {"log_likelihood": Normal(*template + spread * torch.randn(2, n_draws, 1, template.shape[-1]))}
 
     def _shapes_of(self, scaled: ScaledScan) -> Tensor:

@@ -10,7 +10,7 @@ from boldkit.models.tff.maps import MapModel
 from boldkit.nn.sampling import fixed_batches
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inputs import Windows
-from boldkit.nn.tff.network import Inputs
+from boldkit.nn.tff.network import Masker
 from boldkit.progress import track
 from boldkit.study import Scan
 from boldkit.study.geometry import standardised
@@ -24,7 +24,7 @@ _MOST_MAPS, _FEWEST_SAMPLES = 4_000, 100
 def importance(
     network: Predictor,
     maps: Sequence[MapModel],
-    box: Inputs,
+    masker: Masker,
     scans: Sequence[Scan],
     window: int,
     runtime: Runtime,
@@ -38,23 +38,23 @@ def importance(
     most = max(_FEWEST_SAMPLES, _MOST_MAPS // len(contrasts))
     if len(scans) > most:
         scans = [scans[place] for place in np.sort(np.random.default_rng(0).permutation(len(scans))[:most])]
-    n_voxels = int(box.mask.sum())
+    n_voxels = int(masker.mask.sum())
     usual = {"anatomy": np.zeros(n_voxels, np.float32), "amplitude": np.ones(n_voxels, np.float32)}
     usual["pattern"] = np.zeros(n_voxels, np.float32)
     if len({scan.folder for scan in scans}) > 1:
-        usual["anatomy"] += usual_anatomy(box, scans)
+        usual["anatomy"] += usual_anatomy(masker, scans)
     elif trained_anatomy is not None:
         usual["anatomy"] += trained_anatomy
     network.to(runtime.device)
     sums, products = np.zeros((2, len(contrasts), n_voxels))
     for scan in track(scans, "Explaining", len(scans)):
         spans = [(start, stop) for ((_, start, stop),) in fixed_batches([scan], window, 1)]
-        batches = (box.unpack(box.read([(scan, *span)]), runtime.device) for span in spans)
+        batches = (masker.unpack(masker.read([(scan, *span)]), runtime.device) for span in spans)
         own = sum(
-            contributions(network, box, batch, usual["anatomy"], contrasts, runtime) for batch in batches
+            contributions(network, masker, batch, usual["anatomy"], contrasts, runtime) for batch in batches
         ) / len(spans)
         for model in maps:
-            own += contrasts @ model.weights.T * (model.image(box, scan) - usual[model.kind])
+            own += contrasts @ model.weights.T * (model.image(masker, scan) - usual[model.kind])
         sums += own
         products += own * np.sum(own, axis=1, keepdims=True)
     if len(scans) == 1:
@@ -64,7 +64,9 @@ def importance(
     return np.asarray(np.abs(covariances / spreads).mean(axis=0))
 
 
-def directed(importance: np.ndarray, box: Inputs, scans: Sequence[Scan], outputs: np.ndarray) -> np.ndarray:
+def directed(
+    importance: np.ndarray, masker: Masker, scans: Sequence[Scan], outputs: np.ndarray
+) -> np.ndarray:
     """(outputs, voxels) importance, times the correlation of each output with the voxel over the samples.
 
     Of an event, that is the voxel's response. Of a whole scan, it is its mean, its amplitude or its coupling
@@ -76,7 +78,7 @@ def directed(importance: np.ndarray, box: Inputs, scans: Sequence[Scan], outputs
     seeds = (importance / (importance.max() or 1.0)) ** 4
     sums, squares, products = 0.0, 0.0, 0.0
     for scan, own in zip(scans, contrasts, strict=True):
-        measures = _measures(box, scan, seeds).astype(float)
+        measures = _measures(masker, scan, seeds).astype(float)
         sums, squares, products = (
             sums + measures,
             squares + measures**2,
@@ -87,24 +89,24 @@ def directed(importance: np.ndarray, box: Inputs, scans: Sequence[Scan], outputs
     return importance * found[:, np.argmax(np.square(found).sum(axis=0) @ seeds)]
 
 
-def _measures(box: Inputs, scan: Scan, seeds: np.ndarray) -> np.ndarray:
+def _measures(masker: Masker, scan: Scan, seeds: np.ndarray) -> np.ndarray:
     if scan.whole().n_frames == 1:
-        return box.mean_image(scan)[None]
-    scores = box.scores(scan)
+        return masker.mean_image(scan)[None]
+    scores = masker.scores(scan)
     if scan.onset is not None:
         return scores.mean(axis=0, keepdims=True)
     coupling = (scores @ seeds @ scores - seeds * np.square(scores).sum(axis=0)) / len(scores)
-    return np.array([box.mean_image(scan), box.amplitude_image(scan), coupling])
+    return np.array([masker.mean_image(scan), masker.amplitude_image(scan), coupling])
 
 
-def usual_anatomy(box: Inputs, scans: Sequence[Scan]) -> np.ndarray:
+def usual_anatomy(masker: Masker, scans: Sequence[Scan]) -> np.ndarray:
     stored = {scan.folder: scan for scan in scans}.values()
-    return np.asarray(sum(box.mean_image(scan) for scan in stored) / len(stored), np.float32)
+    return np.asarray(sum(masker.mean_image(scan) for scan in stored) / len(stored), np.float32)
 
 
 def contributions(
     network: Predictor,
-    box: Inputs,
+    masker: Masker,
     batch: Windows,
     usual: np.ndarray,
     contrasts: np.ndarray,
@@ -122,8 +124,8 @@ def contributions(
         # The mean image is no input to the default network, and autograd wants every input used.
         return outputs @ directions.T + 0 * mean.sum()
 
-    reference = np.zeros(box.shape, np.float32)
-    reference[box.mask] = usual
+    reference = np.zeros(masker.shape, np.float32)
+    reference[masker.mask] = usual
     inputs = (batch.voxel.float(), batch.mean)
     starts = (torch.zeros_like(inputs[0]), torch.from_numpy(reference).to(runtime.device)[None, None])
     at_once = max(network.backbone.frames_per_pass(runtime.device) // batch.valid.shape[1], 1)
@@ -132,7 +134,7 @@ def contributions(
         parts = IntegratedGradients(forward).attribute(
             inputs, starts, target, n_steps=STEPS, internal_batch_size=at_once
         )
-        maps.append(torch.cat(parts, dim=1).sum(dim=(0, 1)).detach().cpu().numpy()[box.mask])
+        maps.append(torch.cat(parts, dim=1).sum(dim=(0, 1)).detach().cpu().numpy()[masker.mask])
     return np.array(maps)
 
 

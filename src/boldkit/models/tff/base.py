@@ -21,14 +21,14 @@ from boldkit.models.tff.settings import (
     check_settings,
     preset_for,
 )
-from boldkit.nn.tff.cells import Cells
+from boldkit.nn.tff.cells import PooledMasker
 from boldkit.nn.tff.inference import frame_vectors, mean_image, over_windows
-from boldkit.nn.tff.inputs import Box, extent_of
-from boldkit.nn.tff.network import Inputs
+from boldkit.nn.tff.inputs import VolumeMasker, extent_of
+from boldkit.nn.tff.network import Masker
 from boldkit.nn.tff.readouts import frame_means, frame_products
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.progress import track
-from boldkit.study import Atlas, Parcels, Study, Volume, learn_geometry
+from boldkit.study import Atlas, Study, Volume, learn_geometry
 from boldkit.training import Runtime, Schedule
 
 
@@ -41,7 +41,8 @@ class TFFBase(Parameters, OnDevice, Estimator):
 
     def embed(self, X: Any) -> Embedding:
         """`transform`, with the participant and scan of each row."""
-        return self._embed(self._new_scans(X))
+        study = self._new_scans(X)
+        return Embedding(self.transform(study), study.keys)
 
     def summary(self) -> FitSummary:
         """The resolved settings, the loss curves, and what else a report says of this fit."""
@@ -51,20 +52,12 @@ class TFFBase(Parameters, OnDevice, Estimator):
     def _resolved(self) -> TFFSettings:
         return TFFSettings.of(self.settings_)
 
-    def _forget_people(self) -> None:
-        super()._forget_people()
+    def forget_people(self) -> None:
+        super().forget_people()
         self.slices_: dict[str, np.ndarray] = {}
         # Only training reads these weights, and their path may be one of the user's.
         self.perceptual_weights = None
         self.settings_["perceptual_weights"] = Path(self.settings_["perceptual_weights"]).name
-
-    def _embed(self, study: Study) -> Embedding:
-        return Embedding(self.transform(study), study.keys)
-
-    def _atlas(self) -> Atlas | None:
-        if "box_" in vars(self):
-            return self.box_.space.atlas if isinstance(self.box_.space, Parcels) else None
-        return None if self.atlas is None else Atlas.read(self.atlas)
 
     def _window_vectors(self, network: Any, vectors: Tensor, valid: Tensor, mean: Tensor) -> Tensor:
         """(windows, values): what the model's head would read."""
@@ -99,13 +92,15 @@ class TFFBase(Parameters, OnDevice, Estimator):
         settings = self._settle(preset, extent is not None)
         if not isinstance(space, Volume) or extent is None or settings.encoder == "linear":
             space.check(study)
-            self.box_: Inputs = Cells.learn(study, space)
+            self.masker_: Masker = PooledMasker.learn(study, space)
             return
         # The authors crop 2 mm MNI scans to one box, on which a frame's code is the transformer's width.
         fits_paper = all(np.less_equal(extent, PAPER_GRID) & np.less_equal(PAPER_GRID, space.grid.shape))
         size = PAPER_GRID if settings.preset == "paper" and fits_paper else extent
         patch = settings.patch if settings.encoder == "patches" else 1
-        self.box_ = Box.learn(study, space, tuple(side + -side % patch if side > 1 else 1 for side in size))
+        self.masker_ = VolumeMasker.learn(
+            study, space, tuple(side + -side % patch if side > 1 else 1 for side in size)
+        )
 
     def _settle(self, preset: TFFSettings, images: bool) -> TFFSettings:
         """Set `settings_` to the preset's values, under the user's."""
@@ -154,24 +149,24 @@ class TFFBase(Parameters, OnDevice, Estimator):
         network.load_state_dict(weights, assign=True)
         return network.eval().requires_grad_(False)
 
-    def _box_for(self, study: Study) -> Inputs:
+    def _box_for(self, study: Study) -> Masker:
         """A copy, so that what it keeps of these scans goes with it. Refuses scans that do not fit."""
-        self.box_.space.check(study)
+        self.masker_.space.check(study)
         if self._resolved.reconstruct == "voxel" and (still := [s for s in study if s.whole().n_frames == 1]):
             raise InputError(
                 f"{still[0].name} is a 3D image, and the model learned from time series. Give those."
             )
-        return replace(self.box_)
+        return replace(self.masker_)
 
     def _read(self, study: Study, network: Any, read: Callable[..., Tensor]) -> list[np.ndarray]:
         """For each sample, what `read(vectors, valid, mean)` makes of each of its windows."""
-        box, runtime, settings = self._box_for(study), self._runtime(), self._resolved
+        masker, runtime, settings = self._box_for(study), self._runtime(), self._resolved
         network.to(runtime.device)
         results = []
         with torch.no_grad(), runtime.autocast():
             for scan in track(study, "Encoding", len(study)):
-                vectors = frame_vectors(network.backbone, box, scan, runtime)
-                mean = mean_image(box, scan, runtime.device) if settings.reads_anatomy else None
+                vectors = frame_vectors(network.backbone, masker, scan, runtime)
+                mean = mean_image(masker, scan, runtime.device) if settings.reads_anatomy else None
                 rows = over_windows(partial(read, mean=mean), vectors, scan, settings.window, settings.stride)
                 results.append(rows.float().cpu().numpy())
         return results

@@ -15,11 +15,11 @@ class Examples:
     """(samples,) class numbers, or standardised float32 values."""
     offsets: np.ndarray
     """(samples, outputs) of earlier fits, which a new one's outputs are added to."""
-    units: np.ndarray
+    groups: np.ndarray
     """What must not be split: people, or runs where there is one person."""
 
     def at(self, positions: np.ndarray) -> "Examples":
-        arrays = (self.targets, self.offsets, self.units)
+        arrays = (self.targets, self.offsets, self.groups)
         return Examples([self.scans[i] for i in positions], *(array[positions] for array in arrays))
 
     def thinned(self, most: int) -> np.ndarray:

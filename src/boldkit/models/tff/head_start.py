@@ -21,7 +21,7 @@ from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.cells import Gain
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inference import in_batches
-from boldkit.nn.tff.network import Backbone, Inputs
+from boldkit.nn.tff.network import Backbone, Masker
 from boldkit.nn.tff.readouts import Readout, product_prior
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.dependence import tuning_units
@@ -40,7 +40,7 @@ _ANATOMY_SCALE = 8.0
 @dataclass
 class HeadStart:
     backbone: Backbone
-    box: Inputs
+    masker: Masker
     examples: Examples
     device: torch.device
     seed: int
@@ -51,7 +51,7 @@ class HeadStart:
         """The readout, the focus and the use of anatomy that cross-validate best on the training samples."""
         self.backbone.to(self.device).eval()
         if list(readouts) == ["products"]:
-            maps, self.examples = fit_maps(map_kinds(settings, self.examples), self.box, self.examples)
+            maps, self.examples = fit_maps(map_kinds(settings, self.examples), self.masker, self.examples)
             self.anatomy = next(iter(maps), None)
             return replace(settings, readout="products", focus=0.0, reads_anatomy=bool(maps))
         if not isinstance(self.backbone.encoder, Gain):
@@ -59,8 +59,8 @@ class HeadStart:
         if len(readouts) * len(focuses) == 1:
             return replace(settings, readout=readouts[0], focus=focuses[0])
         some = self.examples.at(self.examples.thinned(_SAMPLES_TO_CHOOSE))
-        units, responses = tuning_units(some.scans), self._responses(some.scans)
-        splits = inner_splits(some.targets, units, self.seed)
+        groups, responses = tuning_units(some.scans), self._responses(some.scans)
+        splits = inner_splits(some.targets, groups, self.seed)
         modules = [Readout(replace(settings, readout=kind)) for kind in readouts]
         outputs: dict[tuple[str, float], list[np.ndarray]] = {
             (kind, focus): [] for focus in focuses for kind in readouts
@@ -72,7 +72,7 @@ class HeadStart:
                 if focus or not features:
                     self._gain().copy_(gain * self._focused(responses[train], some.targets[train], focus))
                     features = self._features(modules, some.scans, settings)
-                inner = units[train] if len(set(units[train])) > 1 else np.arange(len(train))
+                inner = groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
                 for kind, values in zip(readouts, features, strict=True):
                     head = fit_ridge(values[train], some.targets[train], inner).head
                     outputs[kind, focus].append(head.outputs(values[held]))
@@ -91,20 +91,20 @@ class HeadStart:
                 self._focused(self._responses(examples.scans), examples.targets, settings.focus)
             )
         if settings.readout == "products":
-            settle_products(readout, self.backbone, self.box, examples.scans, self.device, self.seed)
+            settle_products(readout, self.backbone, self.masker, examples.scans, self.device, self.seed)
         (features,) = self._features([readout], examples.scans, settings)
         network.cpu()
         used = examples.thinned(MOST_SAMPLES if settings.readout == "products" else _MOST_ROWS)
         some = examples.at(used)
         if settings.readout == "products":
             prior = product_prior(settings.width, lagged=True)
-            ridge = fit_focused(list(features[used, None]), some.targets, some.units, some.offsets, prior)
+            ridge = fit_focused(list(features[used, None]), some.targets, some.groups, some.offsets, prior)
             weights, intercept, held_out = ridge.weights, ridge.intercept, ridge.held_out
             offsets = ridge.offset_factor * examples.offsets
         else:
             tuned = fit_ridge(features[used], some.targets, tuning_units(some.scans))
             weights, intercept = _as_layer(tuned.head)
-            held_out, offsets = (tuned.head.sharpness or 1.0) * tuned.held_out, 0 * examples.offsets
+            held_out, offsets = (tuned.head.inverse_temperature or 1.0) * tuned.held_out, 0 * examples.offsets
         network.head.weight[:, : readout.size] = torch.from_numpy(weights.T)
         network.head.bias[:] = torch.from_numpy(intercept)
         if self.anatomy is not None:
@@ -119,8 +119,8 @@ class HeadStart:
         count = network.anatomy.out_features
         back = np.linalg.svd(model.weights, full_matrices=count > min(model.weights.shape))[2][:count]
         inward = _ANATOMY_SCALE * model.weights @ back.T
-        centre = np.mean([self.box.mean_image(scan) for scan in self.examples.scans], axis=0)
-        network.anatomy.weight[:, self.box.mask.ravel()] = torch.from_numpy(inward.T)
+        centre = np.mean([self.masker.mean_image(scan) for scan in self.examples.scans], axis=0)
+        network.anatomy.weight[:, self.masker.mask.ravel()] = torch.from_numpy(inward.T)
         network.anatomy.bias[:] = torch.from_numpy(-centre @ inward)
         network.head.weight[:, -count:] = torch.from_numpy(back.T / _ANATOMY_SCALE)
         network.head.bias.add_(torch.from_numpy(model.intercept + centre @ model.weights))
@@ -131,8 +131,8 @@ class HeadStart:
 
     def _responses(self, scans: Sequence[Scan]) -> np.ndarray:
         if self.backbone.sees_anatomy:
-            return np.array([self.box.mean_image(scan) for scan in scans])
-        return np.array([self.box.scores(scan).mean(axis=0) for scan in scans])
+            return np.array([self.masker.mean_image(scan) for scan in scans])
+        return np.array([self.masker.scores(scan).mean(axis=0) for scan in scans])
 
     def _focused(self, responses: np.ndarray, targets: np.ndarray, focus: float) -> torch.Tensor | float:
         if not focus:
@@ -149,7 +149,7 @@ class HeadStart:
         counts = torch.tensor(list(map(len, by_sample)))
         owners, done = torch.repeat_interleave(counts), 0
         sums = [torch.zeros(len(scans), readout.size) for readout in readouts]
-        for batch in in_batches(self.backbone, self.box, spans, self.device):
+        for batch in in_batches(self.backbone, self.masker, spans, self.device):
             tokens = self.backbone.forward_features(batch)[:, 1:]
             for readout, total in zip(readouts, sums, strict=True):
                 values = readout(tokens, batch.valid, self.backbone.transformer).cpu()
@@ -160,16 +160,23 @@ class HeadStart:
 
 @torch.no_grad()
 def settle_products(
-    readout: Readout, backbone: Backbone, box: Inputs, scans: Sequence[Scan], device: torch.device, seed: int
+    readout: Readout,
+    backbone: Backbone,
+    masker: Masker,
+    scans: Sequence[Scan],
+    device: torch.device,
+    seed: int,
 ) -> None:
     spans = spread_windows(scans, readout.window, _FRAMES_TO_SETTLE // readout.window, seed)
     series = [
         backbone.transformer.in_time(backbone.forward_features(batch)[:, 1:])[batch.valid]
-        for batch in in_batches(backbone, box, spans, device)
+        for batch in in_batches(backbone, masker, spans, device)
     ]
     readout.settle(torch.cat(series))
 
 
 def _as_layer(head: Head) -> tuple[np.ndarray, np.ndarray]:
-    sharpness = head.sharpness or 1.0
-    return sharpness * head.weights, sharpness * (head.intercept - head.centre @ head.weights)
+    inverse_temperature = head.inverse_temperature or 1.0
+    return inverse_temperature * head.weights, inverse_temperature * (
+        head.intercept - head.centre @ head.weights
+    )

@@ -11,20 +11,20 @@ import numpy as np
 
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
 from boldkit.models.tff.examples import Examples
-from boldkit.nn.tff.network import Inputs
+from boldkit.nn.tff.network import Masker
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.storable import storable
 from boldkit.study import Scan
 
 _MAX_CELLS = 6_000
-_FEWEST_UNITS = 10
+_FEWEST_GROUPS = 10
 _MIN_EVIDENCE_Z = 3.0
 
 
-def image_of(kind: str, box: Inputs, scan: Scan) -> np.ndarray:
+def image_of(kind: str, masker: Masker, scan: Scan) -> np.ndarray:
     if kind == "pattern":
-        return np.asarray(box.scores(scan).mean(axis=0))
-    return box.mean_image(scan) if kind == "anatomy" else box.amplitude_image(scan)
+        return np.asarray(masker.scores(scan).mean(axis=0))
+    return masker.mean_image(scan) if kind == "anatomy" else masker.amplitude_image(scan)
 
 
 @storable
@@ -38,29 +38,29 @@ class MapModel:
     def times(self, factor: float) -> "MapModel":
         return MapModel(self.kind, factor * self.weights, factor * self.intercept)
 
-    def image(self, box: Inputs, scan: Scan) -> np.ndarray:
-        return image_of(self.kind, box, scan)
+    def image(self, masker: Masker, scan: Scan) -> np.ndarray:
+        return image_of(self.kind, masker, scan)
 
-    def outputs(self, box: Inputs, scan: Scan) -> np.ndarray:
-        return np.asarray(self.image(box, scan) @ self.weights + self.intercept)
+    def outputs(self, masker: Masker, scan: Scan) -> np.ndarray:
+        return np.asarray(self.image(masker, scan) @ self.weights + self.intercept)
 
 
-def fit_maps(kinds: list[str], box: Inputs, examples: Examples) -> tuple[list[MapModel], Examples]:
+def fit_maps(kinds: list[str], masker: Masker, examples: Examples) -> tuple[list[MapModel], Examples]:
     """The models that are of use, and the examples with their cross-validated outputs as offsets."""
     models: list[MapModel] = []
-    cell_of = box.patches(_MAX_CELLS)
+    cell_of = masker.patches(_MAX_CELLS)
     sizes = np.bincount(cell_of)
     used = examples.thinned(MOST_SAMPLES)
     for kind in kinds:
         some, rows = examples.at(used), []
         for scan in some.scans:
-            images = _images(kind, box, scan, MOST_SAMPLES // len(used))
+            images = _images(kind, masker, scan, MOST_SAMPLES // len(used))
             rows.append(np.array([np.bincount(cell_of, image) / sizes for image in images], dtype="f"))
-        ridge = fit_focused(rows, some.targets, some.units, some.offsets)
+        ridge = fit_focused(rows, some.targets, some.groups, some.offsets)
         # A few runs cannot reach the threshold, and a pattern is what an event is expected to show.
         if kind == "pattern" or ridge.evidence >= _MIN_EVIDENCE_Z:
             model = MapModel(kind, (ridge.weights / sizes[:, None])[cell_of].astype("f"), ridge.intercept)
-            outputs = np.array([model.outputs(box, scan) for scan in examples.scans], dtype="f")
+            outputs = np.array([model.outputs(masker, scan) for scan in examples.scans], dtype="f")
             outputs[used] = ridge.held_out
             models = [*(earlier.times(ridge.offset_factor) for earlier in models), model]
             examples = replace(examples, offsets=ridge.offset_factor * examples.offsets + outputs)
@@ -68,19 +68,19 @@ def fit_maps(kinds: list[str], box: Inputs, examples: Examples) -> tuple[list[Ma
 
 
 def map_kinds(settings: TFFSettings, examples: Examples) -> list[str]:
-    n_units = len(set(examples.units))
+    n_groups = len(set(examples.groups))
     if any(scan.onset is not None for scan in examples.scans):
-        return ["pattern"] if settings.frame_head == "linear" and n_units > 1 else []
+        return ["pattern"] if settings.frame_head == "linear" and n_groups > 1 else []
     wanted = {
         "anatomy": settings.anatomy in ("linear", "both", "token"),
         "amplitude": settings.frame_head == "quadratic",
     }
-    return [kind for kind in wanted if wanted[kind] and n_units >= _FEWEST_UNITS]
+    return [kind for kind in wanted if wanted[kind] and n_groups >= _FEWEST_GROUPS]
 
 
-def _images(kind: str, box: Inputs, scan: Scan, most: int) -> list[np.ndarray]:
+def _images(kind: str, masker: Masker, scan: Scan, most: int) -> list[np.ndarray]:
     """What a model learns from. An event's single frames show it which directions are noise."""
     if kind != "pattern":
-        return [image_of(kind, box, scan)]
-    frames = box.scores(scan)
+        return [image_of(kind, masker, scan)]
+    frames = masker.scores(scan)
     return [part.mean(axis=0) for part in np.array_split(frames, min(most, len(frames)))]

@@ -12,7 +12,7 @@ from boldkit.errors import InputError
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.head_start import settle_products
 from boldkit.nn.tff.context import Context
-from boldkit.nn.tff.inputs import Box
+from boldkit.nn.tff.inputs import VolumeMasker
 from boldkit.nn.tff.network import Autoencoder
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import Pretraining, target_of
@@ -60,7 +60,7 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
     def _fit(self, study: Study, y: Any) -> None:
         runtime, seed = Runtime.of(self), self.random_state
         self._learn_box(study, self._is_linear())
-        box, settings, stages = self.box_, self._resolved, self._stages()
+        masker, settings, stages = self.masker_, self._resolved, self._stages()
         perceptual = PerceptualLoss(settings.perceptual_weights) if settings.perceptual_loss else None
         scans = study if settings.linear else unlabelled(study)
         share = settings.validation_share / 2 or (_HELD_SHARE if self.validation_share is None else 0)
@@ -68,13 +68,15 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
         with seeded(seed):
             network = self._build()
         if settings.principal_start:
-            start_in_closed_form(network, box, settings, scans, self._runtime(), seed)
+            start_in_closed_form(network, masker, settings, scans, self._runtime(), seed)
         for stage, epochs in stages.items():
             rate = settings.pretrain_learning_rate
             if stage == 2 and settings.context:
-                objective: Objective = Context(network.backbone, box, settings, kept, held, self._runtime())
+                objective: Objective = Context(
+                    network.backbone, masker, settings, kept, held, self._runtime()
+                )
             else:
-                objective = Pretraining(stage, network, box, settings, kept, held, perceptual)
+                objective = Pretraining(stage, network, masker, settings, kept, held, perceptual)
                 rate *= _STAGE1_RATE if settings.principal_start and not settings.linear else 1
             self.history_[objective.name] = train(
                 objective, self._schedule(epochs, rate), runtime, seed + stage
@@ -84,8 +86,8 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
         self.slices_ = vars(self).get("slices_", {})
         if settings.readout == "products":
             network.to(runtime.device).eval()
-            settle_products(network.readout, network.backbone, box, scans, runtime.device, seed)
-        self.weights_, self.box_ = weights_of(network), replace(box)
+            settle_products(network.readout, network.backbone, masker, scans, runtime.device, seed)
+        self.weights_, self.masker_ = weights_of(network), replace(masker)
 
     def _held_out_loss(self, study: Study, y: Any) -> float:
         raise InputError(
@@ -103,7 +105,7 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
         return {stage: epochs for stage, epochs in ((1, first), (2, second)) if epochs}
 
     def _build(self) -> Autoencoder:
-        return Autoencoder(self._resolved, self.box_.shape)
+        return Autoencoder(self._resolved, self.masker_.shape)
 
     def _summary(self, transformer: nn.Module, vectors: Tensor, valid: Tensor) -> Tensor:
         # CLS has no part in pre-training, so it would mean nothing.
@@ -112,10 +114,10 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
     @torch.no_grad()
     def _example(self, network: Autoencoder, scan: Scan, stage: int) -> dict[str, np.ndarray]:
         """Middle slices of three frames, for the report: (frames, height, width), NaN outside the brain."""
-        box, settings, device = self.box_, self._resolved, self._runtime().device
-        if not isinstance(box, Box):
+        masker, settings, device = self.masker_, self._resolved, self._runtime().device
+        if not isinstance(masker, VolumeMasker):
             return {}
-        batch = box.unpack(box.read([(scan, *windows(scan, settings.window, 1)[0])]), device)
+        batch = masker.unpack(masker.read([(scan, *windows(scan, settings.window, 1)[0])]), device)
         shown = np.unique(np.linspace(0, batch.valid.shape[1] - 1, 3).astype(int))
         codes = network.to(device).eval().codes(batch, stage == 2)
         volumes = {
@@ -123,8 +125,8 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
             "reconstructed": network.decoder(codes[0, shown]),
         }
         network.cpu()
-        middle = box.shape[box.slice_axis] // 2
+        middle = masker.shape[masker.slice_axis] // 2
         return {
-            name: np.where(box.mask, volume.cpu().numpy(), np.nan).take(middle, axis=1 + box.slice_axis)
+            name: np.where(masker.mask, volume.cpu().numpy(), np.nan).take(middle, axis=1 + masker.slice_axis)
             for name, volume in volumes.items()
         }

@@ -1,10 +1,10 @@
 """TFF's parameters, and what each preset makes of those left unset."""
 
 import math
-from dataclasses import field, replace
+from dataclasses import replace
 from typing import Any, Literal
 
-from boldkit.core.estimator import Parameterised
+from boldkit.core.estimator import WithAtlas
 from boldkit.errors import InputError
 from boldkit.nn.tff.layers import CHANNELS_PER_GROUP
 from boldkit.nn.tff.settings import TFFSettings
@@ -12,7 +12,7 @@ from boldkit.parameters import Count, Natural, NonNegative, Positive, Share
 from boldkit.study import Study
 
 
-class Parameters(Parameterised):
+class Parameters(WithAtlas):
     """None leaves a parameter to the preset. docs/tff.md describes each."""
 
     linear: bool | None = None
@@ -20,7 +20,6 @@ class Parameters(Parameterised):
     stride: Count | None = None
     anatomy: Literal["token", "network", "linear", "both", "none"] | None = None
     voxel_channel: bool | None = None
-    atlas: Any = field(default=None, metadata={"stored": False})
 
     encoder: Literal["linear", "patches", "convolutional"] | None = None
     patch: Count | None = None

@@ -53,7 +53,7 @@ class TFFSupervised(TFFBase, Supervised):
         name = "tff-linear" if settings.linear and not self.finetuned_ else summary.name
         return replace(summary, name=name, notes=notes(settings, self.finetuned_, self.maps_))
 
-    def _start(self) -> Any:
+    def starting_model(self) -> Any:
         return self.init if self.init is None or isinstance(self.init, Estimator) else load(self.init)
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
@@ -68,14 +68,16 @@ class TFFSupervised(TFFBase, Supervised):
         self.finetuned_ = self._resolved.epochs > 0
         network = self._started(start)
         if self._resolved.linear:
-            maps, examples = fit_maps(map_kinds(self._resolved, examples), self.box_, examples)
-            factor, self._held_out = fit_probe(network, self.box_, self._resolved, examples, self._runtime())
+            maps, examples = fit_maps(map_kinds(self._resolved, examples), self.masker_, examples)
+            factor, self._held_out = fit_probe(
+                network, self.masker_, self._resolved, examples, self._runtime()
+            )
             self.maps_ = [model.times(factor) for model in maps if factor]
         else:
             network = self._finetuned(network, examples)
         if self._resolved.reads_anatomy or any(part.kind == "anatomy" for part in self.maps_):
-            self.usual_anatomy_ = usual_anatomy(self.box_, study)  # to explain a lone scan against
-        self.weights_, self.box_ = weights_of(network), replace(self.box_)
+            self.usual_anatomy_ = usual_anatomy(self.masker_, study)  # to explain a lone scan against
+        self.weights_, self.masker_ = weights_of(network), replace(self.masker_)
 
     def _started(self, start: TFFBase | None) -> Predictor:
         with seeded(self.random_state):
@@ -89,7 +91,7 @@ class TFFSupervised(TFFBase, Supervised):
         split = hold_out(examples.scans, examples.targets, settings.validation_share, seed)
         if settings.readout != "summary":
             head_start = HeadStart(
-                network.backbone, self.box_, examples.at(split[0]), self._runtime().device, seed
+                network.backbone, self.masker_, examples.at(split[0]), self._runtime().device, seed
             )
             readouts = [settings.readout]
             # A frame's place in a window means something only if the window is the whole event.
@@ -103,13 +105,13 @@ class TFFSupervised(TFFBase, Supervised):
             self._held_out = head_start.fit(network, settings)
         labels = Labels(examples.scans, examples.targets, split, settings.loss)  # type: ignore[arg-type]
         schedule = self._schedule(settings.epochs, settings.learning_rate)
-        objective = Finetuning(network, self.box_, settings, labels)
+        objective = Finetuning(network, self.masker_, settings, labels)
         self.history_[objective.name] = train(objective, schedule, Runtime.of(self), seed)
         return network
 
     def _starting_point(self, study: Study) -> TFFBase | None:
         """Set the settings and the box, and return the model whose backbone this one starts from."""
-        start, linear = self._start(), self._is_linear()
+        start, linear = self.starting_model(), self._is_linear()
         if start is None:
             # Without fine-tuning there would be no network to speak of, but the linear model that it holds.
             linear |= self.linear is None and self.epochs == 0 and self.preset == "default"
@@ -134,22 +136,24 @@ class TFFSupervised(TFFBase, Supervised):
 
     def _fitted_to(self, start: TFFBase, study: Study) -> TFFBase:
         """The pre-trained model, as it reads this study."""
-        space = geometry_for(start.box_.space, study, None if self.atlas is None else Atlas.read(self.atlas))
+        space = geometry_for(
+            start.masker_.space, study, None if self.atlas is None else Atlas.read(self.atlas)
+        )
         warn_of_other_tr(start.repetition_times_, study)
         start = copy(start)
-        start.box_ = replace(start.box_, space=space)  # type: ignore[arg-type]
+        start.masker_ = replace(start.masker_, space=space)  # type: ignore[arg-type]
         if (usual := vars(start).get("usual_")) and not getattr(space, "source", None):
             usual.warn_of_misfits(study)
         return start
 
     def _inherit(self, start: TFFBase, study: Study, linear: bool) -> None:
         """Take over the mask, crop and architecture, which the starting weights belong to."""
-        theirs, self.box_, self.slices_ = asdict(start._resolved), start._box_for(study), start.slices_
+        theirs, self.masker_, self.slices_ = asdict(start._resolved), start._box_for(study), start.slices_
         if self.preset == "paper" and theirs["preset"] != "paper" and not linear:
             raise InputError(
                 "init was made with the default preset. Drop --preset paper, or pre-train with it."
             )
-        extent = extent_of(self.box_.space) if isinstance(self.box_.space, Volume) else None
+        extent = extent_of(self.masker_.space) if isinstance(self.masker_.space, Volume) else None
         given = self.get_params(deep=False) | {"encoder": theirs["encoder"]}
         preset = preset_for(theirs["preset"], linear, given, study, extent)
         inherited = {name: theirs[name] for name in (*ARCHITECTURE, *PRETRAINING)}
@@ -171,11 +175,11 @@ class TFFSupervised(TFFBase, Supervised):
         self.history_ = {stage: rows for stage, rows in start.history_.items() if stage != Finetuning.name}
 
     def _build(self) -> Predictor:
-        return Predictor(self._resolved, self.box_.shape, self._n_outputs)
+        return Predictor(self._resolved, self.masker_.shape, self._n_outputs)
 
     def _evidence(self, study: Study) -> np.ndarray:
         """(samples, outputs) log odds, or values."""
-        study = self.scan_adjustment_.apply(study) if vars(self).get("scan_adjustment_") else study  # type: ignore[union-attr]
+        study = self.scan_adjustment_.apply(study) if self.scan_adjustment_ else study
         return self._in_units(np.array([outputs.mean(axis=0) for outputs in self._window_outputs(study)]))
 
     def _held_out_evidence(self) -> np.ndarray:
@@ -184,9 +188,6 @@ class TFFSupervised(TFFBase, Supervised):
 
     def _in_units(self, outputs: np.ndarray) -> np.ndarray:
         return outputs * self.target_scale_ + self.target_mean_ if self.task == "regression" else outputs
-
-    def _outputs_with_spread(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self.predict_with_spread(X)
 
     def _apply(self, study: Study) -> np.ndarray:
         return self._with_spread(study)[0]
@@ -207,18 +208,18 @@ class TFFSupervised(TFFBase, Supervised):
                 f"The model learned from events, and {whole[0].name} is a whole scan. "
                 "Use boldkit.predict, which cuts scans into their events."
             )
-        network, box = self._network(), replace(self.box_)
+        network, masker = self._network(), replace(self.masker_)
         return [
-            outputs.astype(float) + sum(model.outputs(box, scan) for model in self.maps_)
+            outputs.astype(float) + sum(model.outputs(masker, scan) for model in self.maps_)
             for scan, outputs in zip(study, self._read(study, network, network.read_out), strict=True)
         ]
 
     def _explain(self, study: Study) -> Attribution:
-        box, window, usual = self._box_for(study), self._resolved.window, vars(self).get("usual_anatomy_")
-        values = importance(self._network(), self.maps_, box, study, window, self._runtime(), usual)
-        signed = directed(values, box, study, self._evidence(study))
-        maps = {str(place): box.to_brain(own, study) for place, own in enumerate(signed)}
-        return replace(box.to_brain(values, study), signed=maps)
+        masker, window, usual = self._box_for(study), self._resolved.window, vars(self).get("usual_anatomy_")
+        values = importance(self._network(), self.maps_, masker, study, window, self._runtime(), usual)
+        signed = directed(values, masker, study, self._evidence(study))
+        maps = {str(place): masker.to_brain(own, study) for place, own in enumerate(signed)}
+        return replace(masker.to_brain(values, study), signed=maps)
 
 
 _ARGUMENTS = """

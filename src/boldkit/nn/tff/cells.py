@@ -1,4 +1,4 @@
-"""The default encoder's input: regions, or small groups of voxels, in one row that stands in for a `Box`."""
+"""The default encoder's input: regions, or voxels pooled into small cells, as one row of locations."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -21,7 +21,7 @@ MOST_CELLS = 4_000
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Cells:
+class PooledMasker:
     space: Geometry
     cell_of: np.ndarray
     """(locations,) numbers of their cells."""
@@ -29,7 +29,7 @@ class Cells:
     """(cells,) mean over the training scans of each cell's deviation, relative to the scan's median."""
 
     @classmethod
-    def learn(cls, scans: Sequence[Scan], space: Geometry) -> "Cells":
+    def learn(cls, scans: Sequence[Scan], space: Geometry) -> "PooledMasker":
         cell_of = space.patches(MOST_CELLS, scans)
         cells = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32))
         stored = {scan.folder: scan for scan in scans}.values()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from boldkit.nn.tff.inference import frame_vectors
 from boldkit.nn.tff.inputs import Packed
-from boldkit.nn.tff.network import Backbone, Inputs
+from boldkit.nn.tff.network import Backbone, Masker
 from boldkit.nn.tff.objective import TFFObjective
 from boldkit.nn.tff.readouts import frame_means
 from boldkit.nn.tff.settings import TFFSettings
@@ -36,13 +36,13 @@ class Context(TFFObjective):
     def __init__(
         self,
         backbone: Backbone,
-        box: Inputs,
+        masker: Masker,
         settings: TFFSettings,
         scans: Sequence[Scan],
         held_out: Sequence[Scan],
         runtime: Runtime,
     ) -> None:
-        self.backbone, self.box, self.settings = backbone, box, settings
+        self.backbone, self.masker, self.settings = backbone, masker, settings
         self.blocks = -(-settings.context // BLOCK)
         stretches = [
             [(scan, *span) for scan in part for span in scan.segments()] for part in (scans, held_out)
@@ -76,13 +76,13 @@ class Context(TFFObjective):
             / counts.clamp(min=1).sqrt()[..., None]
         )
         spans = [(self.stretches[number], start, stop) for number, start, stop in keys]
-        windows = self.box.read(
+        windows = self.masker.read(
             [(scan, first + start, first + stop) for (scan, first, _), start, stop in spans]
         )
         return windows, targets, counts / counts.sum().clamp(min=1)
 
     def losses(self, batch: tuple[Packed, Tensor, Tensor], progress: float) -> Terms:
-        windows, targets, weights = self.box.unpack(batch[0]), batch[1], batch[2]
+        windows, targets, weights = self.masker.unpack(batch[0]), batch[1], batch[2]
         windows = windows.with_noise(self.settings.noise * self.module.training)
         tokens = self.backbone.forward_features(windows)[:, 1:]
         predicted = self.head(frame_means(tokens, windows.valid)).view(targets.shape)
@@ -123,7 +123,7 @@ class Context(TFFObjective):
         self.backbone.to(runtime.device).eval()
         row = 1
         for scan in scans:
-            vectors = frame_vectors(self.backbone, self.box, scan, runtime)[:, :COMPONENTS].float().cpu()
+            vectors = frame_vectors(self.backbone, self.masker, scan, runtime)[:, :COMPONENTS].float().cpu()
             for series in (vectors[start:stop] for start, stop in scan.segments()):
                 news[row : row + len(series), 0] = innovations(series.flip(0), whitening).flip(0)
                 news[row : row + len(series), 1] = innovations(series, whitening)

@@ -11,7 +11,7 @@ from boldkit.nn.sampling import every_window
 from boldkit.nn.supervised import Labels, Supervision
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inputs import Packed
-from boldkit.nn.tff.network import Inputs
+from boldkit.nn.tff.network import Masker
 from boldkit.nn.tff.objective import TFFObjective
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import windows
@@ -25,8 +25,8 @@ class Finetuning(TFFObjective, Supervision):
 
     name = "Fine-tuning"
 
-    def __init__(self, network: Predictor, box: Inputs, settings: TFFSettings, labels: Labels) -> None:
-        self.network, self.box, self.settings = network, box, settings
+    def __init__(self, network: Predictor, masker: Masker, settings: TFFSettings, labels: Labels) -> None:
+        self.network, self.masker, self.settings = network, masker, settings
         # One window of a long sample says little, and a head that had to trust it would learn to say nothing.
         typical = int(np.median([scan.n_frames for scan in labels.scans]))
         most = 1 if settings.readout == "summary" else min(_WINDOWS_IN_EXAMPLE, settings.batch_size)
@@ -49,15 +49,15 @@ class Finetuning(TFFObjective, Supervision):
 
     def read(self, keys: Sequence[Sequence[int]]) -> Packed:
         scans = self.labels.scans
-        return self.box.read(
+        return self.masker.read(
             [(scans[key[0]], *span) for key in keys for span in zip(key[1::2], key[2::2], strict=True)]
         )
 
     def outputs(self, inputs: Packed) -> Tensor:
-        return self.network(self.box.unpack(inputs))
+        return self.network(self.masker.unpack(inputs))
 
     def step(self, batch: tuple[Packed, Tensor, Tensor], progress: float) -> Terms:
-        inputs, targets, weights = self.box.unpack(batch[0]), batch[1], batch[2]
+        inputs, targets, weights = self.masker.unpack(batch[0]), batch[1], batch[2]
         if self.settings.events:  # in a whole scan, another person's couplings would pass for its own
             inputs = inputs.with_noise(self.settings.noise)
         elif not self.network.backbone.sees_anatomy:  # activity alone has no preferred sign

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from boldkit.nn.tff.inputs import Window, Windows
-from boldkit.nn.tff.network import Backbone, Inputs
+from boldkit.nn.tff.network import Backbone, Masker
 from boldkit.study import Scan, windows
 from boldkit.training import Runtime, on_device
 
@@ -16,12 +16,15 @@ _WINDOWS_AT_ONCE = 64
 _MIN_FRAMES_READ, _FRAMES_AT_ONCE = 16, 2048
 
 
-def frame_vectors(backbone: Backbone, box: Inputs, scan: Scan, runtime: Runtime) -> Tensor:
+def frame_vectors(backbone: Backbone, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:
     """(frames, width). Each frame is encoded once, however many windows hold it."""
     step = max(backbone.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
     parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]
     return torch.cat(
-        [backbone.frame_vectors(box.unpack(batch))[0] for batch in on_device(box.read, parts, runtime.device)]
+        [
+            backbone.frame_vectors(masker.unpack(batch))[0]
+            for batch in on_device(masker.read, parts, runtime.device)
+        ]
     )
 
 
@@ -38,18 +41,18 @@ def over_windows(
     return torch.cat(results)
 
 
-def mean_image(box: Inputs, scan: Scan, device: torch.device) -> Tensor:
+def mean_image(masker: Masker, scan: Scan, device: torch.device) -> Tensor:
     """(1, 1, x, y, z), as in `Windows`."""
-    image = np.zeros(box.shape, np.float32)
-    image[box.mask] = box.mean_image(scan)
+    image = np.zeros(masker.shape, np.float32)
+    image[masker.mask] = masker.mean_image(scan)
     return torch.from_numpy(image).to(device)[None, None]
 
 
 def in_batches(
-    backbone: Backbone, box: Inputs, spans: Sequence[Window], device: torch.device
+    backbone: Backbone, masker: Masker, spans: Sequence[Window], device: torch.device
 ) -> Iterator[Windows]:
     """These windows, in order, as many at a time as suits the encoder."""
     frames = min(backbone.frames_per_pass(device), _FRAMES_AT_ONCE)
     step = max(frames // max(stop - start for _, start, stop in spans), 1)
     parts = [spans[first : first + step] for first in range(0, len(spans), step)]
-    return map(box.unpack, on_device(box.read, parts, device))
+    return map(masker.unpack, on_device(masker.read, parts, device))

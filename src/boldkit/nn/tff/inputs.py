@@ -75,7 +75,7 @@ class Windows(NamedTuple):
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Box:
+class VolumeMasker:
     """All that is learned about the training scans before the network: their mask, crop and usual noise."""
 
     space: Volume
@@ -85,7 +85,7 @@ class Box:
     """(voxels,) mean over scans of each voxel's deviation, relative to the scan's median."""
 
     @classmethod
-    def learn(cls, scans: Sequence[Scan], space: Volume, size: tuple[int, ...]) -> "Box":
+    def learn(cls, scans: Sequence[Scan], space: Volume, size: tuple[int, ...]) -> "VolumeMasker":
         corner = space.indices.min(axis=0) - (np.array(size) - extent_of(space)) // 2
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (space.view(scan).std for scan in stored)

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from boldkit.nn.tff.cells import Cells, Row
+from boldkit.nn.tff.cells import PooledMasker, Row
 from boldkit.nn.tff.convolutional import Pyramid
-from boldkit.nn.tff.inputs import Box, Windows
+from boldkit.nn.tff.inputs import VolumeMasker, Windows
 from boldkit.nn.tff.layers import MAX_FOLD
 from boldkit.nn.tff.patches import Patches
 from boldkit.nn.tff.readouts import Readout
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.nn.tff.transformer import Transformer
 
-Inputs = Box | Cells
+Masker = VolumeMasker | PooledMasker
 
 # In values that the encoder keeps for its backward pass, of which a frame of the paper's grid has 21 million.
 PASS_BUDGET = {"cpu": 16_000_000, "accelerator": 450_000_000}

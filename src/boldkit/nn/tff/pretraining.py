@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from boldkit.errors import InputError
 from boldkit.nn.sampling import Key, draw_batches, every_window, fixed_batches
-from boldkit.nn.tff.inputs import Box, Packed, Windows, intensity_thresholds
-from boldkit.nn.tff.network import Autoencoder, Inputs
+from boldkit.nn.tff.inputs import Packed, VolumeMasker, Windows, intensity_thresholds
+from boldkit.nn.tff.network import Autoencoder, Masker
 from boldkit.nn.tff.objective import TFFObjective
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.settings import TFFSettings
@@ -26,14 +26,14 @@ class Pretraining(TFFObjective):
         self,
         stage: int,
         network: Autoencoder,
-        box: Inputs,
+        masker: Masker,
         settings: TFFSettings,
         scans: Sequence[Scan],
         held_out: Sequence[Scan],
         perceptual: PerceptualLoss | None,
     ) -> None:
         self.name, self.stage = f"Stage {stage}", stage
-        self.network, self.box, self.settings, self.perceptual = network, box, settings, perceptual
+        self.network, self.masker, self.settings, self.perceptual = network, masker, settings, perceptual
         self.scans, self.held_out = scans, held_out
         self.length = 1 if stage == 1 else settings.window
         self.batch_size = settings.batch_size * (_FRAMES_PER_WINDOW_OF_BATCH if stage == 1 else 1)
@@ -55,7 +55,7 @@ class Pretraining(TFFObjective):
         return self._load(self.scans, keys)
 
     def step(self, batch: tuple[Packed, Tensor], progress: float) -> Terms:
-        return self._reconstruct(self.box.unpack(batch[0]), batch[1], backward)
+        return self._reconstruct(self.masker.unpack(batch[0]), batch[1], backward)
 
     def validate(self, device: torch.device) -> dict[str, float]:
         batches = fixed_batches(self.held_out, self.length, self.batch_size, most=4 if self.stage == 1 else 1)
@@ -63,12 +63,12 @@ class Pretraining(TFFObjective):
         for keys in batches:
             windows, thresholds = self._load(self.held_out, keys)
             total += len(keys) * sum(
-                self._reconstruct(self.box.unpack(windows, device), thresholds.to(device), None).values()
+                self._reconstruct(self.masker.unpack(windows, device), thresholds.to(device), None).values()
             )
         return {"validation_loss": total.item() / sum(map(len, batches))} if batches else {}
 
     def _load(self, scans: Sequence[Scan], keys: Sequence[Key]) -> tuple[Packed, Tensor]:
-        windows = self.box.read([(scans[position], start, stop) for position, start, stop in keys])
+        windows = self.masker.read([(scans[position], start, stop) for position, start, stop in keys])
         return windows, intensity_thresholds(windows) if self.intensity else torch.zeros(len(keys))
 
     def _reconstruct(self, batch: Windows, thresholds: Tensor, learn: Callable[..., None] | None) -> Terms:
@@ -108,8 +108,8 @@ class Pretraining(TFFObjective):
 
     def _perceive(self, output: Tensor, target: Tensor) -> Tensor:
         """(windows, frames) perceptual loss, on a random share of the slices."""
-        assert self.perceptual is not None and isinstance(self.box, Box)
-        axis = 2 + self.box.slice_axis
+        assert self.perceptual is not None and isinstance(self.masker, VolumeMasker)
+        axis = 2 + self.masker.slice_axis
         count = max(round(SLICE_SHARE[self.stage] * target.shape[axis]), 1)
         chosen = torch.randperm(target.shape[axis], device=target.device)[:count]
         slices = [

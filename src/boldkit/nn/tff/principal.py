@@ -9,7 +9,7 @@ from boldkit.linear.components import in_chunks, principal_components, time_whit
 from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.cells import Gain
 from boldkit.nn.tff.inference import in_batches
-from boldkit.nn.tff.network import Autoencoder, Inputs
+from boldkit.nn.tff.network import Autoencoder, Masker
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import Scan
 from boldkit.training import Runtime
@@ -22,7 +22,7 @@ _CHUNK_FRAMES = 1_024
 @torch.no_grad()
 def start_in_closed_form(
     network: Autoencoder,
-    box: Inputs,
+    masker: Masker,
     settings: TFFSettings,
     scans: Sequence[Scan],
     runtime: Runtime,
@@ -31,12 +31,12 @@ def start_in_closed_form(
     """Set the linear maps around the transformer to what gradient descent would need long to find."""
     backbone = network.backbone.to(runtime.device).eval()
     if isinstance(backbone.projection, nn.Linear):
-        _project(network, box, settings, scans, runtime.device, seed)
+        _project(network, masker, settings, scans, runtime.device, seed)
     if settings.norm == "pre":
         spans = spread_windows(scans, settings.window, _MOST_FRAMES * 2 // settings.window, seed)
         parts = (
             (backbone.frame_vectors(batch).cpu(), batch.valid.cpu())
-            for batch in in_batches(backbone, box, spans, runtime.device)
+            for batch in in_batches(backbone, masker, spans, runtime.device)
         )
         backbone.transformer.whitening.copy_(time_whitening(parts, settings.window))
     backbone.cpu()
@@ -44,7 +44,7 @@ def start_in_closed_form(
 
 def _project(
     network: Autoencoder,
-    box: Inputs,
+    masker: Masker,
     settings: TFFSettings,
     scans: Sequence[Scan],
     device: torch.device,
@@ -57,7 +57,7 @@ def _project(
     spans = spread_windows(scans, _FRAMES_IN_A_ROW, most // _FRAMES_IN_A_ROW, seed)
 
     def codes() -> Iterator[Tensor]:
-        for batch in in_batches(backbone, box, spans, device):
+        for batch in in_batches(backbone, masker, spans, device):
             yield encoder(backbone.channels(batch))[batch.valid.flatten()].cpu()
 
     count = sum(stop - start for _, start, stop in spans)

@@ -6,7 +6,7 @@ These tables describe what release 0.1.0 wrote, and so never change. Arrays keep
 import re
 from typing import Any
 
-Node = dict[str, Any]
+from boldkit.core.migrations.nodes import Node
 
 _PARTS = {"Space": "Volume", "Regions": "Parcels"}
 _MODELS = {

@@ -1,0 +1,85 @@
+"""From bundle format 2, which release 0.2.0 wrote, to format 3, in which every fitted attribute is present.
+
+A regression's calibrated slope is part of its weights, so an older one is simply left as it was fitted.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from boldkit.core.migrations.nodes import Arrays, Node, new_array, parts_in, rename
+
+_PARTS = {"Box": "VolumeMasker", "Cells": "PooledMasker", "Openings": "InitialClusters"}
+_PROVENANCE: Node = {"n_dropped": 0, "names": [], "knows_names": False, "course": None}
+
+
+def from_format_2(value: Any, arrays: Arrays) -> Any:
+    if isinstance(value, list):
+        return [from_format_2(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    node = {key: from_format_2(item, arrays) for key, item in value.items()}
+    if "$part" not in node and "$model" not in node:
+        return node
+    fitted = node["fitted"]
+    rename(fitted, "box_", "masker_")
+    rename(fitted, "sharpness_", "inverse_temperature_")
+    if "pattern_" in fitted:
+        fitted.setdefault("adjustment_", None)
+    return _part(node, arrays) if "$part" in node else _model(node, arrays)
+
+
+def _part(node: Node, arrays: Arrays) -> Node:
+    name, parameters, fitted = node["$part"], node["parameters"], node["fitted"]
+    if name == "Head":
+        rename(parameters, "sharpness", "inverse_temperature")
+    elif name == "Provenance":
+        node["parameters"] = _PROVENANCE | parameters
+    elif name == "FactorFeatures" and "amplitudes_" not in fitted:
+        n_factors = len(arrays[fitted["dmfa_"]["fitted"]["shapes_"]["$array"]])
+        fitted["amplitudes_"] = new_array(np.ones(n_factors), arrays)
+    return node | {"$part": _PARTS.get(name, name)}
+
+
+def _model(node: Node, arrays: Arrays) -> Node:
+    name, parameters, fitted = node["$model"], node["parameters"], node["fitted"]
+    record = fitted["trained_on_"][0]["parameters"]
+    n_people = len(record["people"]) + record["n_dropped"]
+    fitted.setdefault("usual_", None)
+    fitted.setdefault(
+        "influences_", [{"$tuple": [None, what]} for what in _unchecked(fitted, arrays, n_people)]
+    )
+    if "task" in parameters:
+        fitted.setdefault("scan_adjustment_", None)
+        fitted.setdefault("smallest_group_", {"$tuple": _smallest_group(fitted, arrays, n_people)})
+    if name in ("tfa", "htfa", "ntfa", "dmfa"):
+        fitted.setdefault("loadings_", None)
+    if name == "htfa" and "weight_spread_" not in fitted:  # everyone had the template's weights
+        fitted["weight_spread_"] = new_array(0 * arrays[fitted["weight_prior_"]["$array"]], arrays)
+    if name == "state-ridge":
+        del parameters["n_regions"]
+    return node
+
+
+def _unchecked(fitted: Node, arrays: Arrays, n_people: int) -> list[str]:
+    """What may be one person's, for all that the stored counts and shares can tell."""
+    covariates = {"scales": fitted.get("scales_", {}), "levels": fitted.get("levels_", {})}
+    for design in [*parts_in(fitted, "Design"), covariates]:
+        if design["scales"] or len(design["levels"]) > 1:
+            return [" or ".join([*design["scales"], *design["levels"]])]
+    for regimes in parts_in([fitted.get("regimes_"), fitted.get("dynamics_")], "Regimes"):
+        # Nobody has most of a state that has several people's worth of the frames.
+        if len(shares := arrays[regimes["start"]["$array"]]) > 1 and shares.min() * n_people < 2:
+            return [f"brain state {shares.argmin()}"]
+    return []
+
+
+def _smallest_group(fitted: Node, arrays: Arrays, n_people: int) -> list[Any]:
+    """At most how many people had the rarest class or level, and its column."""
+    sizes: list[list[Any]] = [[n_people, "the target"]]
+    if not (fitted["target_"] or {}).get("events"):
+        if classes := fitted.get("classes_"):
+            sizes.append([n_people // len(classes.get("$labels") or arrays[classes["$array"]]), "the target"])
+        for column, shares in fitted.get("levels_", {}).items():
+            sizes.append([round(n_people * min(shares.values(), default=1)), column])
+    return min(sizes)
