@@ -110,7 +110,13 @@ def confounder_p(curve: str, coupling: float, seed: int) -> float:
     """Motion and the predictions both follow a curve of the target. `coupling` is what else they share."""
     rng = np.random.default_rng(seed)
     y, own, other = rng.normal(size=(3, 140))
-    course = {"classes": y > 0, "line": y, "step": np.tanh(3 * y), "exponential": np.exp(y)}[curve]
+    course = {
+        "classes": y > 0,
+        "line": y,
+        "step": np.tanh(3 * y),
+        "jump": np.sign(y),
+        "exponential": np.exp(y),
+    }[curve]
     labels = pd.DataFrame({"participant_id": np.arange(140), "motion": course + 0.4 * own})
     samples = samples_of(Design(np.zeros((140, 1)), course.astype(int) if curve == "classes" else y, labels))
     outputs = {"model": (course + 0.4 * other + coupling * own)[None]}
@@ -127,7 +133,7 @@ def main() -> None:
     seeds = range(given.first, given.first + given.studies)
     for name in given.designs or [*DESIGNS, "confounder"]:
         if name == "confounder":
-            for curve in ("classes", "line", "step", "exponential"):
+            for curve in ("classes", "line", "step", "jump", "exponential"):
                 rates = [np.mean([confounder_p(curve, c, seed) <= 0.05 for seed in seeds]) for c in (0, 0.15)]
                 print(f"confounder test, {curve}: rejected {rates[0]:.1%}, power {rates[1]:.1%}", flush=True)
             continue

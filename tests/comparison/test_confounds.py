@@ -5,10 +5,12 @@ import pytest
 
 import boldkit
 from benchmarks.confounds import REMEDIES, auc, write_study
+from benchmarks.false_alarms import outcome
+from benchmarks.null_designs import DESIGNS
 from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.confounds.scans import ScanAdjustment
 from boldkit.linear.ridge import fit_ridge
-from boldkit.scoring.confounding import conditional_orders, dependence
+from boldkit.scoring.confounding import partial_confounder_test
 from boldkit.study import Study
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
@@ -129,7 +131,44 @@ def test_the_confounder_test_allows_for_the_target(classes):
     rng = np.random.default_rng(0)
     targets = np.arange(200) % 2 if classes else rng.normal(size=200)
     confound = 2 * targets + rng.normal(size=200)
-    orders, honest = conditional_orders(targets, confound, 0), 2 * targets + rng.normal(size=200)
-    explained, _, p = dependence(honest[:, None], confound, orders)
+    honest = 2 * targets + rng.normal(size=200)
+    explained, _, p = partial_confounder_test(honest[:, None], confound, targets, 0)
     assert explained > 0.15 and p > 0.05
-    assert dependence((honest + confound)[:, None], confound, orders)[2] < 0.01
+    assert partial_confounder_test((honest + confound)[:, None], confound, targets, 0)[2] < 0.01
+
+
+@pytest.mark.parametrize("curve", [np.square, np.sign, lambda y: np.sin(2 * y)])
+def test_the_confounder_test_allows_for_a_curved_relation(curve):
+    def p(seed):
+        targets, own, other = np.random.default_rng(seed).normal(size=(3, 120))
+        predictions, confound = curve(targets) + 0.3 * own, curve(targets) + 0.3 * other
+        return partial_confounder_test(predictions[:, None], confound, targets, seed)[2]
+
+    assert np.mean([p(seed) <= 0.05 for seed in range(30)]) <= 0.1
+
+
+def test_combat_leaves_a_small_site_as_variable_as_a_large_one(studies):
+    study = relabelled(studies["site", True], site=["small"] * 4 + ["large"] * 116)
+    values, new = np.random.default_rng(0).normal(size=(2, 120, 4000))
+    adjusted = Adjustment.learn(Confounds(site="site"), study, values, 0)[0].apply(study, new)
+    spreads = [adjusted[rows].var(axis=0, ddof=1).mean() for rows in (slice(4), slice(4, None))]
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.1)
+
+
+@pytest.mark.parametrize("design", ["covariate, nonlinear", "site, nonlinear"])
+def test_a_removed_confound_earns_no_score_even_for_a_flexible_model(design):
+    def mean_auc(effect, **changes):
+        studies = (DESIGNS[design](effect, np.random.default_rng(seed)) for seed in range(900, 908))
+        return np.mean([outcome(replace(study, **changes), 0, 0)["score"] for study in studies])
+
+    assert mean_auc(0, options={}) > 0.65
+    assert mean_auc(0) < 0.56
+    assert mean_auc(3) > 0.75
+
+
+def test_a_confound_that_leaves_nobody_to_compare_is_refused(studies):
+    study = studies["age", True]
+    sick = (study.labels["group"] == study.labels["group"][0]).to_numpy()
+    dose = [str(10 * is_sick + row / 100) for row, is_sick in enumerate(sick)]
+    with pytest.raises(boldkit.InputError, match="dose"):
+        boldkit.compare(relabelled(study, dose=dose), "group", ["tangent"], adjust="dose", jobs=1)

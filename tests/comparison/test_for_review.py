@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from boldkit.comparison.shuffling import Shuffler
 
 import boldkit
+from boldkit.comparison.permutations import shuffler_for
 from boldkit.comparison.protocol import plan
 from boldkit.core.supervised import Supervised
 from boldkit.sampling import labelled
@@ -82,7 +82,7 @@ def test_learning_features_once_gives_what_fitting_everything_again_does(manifes
 
 def shuffled(scans, **options):
     protocol = plan(labelled(Study(scans), "y", task="regression"), **options)
-    shuffler = Shuffler.of(protocol)
+    shuffler = shuffler_for(protocol, "model", None)
     orders = np.array([shuffler.order([seed]) for seed in range(20)])
     assert (np.sort(orders) == np.arange(len(scans))).all()
     assert (protocol.folds[0][orders] == protocol.folds[0]).all()
@@ -101,8 +101,9 @@ def test_families_trade_labels_whole_and_only_within_a_left_out_site(manifest):
 
 
 def test_events_trade_labels_only_within_their_run(manifest):
+    rng = np.random.default_rng(0)
     events = [
-        replace(scan, start=at, stop=at + 5, onset=float(at), labels={"y": str(at)})
+        replace(scan, start=at, stop=at + 5, onset=float(at), labels={"y": str(rng.random())})
         for scan in boldkit.load_study(manifest)[:6]
         for at in range(0, 25, 5)
     ]

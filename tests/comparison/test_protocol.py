@@ -41,7 +41,7 @@ def test_each_repeat_tests_everyone_once_in_new_folds(study):
 def test_families_stay_together_unasked_and_someone_without_one_stands_alone(study):
     with pytest.warns(boldkit.BoldkitWarning, match="4 samples have no family_id"):
         protocol = plan(changed(study, family_id=lambda row: str(row // 4) if row < 20 else None))
-    assert len(set(protocol.groups)) == 5 + 4
+    assert len(set(protocol.samples.groups)) == 5 + 4
     assert never_split(protocol, [row // 4 if row < 20 else row for row in range(24)])
 
 
@@ -87,7 +87,7 @@ def test_smaller_training_shares_are_nested_and_stratified(study):
     protocol = plan(changed(study), folds=3)
     quarter, half, whole = (protocol.training_part(protocol.splits[0], share) for share in (0.25, 0.5, 1))
     assert set(quarter) < set(half) < set(whole) == set(protocol.splits[0].train)
-    assert np.bincount(protocol.targets[quarter]).tolist() == [2, 2]
+    assert np.bincount(protocol.samples.targets[quarter]).tolist() == [2, 2]
 
 
 def test_the_positive_class_is_not_the_controls():

@@ -94,5 +94,5 @@ def test_a_smaller_error_is_better():
 def test_a_persons_scans_are_averaged_before_scoring():
     probabilities = np.array([[[0.4, 0.6], [0.4, 0.6], [1.0, 0.0], [0.1, 0.9]]])
     people = np.array([0, 0, 0, 1])
-    scored = Scored.of(people, people, people, {"model": probabilities}, 1)
+    scored = Scored(people, people, {"model": probabilities}, 1).averaged(people)
     assert accuracy(score_tables(scored, 0)[0])[["value", "n"]].tolist() == [1, 2]

@@ -53,7 +53,7 @@ def test_auc_within_folds_is_the_folds_own_weighted_by_their_precision(seed):
             sizes = np.bincount(observed[rows], weights[rows])
             shares.append(sizes.prod() / sizes.sum())
     given = observed, 1 * (scores > 0.5), np.column_stack([1 - scores, scores]), weights[None], 1
-    found = classification_metrics(*given, folds, left_out=True)
+    found = classification_metrics(*given, folds, "left out")
     assert found["auc"][0] == pytest.approx(np.average(areas, weights=shares))
     assert found["balanced_accuracy"][0] == pytest.approx(np.average(balanced, weights=shares))
 
@@ -94,13 +94,13 @@ def test_a_single_class_has_an_accuracy_but_no_auc():
     assert np.isnan([found["auc"], found["balanced_accuracy"]]).all()
 
 
-@given(seeds, st.integers(2, 4), st.booleans())
-def test_weights_of_groups_give_the_metrics_of_their_samples_weights(seed, classes, left_out):
+@given(seeds, st.integers(2, 4), st.sampled_from(["folds", "left out", "matched"]))
+def test_weights_of_groups_give_the_metrics_of_their_samples_weights(seed, classes, within):
     rng = np.random.default_rng(seed)
     observed, group_of = rng.integers(classes, size=90), rng.permutation(90) % 12
     probabilities = rng.integers(1, 5, (90, classes)) / 4
     weights, doubt = rng.integers(3, size=(6, 12)).astype(float), rng.random((2, 6, classes))
-    given, rest = (observed, probabilities.argmax(axis=1), probabilities), (1, group_of % 3, left_out, doubt)
+    given, rest = (observed, probabilities.argmax(axis=1), probabilities), (1, group_of % 3, within, doubt)
     found = classification_metrics(*given, weights, *rest, group_of)
     for metric, expected in classification_metrics(*given, weights[:, group_of], *rest).items():
         np.testing.assert_allclose(found[metric], expected, atol=1e-12, err_msg=metric)

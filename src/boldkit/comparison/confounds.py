@@ -11,7 +11,7 @@ from boldkit.confounds.adjustment import Confounds
 from boldkit.confounds.design import check_confound, measured_columns, named_columns
 from boldkit.errors import InputError, warn
 from boldkit.sampling import Samples
-from boldkit.scoring.confounding import conditional_orders, dependence
+from boldkit.scoring.confounding import partial_confounder_test
 from boldkit.scoring.tables import score_tables
 
 TEST_COLUMNS = ["model", "column", "n", "explained", "expected", "p"]
@@ -74,10 +74,10 @@ def confound_tests(
         # A person's many events share much besides the confound, so they trade it only among themselves.
         groups = _averaged(protocol.samples.groups[tested], units)[kept]
         blocks = groups if len(groups) > 2 * len(set(groups)) else 0
-        orders = conditional_orders(targets[kept], protocol.seed, blocks)
         for model, values in outputs.items():
             predictions = pd.DataFrame(values[0, tested]).groupby(units).mean().to_numpy()[kept]
-            rows.append((model, column, len(kept), *dependence(predictions, confound, targets[kept], orders)))
+            found = partial_confounder_test(predictions, confound, targets[kept], protocol.seed, blocks)
+            rows.append((model, column, len(kept), *found))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 

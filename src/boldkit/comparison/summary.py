@@ -18,6 +18,7 @@ from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored
+from boldkit.models.controls import acquisition_columns
 from boldkit.readers.records import kind_of_reason
 from boldkit.sampling import Samples
 from boldkit.scoring.curves import binned, curves
@@ -81,7 +82,7 @@ def _from_format_2(summary: dict[str, Any]) -> None:
         model |= {"matched_on": None, "seen_moments": False, "seen_unchecked": False}
     if summary["permutations"]:
         summary["permutations"]["shuffled"] += " within each fold"
-    summary.update(stimulus=None, splits_runs=False)
+    summary.update(stimulus=None, splits_runs=False, lacks_motion=False)
 
 
 def stimulus_of(samples: Samples) -> dict[str, Any] | None:
@@ -125,6 +126,8 @@ def summarise(
         "people_split": dependence.splits_people,
         "splits_runs": dependence.splits_runs,
         "stimulus": stimulus_of(samples),
+        "lacks_motion": samples.kind != "3D images"
+        and set(acquisition_columns(study)) <= {study.role("site")},
         "leave_out": protocol.leave_out,
         "splitter": protocol.splitter,
         "within_folds": scored.folds_of(0) is not None,

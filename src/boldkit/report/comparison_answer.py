@@ -29,6 +29,8 @@ def answer(findings: Findings) -> list[str]:
     if models:
         sentences += added_sentences(findings, models[0])
         undermining += dependence_sentences(findings, models[0]) if findings.beats_chance(models[0]) else []
+    if findings["lacks_motion"] and any(map(findings.beats_chance, models)):
+        sentences.append("No measure of head motion was found, so no control rules it out.")
     if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
         sentences.append(" ".join(relying))
     if truth := findings.summary.get("simulated"):
@@ -60,13 +62,17 @@ def _best(findings: Findings, best: str) -> str:
     above = [name for name in findings.ranked(control=False) if findings.beats_chance(name)]
     if above:
         return f"{best} has the highest score, {score}. Only for {listed(above)} is it clearly above chance."
-    return f"No model predicts {target} clearly better than chance. {best} reaches {score}."
+    is_lucky = (
+        findings.n_models > 2 and (findings.scores[best, findings.metric]["low"] or 0) > findings.chance
+    )
+    tries = f", given that {findings.n_models} were tried" * is_lucky
+    return f"No model predicts {target} clearly better than chance{tries}. {best} reaches {score}."
 
 
 def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:
     best, others = models[0], models[1:]
-    beaten = [f"{name} at {findings.stated(name)}" for name in others if findings.beats(best, name)]
-    level = [f"{name} at {findings.stated(name)}" for name in others if not findings.beats(best, name)]
+    beaten = [f"{name} at {findings.stated(name)}" for name in others if findings.beats_rival(best, name)]
+    level = [f"{name} at {findings.stated(name)}" for name in others if not findings.beats_rival(best, name)]
     parts = [f"{best} is better than {listed(beaten)}."] if beaten else []
     parts += [f"These data cannot tell {best} apart from {listed(level, 'or')}."] if level else []
     return [" ".join(parts)] if parts else []

@@ -75,12 +75,14 @@ def limits(findings: Findings) -> list[str]:
         else f"The intervals show how the scores might vary among other {whom}.",
         "No model was refitted for them: they allow only roughly for the luck of the training sets, and not "
         "at all for new scanners, other preprocessing, or settings chosen after looking at these results.",
-        "The intervals are not corrected for the number of comparisons, and the highest of several scores "
-        "is on average too high.",
+        "The opening answer allows for the number of models. The intervals do not, and the highest of "
+        "several scores is on average too high.",
         "“Cannot tell apart” does not mean that two models are equal.",
     ]
     if findings["grouped_by"] == "participant_id":
         sentences.append("Families were not grouped: if the study has relatives, give --groups.")
+    if findings["lacks_motion"]:
+        sentences.append("No head motion was found. Give the confounds files, or a column such as mean_fd.")
     if findings["n_groups"] < 20:
         sentences.append(f"With only {findings['n_groups']} groups to resample, the intervals are rough.")
     return [" ".join(sentences)]

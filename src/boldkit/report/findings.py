@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from scipy.stats import norm
+
 from boldkit.report.wording import with_interval
 
 _LEVEL = 0.05
@@ -80,11 +82,29 @@ class Findings:
             return any(self.beats_chance(name, one) for one in self.deciding)
         row = self.scores[name, metric]
         level = max(_LEVEL, 1 / (1 + self["permutations"]["count"])) if row.get("p") else 1
-        return row["low"] is not None and row["low"] > self.chance_of(metric) and (row.get("p") or 0) <= level
+        tries = 1 if self["models"][name]["control"] else self.n_models
+        is_clear = _is_above(row["value"], row["low"], self.chance_of(metric), tries)
+        return is_clear and (row.get("p") or 0) <= level
 
     def beats(self, name: str, other: str) -> bool:
         return bool(self.differences[name, other]["verdict"] == "better")
 
+    def beats_rival(self, name: str, other: str) -> bool:
+        """Allowing for all the pairs of models, any of which might have come out ahead."""
+        row, pairs = self.differences[name, other], self.n_models * (self.n_models - 1)
+        return self.beats(name, other) and _is_above(row["difference"], row["low"], 0, pairs)
+
+    @cached_property
+    def n_models(self) -> int:
+        """Those that differ only in their share of the training set count once."""
+        return len({own.get("family") for own in self["models"].values() if not own["control"]})
+
     def stated(self, name: str, metric: str | None = None) -> str:
         row = self.scores[name, metric or self.metric]
         return with_interval(row["value"], row["low"], row["high"])
+
+
+def _is_above(value: float, low: float | None, level: float, tries: int) -> bool:
+    """By the lower bound, moved as far down as Bonferroni asks for where over two `tries` could succeed."""
+    widening = norm.isf(_LEVEL / max(tries, 2)) / norm.isf(_LEVEL / 2)
+    return low is not None and bool(value - widening * (value - low) > level)

@@ -98,7 +98,7 @@ def by_stimulus(study: Study, values: np.ndarray, runs: np.ndarray, order: Clock
         if stretches(own, np.zeros(len(own)))[-1] >= _FEWEST_CHANGES:  # shorter ones recur by chance
             sequences[rows] = known.setdefault(own.tobytes(), len(known))
     yield Clock.by("order", np.where(sequences < 0, -1, combined(sequences, places)))
-    names = study.labels.reindex(columns=["task", "run"]).fillna("").astype(str)
+    names = study.labels.reindex(columns=["task", "run"]).astype(object).fillna("")
     yield Clock.by("order", combined(*names.to_numpy(str).T, places))
 
 

@@ -7,8 +7,10 @@ only among the samples nearest in target. Either would do where the other fails.
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import SplineTransformer
+from sklearn.tree import DecisionTreeRegressor
 
 from boldkit.scoring.folds import combined
 
@@ -16,23 +18,24 @@ PERMUTATIONS = 1000
 _NEIGHBOURS = 5
 
 
-def conditional_orders(targets: np.ndarray, seed: int, blocks: np.ndarray | int = 0) -> np.ndarray:
-    """(permutations, samples) positions to take the confound from, each within its own of the `blocks`.
-
-    Integers are classes.
-    """
-    rng, blocks = np.random.default_rng(seed), np.broadcast_to(blocks, len(targets))
-    if targets.dtype.kind == "f":
-        targets = (pd.Series(targets).groupby(blocks).rank(method="min").to_numpy(int) - 1) // _NEIGHBOURS
-    cells, orders = combined(blocks, targets), np.empty((PERMUTATIONS, len(targets)), dtype=int)
-    orders[:, np.argsort(cells, kind="stable")] = np.argsort(cells + rng.random(orders.shape), axis=1)
-    return orders
-
-
-def dependence(
-    predictions: np.ndarray, confound: np.ndarray, targets: np.ndarray, orders: np.ndarray
+def partial_confounder_test(
+    predictions: np.ndarray,
+    confound: np.ndarray,
+    targets: np.ndarray,
+    seed: int,
+    blocks: np.ndarray | int = 0,
 ) -> tuple[float, float, float]:
-    """The share of the predictions' variance that the confound explains, its mean under the null, and p."""
+    """The share of the predictions' variance that the confound explains, its mean under the null, and p.
+
+    `predictions` are (samples, outputs). Integers are classes. The confound stays within its own of `blocks`.
+    """
+    blocks = np.broadcast_to(blocks, len(targets))
+    cells = (
+        _neighbours(targets, predictions, blocks) if targets.dtype.kind == "f" else combined(blocks, targets)
+    )
+    orders = np.empty((PERMUTATIONS, len(targets)), dtype=int)
+    keys = cells + np.random.default_rng(seed).random(orders.shape)
+    orders[:, np.argsort(cells, kind="stable")] = np.argsort(keys, axis=1)
     centred = predictions - predictions.mean(axis=0)
     terms = confound[:, None] if confound.dtype.kind == "f" else np.eye(confound.max() + 1)[confound][:, 1:]
     terms = terms - terms.mean(axis=0)
@@ -44,6 +47,15 @@ def dependence(
         np.square(kept + left[order].T @ centred).sum() / total for order in [slice(None), *orders]
     )
     return float(real), float(np.mean(null)), float((1 + np.sum(null >= real - 1e-12)) / (1 + len(null)))
+
+
+def _neighbours(targets: np.ndarray, predictions: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """Numbers for small sets of like targets, none of which spans a jump of the predictions."""
+    noise = np.square(np.diff(predictions[np.argsort(targets)], axis=0)).mean() / 2
+    tree = DecisionTreeRegressor(min_impurity_decrease=2 * noise * np.log(len(targets)) / len(targets))
+    ranks = rankdata(targets)[:, None]
+    steps = combined(blocks, tree.fit(ranks, predictions).apply(ranks))
+    return combined(steps, (pd.Series(targets).groupby(steps).rank(method="min") - 1) // _NEIGHBOURS)
 
 
 def _curve(targets: np.ndarray, terms: np.ndarray) -> np.ndarray:

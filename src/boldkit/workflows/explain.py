@@ -36,7 +36,7 @@ _WRITTEN = (_REPORT, *FILES, "reliance.tsv")
 @dataclass(frozen=True)
 class Explanation(Attribution):
     reliance: pd.DataFrame | None = None
-    """What the score loses without anatomy, activity or temporal order. None for scans without labels."""
+    """What the score loses without anatomy, activity or order. It needs labelled, held-out scans."""
 
 
 def explain(
@@ -107,7 +107,7 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
         targets = labels.map({str(name): code for code, name in enumerate(model.classes_)})
     else:
         targets = pd.to_numeric(labels, errors="coerce")
-    known = np.flatnonzero(np.isfinite(targets.to_numpy(float)))
+    known = np.flatnonzero(np.isfinite(targets.to_numpy(float)) & ~_trained_on(model, study))
     if len(known) < MIN_SAMPLES or targets[known].nunique() < 2:
         return None
     study, values = study[known], targets[known].to_numpy(int if is_classifier(model) else float)
@@ -121,6 +121,11 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     return pd.DataFrame(rows).assign(model=model.summary().name)[COLUMNS] if rows else None
 
 
+def _trained_on(model: Estimator, study: Study) -> np.ndarray:
+    """Pre-training saw no labels, so it leaves no score to lose."""
+    return model.trained_on_[0].has_scans(study)
+
+
 def _lead(model: Any, study: Study) -> str:
     kind = "events" if sample_kind(study) == "events" else "scans"
     seen = int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum())
@@ -130,5 +135,6 @@ def _lead(model: Any, study: Study) -> str:
         )
     return (
         f"The model was trained on {seen} of these {len(study)} {kind}, so this page may show what it "
-        "memorised. Explain held-out scans, or use boldkit compare --explain."
+        "memorised, and the reliance test leaves them out. Explain held-out scans, or use "
+        "boldkit compare --explain."
     )
