@@ -52,6 +52,7 @@ def labels_of(scans, table):
         CLEAN.replace("patient", '"patient\xa0"'),
         CLEAN + CLEAN,
         CLEAN.replace("participant_id", ""),
+        CLEAN.replace("participant_id", "code"),
         ",participant_id,group,age\n0,sub-01,patient,23.5\n1,sub-02,control,31\n",
     ],
 )
@@ -79,7 +80,7 @@ def test_workbooks_and_packed_tables(scans, tmp_path):
         (CLEAN.replace("patient", '"patient'), "line 2, opens a quote"),
         ("id;age;icv\n1;23,5;1.200\n", "1.200 in the column icv could mean thousands"),
         (CLEAN.replace("age", "Participant_ID"), "more than one column named participant_id"),
-        (CLEAN.replace("participant_id", "code"), "no column named participant_id"),
+        (CLEAN.replace("participant_id", "code").replace("sub-", "rat-"), "no column named participant_id"),
         (CLEAN.replace("sub-", "rat-"), "No row of .* matches"),
         (CLEAN + "sub-01,control,23.5\n", "conflicting rows for sub-01: on lines 2, 4, group is"),
         (CLEAN.replace("sub-01", "1") + "001,control,2\n", "sub-01 cannot be matched one to one.*001, 1"),

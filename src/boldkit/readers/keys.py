@@ -35,7 +35,7 @@ def person_column(table: Table, scans: Sequence[Collection[str]], named: str | N
         if column == "participant_id" and 2 * len(matched) > min(len(listed), len(scans)):
             return column
         share = len(set().union(*(scans_of[one] for one in matched))) / len(scans)
-        if hint > 1 or _is_convincing(cells, listed, matched, share, bool(hint)):
+        if hint > 1 or column == "id" or _is_convincing(cells, listed, matched, share, bool(hint)):
             is_literal = any(cell.lower() in literal and not cell.isdecimal() for cell in cells)
             ranks[column] = (max(hint, 1) * (hint > 1), len(matched), is_literal, hint)
     # A heading does not outweigh a column that matches twice as many.
@@ -90,11 +90,9 @@ def visit_form(value: str) -> str:
 def visit_column(table: Table, person: str, key: str, values: Iterable[str | None]) -> str | None:
     """The column that tells one person's rows apart by the scans' `values` of a key such as "session"."""
     forms = {visit_form(value) for value in values if value}
-    rows_of: dict[object, list[Row]] = defaultdict(list)
+    rows_of: dict[tuple[str | None, ...], list[Row]] = defaultdict(list)
     for row in table.rows:
-        rows_of[row[person], row.get("cohort"), *(row.get(name) for name in ("session", "run", "task"))] += [
-            row
-        ]
+        rows_of[tuple(map(row.get, (person, "cohort", "session", "run", "task")))].append(row)
     repeated = [rows for (cell, *_), rows in rows_of.items() if cell and len(rows) > 1]
     if (
         not forms

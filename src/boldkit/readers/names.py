@@ -9,13 +9,14 @@ from pathlib import Path
 
 IMAGE_ENDINGS = (".nii", ".nii.gz", ".nii.bz2", ".hdr", ".hdr.gz", ".head", ".mgz", ".mgh")
 SURFACE_ENDINGS = (".dtseries.nii", ".func.gii", ".gii", ".dscalar.nii")
-SERIES_ENDINGS = (".npy", ".1d", ".ptseries.nii")
+SERIES_ENDINGS = (".npy", ".1d", ".ptseries.nii", ".pconn.nii")
 TEXT_ENDINGS = (".tsv", ".csv", ".txt")
 
-_ENDING = re.compile(r"(\.(pt|dt)series|\.[dp]scalar|\.dlabel|\.func)?\.[A-Za-z0-9]+(\.gz|\.bz2)?$")
+_ENDING = re.compile(r"(\.(pt|dt)series|\.[dp]scalar|\.dlabel|\.pconn|\.func)?\.[A-Za-z0-9]+(\.gz|\.bz2)?$")
 _INDEX = re.compile(r"^(run|echo)-0+(?=\d)")
 _PREFIX = re.compile(r"^(sub|ses|run|task)([-_]|(?=\d))")
 _UNIT = re.compile(r"^(subject|subj|sub|participant|family|fam|site)(_|(?=\d))")
+_CODE = re.compile(r"(|[^\W\d]+[\s_=-])([-−])?(\d+)(\.\d+)?")
 _VISIT = re.compile(
     r"(?:(?:^|[\s_.-]+|(?<=\d)(?=ses|visit|run))"
     r"(session|sess?|visit|wave|timepoint|tp|time|day|run|task|acq|dir|echo|rec|scan|v)(?:[\s_-]?(\d+[a-z]?)|-([a-z\d+]+))"
@@ -23,6 +24,10 @@ _VISIT = re.compile(
     re.IGNORECASE,
 )
 _PERSON = re.compile(r"(participant|subject|subj|sub)|(\w+_)?(participant|subject|subj|sub|person)_?(id|key)")
+_OWN_SPACE = re.compile(
+    r"T[12]w?|anat|func|orig|bold(ref)?|sbref|individual|scanner|.*native.*|acpc|subject|session|run",
+    re.IGNORECASE,
+)
 _ENTITIES = ("run", "task", "acq", "dir", "echo", "rec")
 SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
 FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
@@ -42,6 +47,11 @@ def words(stem: str) -> list[str]:
 def entities(stem: str) -> dict[str, str]:
     pairs = (word.partition("-") for word in stem.split("_"))
     return {key: value for key, _, value in pairs if value and key.isalpha()}
+
+
+def is_own_space(space: str) -> bool:
+    """Whether a BIDS space is one person's, and no template's."""
+    return bool(_OWN_SPACE.fullmatch(space))
 
 
 def heading(text: str) -> str:
@@ -91,7 +101,15 @@ def identity(name: str) -> str:
 
 @lru_cache(maxsize=2**16)
 def spelling(name: str) -> str:
-    """What all spellings of one person, family or site share: no prefix, case, punctuation or padding."""
+    """What all spellings of one person, family or site share: no prefix, case, punctuation or padding.
+
+    A number keeps its sign and its decimals, since -1 and 1, or 1.05 and 1.5, are different codes.
+    """
+    if code := _CODE.fullmatch(name.strip()):
+        stem, sign, whole, decimals = code.groups("")
+        value = "-" * bool(sign) + str(int(whole)) + (decimals if decimals.strip(".0") else "")
+        if not value.isdecimal():
+            return spelling(f"{stem}0").removesuffix("0") + value
     text = _UNIT.sub("", re.sub(r"^(\d+)\.0+$", r"\1", heading(name)))
     parts = re.findall(r"\d+|[^\W\d_]+|\+|_$", re.sub(r"(?<=[^\W\d_])[_.]+(?=[^\W\d_])", "", text))
     return " ".join(part.lstrip("0") or "0" for part in parts) or name
