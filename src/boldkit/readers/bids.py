@@ -9,9 +9,11 @@ from boldkit.readers.records import Listing, Record
 from boldkit.readers.surfaces import without_hemisphere
 from boldkit.readers.versions import FORMAT, format_of, last_stages
 
+# Early fMRIPrep put preproc last, and pipelines for surfaces choose their own suffixes.
 _BOLD = re.compile(
-    r"sub-[^_]+_(.+_)?(bold|bold_.*preproc)\.(nii(\.gz)?|dtseries\.nii|func\.gii)"
-)  # the second is early fMRIPrep's
+    r"sub-[^_]+_(.+_)?(bold|bold_.*preproc)\.(nii(\.gz)?|mg[hz]|(\w+\.)?gii)"
+    r"|sub-[^_]+_.+\.dtseries\.nii"
+)
 _SERIES = re.compile(r"sub-[^_]+_(?!.*(confound|motion|physio))(.+_)?timeseries\.(tsv|ptseries\.nii)")
 
 
@@ -26,7 +28,7 @@ def read_bids(root: Path, files: list[Path]) -> Listing | None:
         return None
     stems |= {file: split_name(file.name)[0] for file in files if _SERIES.fullmatch(file.name)}
     for file, stem in stems.items():
-        stem = without_hemisphere(stem, file.suffix)
+        stem = without_hemisphere(stem, file)
         labels = entity_labels(stem) | {FORMAT: format_of(file)}
         if stem.endswith("preproc"):
             labels["desc"] = labels.pop("variant", "preproc")

@@ -140,7 +140,7 @@ def _is_3d(file: Path) -> bool:
 def _place(root: Path, source: Path | list[Path], stems: Mapping[Path, str] = {}) -> tuple[str, ...]:
     """The folders below the root, and then the scan's stem."""
     first = source[0] if isinstance(source, list) else source
-    stem = without_hemisphere(stems.get(first) or split_name(first.name)[0], first.suffix)
+    stem = without_hemisphere(stems.get(first) or split_name(first.name)[0], first)
     if isinstance(source, list):
         stem = re.sub(r"[_-]?(vol|volume|frame)?[_-]?\d+$", "", stem) or first.parent.name
     return (*first.parts[len(root.parts) : -1], stem)

@@ -31,16 +31,21 @@ def read_manifest(
     table = with_visits(table, id_column, listing, named)
     seen: dict[tuple[str, str], tuple[Record, int, object]] = {}
     listed = {
-        _located(path, row["path"]) for row in table.rows if row["path"] and row["path"].endswith(".gii")
+        _located(path, row["path"])
+        for row in table.rows
+        if row["path"] and other_hemisphere(Path(row["path"]))
     }
     for line, cells in zip(table.lines, table.rows, strict=True):
         row = dict(cells)
         person, place, tr = row.pop(id_column), row.pop("path"), row.pop("tr", None)
         file = _located(path, place) if place else path
-        source = held[place] if place in held else frame_files(file)
+        source = held[place] if place and place in held else frame_files(file)
         if is_right_of_a_pair(file) and (other := other_hemisphere(file)) and other[0] in listed:
             continue  # the row of the left hemisphere stands for both
-        name = without_hemisphere(*split_name(file.name)).replace("*", "").strip("_-") or file.parent.name
+        name = (
+            without_hemisphere(split_name(file.name)[0], file).replace("*", "").strip("_-")
+            or file.parent.name
+        )
         record = Record(source=source, participant_id=person or "n/a", name=name)
         given = {name: row.pop(name) for name in COMPANION_COLUMNS if name in row}
         for field, cell in given.items():

@@ -14,7 +14,7 @@ from boldkit.readers.images import FrameFiles, Volumes, load_image
 from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, natural_order, split_name
 from boldkit.readers.records import Record
 from boldkit.readers.series import Series, cifti_series, read_npy, read_text_series
-from boldkit.readers.surfaces import HemispherePair, Surfaces, is_right_of_a_pair
+from boldkit.readers.surfaces import HemispherePair, Surfaces, is_hemisphere, is_right_of_a_pair
 
 Source = Volumes | Series | Surfaces
 
@@ -39,7 +39,7 @@ def open_source(source: Any, name: str) -> Source:
     ending = split_name(source.name)[1]
     if ending == ".npy":
         return read_npy(source)
-    if ending.endswith(".gii"):
+    if is_hemisphere(source):
         return HemispherePair(source)
     if ending.removesuffix(".gz") in (".1d", *TEXT_ENDINGS):
         return read_text_series(source)

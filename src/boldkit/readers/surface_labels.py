@@ -14,7 +14,9 @@ from boldkit.readers.region_names import distinct
 from boldkit.readers.surfaces import Layout, hemispheres
 
 ENDINGS = (".dlabel.nii", ".gii", ".annot")
-_NO_REGION = re.compile(r"\?+$|unknown$|background|.*medial.?wall", re.IGNORECASE)
+_NO_REGION = re.compile(
+    r"\?+$|(.*[._-])?(unknown|none|unassigned|unlabell?ed)$|background|.*medial.?wall", re.IGNORECASE
+)
 
 
 def read_surface_labels(source: Any) -> tuple[Layout, np.ndarray, dict[int, str]]:
@@ -60,9 +62,17 @@ def _one_side(path: Path) -> tuple[np.ndarray, dict[int, str]]:
     with reading(path):
         if path.suffix == ".annot":
             labels, _, names = nib.freesurfer.read_annot(path)
-            return labels, {key: name.decode() for key, name in enumerate(names)}
-        image = load_image(path)
-        return image.darrays[0].data.reshape(image.darrays[0].dims[0]), image.labeltable.get_labels_as_dict()
+            table = {key: name.decode() for key, name in enumerate(names)}
+        else:
+            image = load_image(path)
+            labels, table = (
+                image.darrays[0].data.reshape(image.darrays[0].dims[0]),
+                image.labeltable.get_labels_as_dict(),
+            )
+    # Where unlabelled vertices are -1, the label 0 is a region like any other.
+    if (path.suffix == ".annot" or labels.min() < 0) and table.get(0) and not _NO_REGION.match(table[0]):
+        return labels + 1, {key + 1: name for key, name in table.items() if key >= 0}
+    return labels, table
 
 
 def _regions_only(labels: np.ndarray, names: dict[int, str]) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""Dense CIFTI files and pairs of GIFTI hemispheres, with their locations in one order whatever the file's.
+"""Dense CIFTI files and pairs of hemispheres, with their locations in one order whatever the file's.
 
 A location's place counts the left vertices, then the right ones, then the voxels of the subcortical grid.
 """
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ import numpy as np
 
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require
+from boldkit.readers.headers import header_tr
 from boldkit.readers.images import load_image, require_length
 from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_VERTICES, MAX_VOXELS, SHORTEST_TR
+from boldkit.readers.names import IMAGE_ENDINGS, split_name
 
 CORTEX = ("CIFTI_STRUCTURE_CORTEX_LEFT", "CIFTI_STRUCTURE_CORTEX_RIGHT")
 STRUCTURES = (*CORTEX, *sorted(nib.cifti2.CIFTI_BRAIN_STRUCTURES.value_set("ciftiname") - set(CORTEX)))
@@ -114,7 +117,9 @@ class HemispherePair(Surfaces):
 
     def __init__(self, path: Path) -> None:
         self.name, self.files = str(path), hemispheres(path)
-        (left, self.n_frames, step), (right, n_right, _) = map(_gifti_header, self.files)
+        (left, self.n_frames, step), (right, n_right, _) = map(
+            _gifti_header if path.suffix == ".gii" else _image_header, self.files
+        )
         if n_right != self.n_frames or max(left, right) > 1.5 * min(left, right):
             raise InputError(
                 f"{self.files[0]} has {self.n_frames} frames of {left:,} vertices, and its right hemisphere "
@@ -125,9 +130,33 @@ class HemispherePair(Surfaces):
 
     def columns(self) -> np.ndarray:
         with reading(self.name):
-            return np.vstack(
-                [np.column_stack([one.data for one in load_image(file).darrays]) for file in self.files]
-            )
+            return np.vstack([_columns(load_image(file)) for file in self.files])
+
+
+def _columns(image: Any) -> np.ndarray:
+    if isinstance(image, nib.GiftiImage):
+        return np.column_stack([one.data for one in image.darrays])
+    return np.asarray(image.dataobj).reshape(-1, image.shape[-1], order="F")
+
+
+def is_hemisphere(path: Path) -> bool:
+    """GIFTI, or a run of vertices that FreeSurfer stored as an image, in one row or folded into a few."""
+    if path.suffix == ".gii":
+        return True
+    if not _SIDE.search(path.name) or split_name(path.name)[1] not in IMAGE_ENDINGS:
+        return False
+    with suppress(InputError):
+        shape = load_image(path).shape
+        sides = sorted(shape[:3])
+        return len(shape) == 4 and shape[3] > 1 and sides[0] == 1 and sides[2] > 20 * sides[1]
+    return False
+
+
+def _image_header(path: Path) -> tuple[int, int, float]:
+    image = load_image(path)
+    if (count := int(np.prod(image.shape[:3]))) > MAX_VERTICES:
+        raise InputError(f"{path} claims {count:,} vertices, past the limit of {MAX_VERTICES:,}.")
+    return count, int(image.shape[-1]), header_tr(image)[0] or 0.0
 
 
 def other_hemisphere(path: Path) -> tuple[Path, bool] | None:
@@ -140,12 +169,12 @@ def other_hemisphere(path: Path) -> tuple[Path, bool] | None:
 
 
 def is_right_of_a_pair(path: Path) -> bool:
-    other = other_hemisphere(path) if path.suffix == ".gii" else None
+    other = other_hemisphere(path) if is_hemisphere(path) else None
     return other is not None and not other[1] and os.path.lexists(other[0])
 
 
-def without_hemisphere(stem: str, ending: str) -> str:
-    if not ending.endswith(".gii"):
+def without_hemisphere(stem: str, path: Path) -> str:
+    if not is_hemisphere(path):
         return stem
     return re.sub(r"([._])[._]", r"\1", _SIDE.sub("", f"{stem}.").replace("hemi-", "")).strip("._")
 

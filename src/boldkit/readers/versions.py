@@ -7,10 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import SERIES_ENDINGS, SURFACE_ENDINGS, TEXT_ENDINGS, some, split_name
+from boldkit.readers.names import (
+    SERIES_ENDINGS,
+    SURFACE_ENDINGS,
+    TEXT_ENDINGS,
+    is_own_space,
+    some,
+    split_name,
+)
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.readers.selection import NONE, entity, values_of
 from boldkit.readers.sources import open_source
+from boldkit.readers.surfaces import is_hemisphere
 
 FORMAT = "format"
 FORMATS = ("volume", "cifti", "gifti", "ptseries", "table")
@@ -23,7 +31,6 @@ _VISIT = re.compile(
 _PROCESSING = re.compile(
     r"reg|seg|atlas|parc|scale|den|stat|meas|smooth(ing)?|fwhm|filt|feature|variant|cohort"
 )
-_OWN_SPACES = {NONE, "T1w", "T2w", "anat", "func", "orig", "boldref", "individual", "scanner", "fsnative"}
 _SPM_PREFIX = re.compile(r"([acdfmruw]|s\d{0,2}){1,8}?_?")
 _STEP = re.compile(
     r"([_.-](hp\d+|[rt]?clean(ed)?|mcf|moco|brain|masked|stc?|smooth(ed)?\d*|s\d+mm|filt(ered)?|tempfilt|"
@@ -35,8 +42,10 @@ _JOINED = re.compile(r"concat|merged|all_?runs", re.IGNORECASE)
 
 def format_of(path: Path) -> str:
     ending = split_name(path.name)[1]
+    if is_hemisphere(path):
+        return "gifti"
     if ending in SURFACE_ENDINGS:
-        return "gifti" if ending.endswith(".gii") else "cifti"
+        return "cifti"
     if ending == ".ptseries.nii":
         return "ptseries"
     return "table" if ending in (*SERIES_ENDINGS, *TEXT_ENDINGS) else "volume"
@@ -189,7 +198,7 @@ def _evident(key: str, values: list[str]) -> list[str]:
         further = [one for one in named if any(other != one and other in one for other in named)]
         return [one for one in further if not any(other != one and one in other for other in named)] or named
     if key == "space":
-        return [value for value in values if value not in _OWN_SPACES]
+        return [value for value in values if value != NONE and not is_own_space(value)]
     if key == "pipeline":
         return named
     return [value for value in values if value == {"echo": NONE, "part": "mag"}.get(key)]
