@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit import __version__
-from boldkit.files import PathLike, write_image, write_json, write_table
+from boldkit.files import PathLike, write_image, write_json, write_table, write_text
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, NonNegative, Positive, check_parameters
 from boldkit.progress import track
@@ -81,7 +81,9 @@ def simulate_study(
         if output.claim(
             {key: value for key, value in asdict(design).items() if value is not False and value is not None}
         ):
-            output.reserve([MANIFEST, "participants.tsv", "dataset_description.json", "truth.json"])
+            output.reserve(
+                [MANIFEST, "participants.tsv", "dataset_description.json", "truth.json", ".bidsignore"]
+            )
             with output.staged() as stage:
                 _write_study(stage, design, brain)
     return Path(out, MANIFEST)
@@ -124,6 +126,9 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
     write_json(folder / "truth.json", asdict(design) | truth)
     write_json(folder / "dataset_description.json", _description())
+    # BIDS has no names yet for region series or for runs on a surface.
+    unnamed = ["*_timeseries.tsv"] if design.series else ["*_space-fsaverage*"] if design.surface else []
+    write_text(folder / ".bidsignore", "".join(f"{name}\n" for name in (MANIFEST, "truth.*", *unnamed)))
     write_table(folder / "participants.tsv", pd.DataFrame(people))
     write_table(folder / MANIFEST, pd.DataFrame(scans))
 
@@ -131,7 +136,10 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
 def _write_run(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
     stem = f"{participant_id}/func/{participant_id}_task-rest_run-{run}_{_SPACE}"
     write_image(folder / f"{stem}_desc-preproc_bold.nii.gz", _image(brain, frames.T))
-    write_json(folder / f"{stem}_desc-preproc_bold.json", {"RepetitionTime": TR, "TaskName": "rest"})
+    write_json(
+        folder / f"{stem}_desc-preproc_bold.json",
+        {"RepetitionTime": TR, "TaskName": "rest", "SkullStripped": True},
+    )
     write_image(folder / f"{stem}_desc-brain_mask.nii.gz", brain.image)
     return f"{stem}_desc-preproc_bold.nii.gz"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from boldkit import __version__
 from boldkit.errors import InputError
-from boldkit.files import read_json, write_json
+from boldkit.files import read_json, write_json, write_text
 from boldkit.readers.records import Listing
 from boldkit.study import Study, prepare
 from boldkit.study.loading import prepare_surveyed
@@ -24,6 +24,8 @@ from boldkit.study.survey import Survey
 DESCRIPTION = "dataset_description.json"
 GROUP = "group"
 _NAME = "boldkit outputs"
+_NOT_IN_BIDS = f"/{GROUP}\n/sub-*/{SCANS}\n/sub-*/study.json\n/sub-*/mesh.npy\n"
+"""BIDS has no names for prepared studies or comparisons, so its validator is told to pass over them."""
 
 
 def describe(bids: Path, out: Path) -> None:
@@ -32,11 +34,12 @@ def describe(bids: Path, out: Path) -> None:
         raise InputError(f"{bids} is no folder. Give a BIDS derivative data set, such as fMRIPrep's.")
     if out.resolve() == bids.resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another output folder.")
-    if (out / DESCRIPTION).exists():
-        with suppress(KeyError, TypeError):
-            if read_json(out / DESCRIPTION)["Name"] == _NAME:
-                return
+    if (out / DESCRIPTION).exists() and not _is_ours(out):
         raise InputError(f"{out} holds another data set. Choose another output folder.")
+    if not (out / ".bidsignore").exists():
+        write_text(out / ".bidsignore", _NOT_IN_BIDS)
+    if (out / DESCRIPTION).exists():
+        return
     description = {
         "Name": _NAME,
         "BIDSVersion": "1.10.0",
@@ -45,6 +48,12 @@ def describe(bids: Path, out: Path) -> None:
         "SourceDatasets": [{"URL": bids.resolve().as_uri()}],
     }
     write_json(out / DESCRIPTION, description)
+
+
+def _is_ours(out: Path) -> bool:
+    with suppress(KeyError, TypeError):
+        return bool(read_json(out / DESCRIPTION)["Name"] == _NAME)
+    return False
 
 
 def prepare_participants(bids: Path, out: Path, overwrite: bool, **options: Any) -> list[Path]:
