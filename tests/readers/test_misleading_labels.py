@@ -56,7 +56,7 @@ def test_ids_match_without_their_punctuation(tmp_path):
 )
 def test_a_code_far_from_all_other_values_is_named(tmp_path, odd, is_suspect):
     path = manifest(tmp_path, age=[*range(20, 80, 5), odd])
-    assert (f"age holds {odd}" in told(path, "warning", target="age")) == is_suspect
+    assert (f"age holds {odd}" in told(path, "error", target="age")) == is_suspect
 
 
 def test_plus_and_minus_are_two_classes(tmp_path):

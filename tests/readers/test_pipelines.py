@@ -130,13 +130,13 @@ def test_hcp_is_read_at_its_last_cleaning_with_only_the_conditions_as_classes(tm
     assert labelled(load_study(tmp_path), "trial_type").y.tolist() == ["0bk_faces", "2bk_tools"]
 
 
-def test_a_second_version_under_any_name_draws_a_warning(tmp_path):
+def test_a_second_version_under_any_name_is_refused(tmp_path):
     values = series(tmp_path / "sub-01_one.npy", (60, 8))
     np.save(tmp_path / "sub-01_other.npy", values + 0.1 * np.random.default_rng(0).normal(size=values.shape))
-    assert "another version" in told(tmp_path, "warning")
+    assert "another version" in told(tmp_path, "error")
 
 
-def test_by_products_are_no_scans_beside_a_run_and_matrices_alone_are_refused(tmp_path):
+def test_by_products_and_matrices_are_no_scans_beside_a_run(tmp_path):
     for person in PEOPLE:
         np.save(tmp_path / f"{person}_fc.npy", np.corrcoef(series(tmp_path / f"{person}_ts.tsv").T))
         save(tmp_path / person / "anat" / f"{person}_T1w.nii.gz", bold()[..., 0])
@@ -147,7 +147,7 @@ def test_by_products_are_no_scans_beside_a_run_and_matrices_alone_are_refused(tm
     save(tmp_path / "template.nii", bold()[..., 0])
     write(tmp_path / "parcels.tsv", [["index", "name"], [1, "V1"], [2, "V2"]])
     assert read(tmp_path) == [f"{person}_ts.tsv" for person in PEOPLE]
-    assert "a connectivity matrix, and no series" in told(tmp_path / "sub-01_fc.npy", "error")
+    assert load_study(tmp_path / "sub-01_fc.npy")[0].is_connectome
 
 
 @pytest.mark.parametrize(("lengths", "options"), [((30, 35, 40), {}), ((30, 30, 30), {"n_regions": 8})])
@@ -213,3 +213,12 @@ def test_a_scan_is_known_by_its_content(tmp_path):
     frames = study[0].folder / "frames.npy"
     frames.write_bytes(frames.read_bytes()[:-4] + b"\1\2\3\4")
     assert "damaged" in told(tmp_path / "study", "error")
+
+
+def test_series_of_one_shape_whose_rows_are_clearly_regions_are_refused(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(2, 30, 104))
+    for person, values in zip(PEOPLE, noise, strict=True):
+        np.save(tmp_path / f"{person}.npy", sum(values[:, lag : lag + 100] for lag in range(5)))
+    assert "seems to be transposed" in told(tmp_path, "error")
+    assert [scan.n_frames for scan in load_study(tmp_path, n_regions=30)] == [100, 100]
+    assert [scan.n_frames for scan in load_study(tmp_path, n_regions=100)] == [30, 30]

@@ -19,7 +19,7 @@ from boldkit.readers.records import Exclusion, Problem, columns_of
 from boldkit.readers.sources import open_source
 from boldkit.sampling import Samples, doubts, find_samples, losses
 from boldkit.study.agreement import report_copies
-from boldkit.study.codes import codes_message, outlier_message, suspect_codes
+from boldkit.study.codes import codes_message, suspect_codes
 from boldkit.study.copies import scratch_folder
 from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
@@ -189,7 +189,7 @@ def _look_at_values(survey: Survey, request: Request) -> int:
         return _size(survey)
     if len(whole) <= _TRIAL_SCANS and sum(found.n_values for found in whole) <= _TRIAL_VALUES:
         with scratch_folder() as folder:
-            store_and_compare(survey, Store(folder, durable=False), request.jobs)
+            store_and_compare(survey, Store(folder, durable=False), request)
             return _size(survey)
     survey.listing.report(
         "info",
@@ -235,6 +235,7 @@ def _planned(survey: Survey) -> list[Scan]:
             tr=survey.preparation.resample_tr or found.record.tr,
             start_time=found.record.start_time,
             labels=found.record.labels,
+            clock_doubt=found.record.clock_doubt,
             roles=found.record.roles,
             real_codes=found.record.real_codes,
             events=found.events,
@@ -251,10 +252,8 @@ def _check_spellings(survey: Survey, target: str) -> None:
         values = {value for row in rows if (value := row.get(column))}
         if len(values) <= 20 and (mixed := mixed_spellings(values)):
             survey.listing.report("warning", f"The column {column} has mixed spellings: {mixed}.")
-        if column != target:
-            codes = suspect_codes(column, values, real)
-            if doubt := codes_message(column, codes) if codes else outlier_message(column, values, real):
-                survey.listing.report("info", doubt)
+        if column != target and (codes := suspect_codes(column, values, real)):
+            survey.listing.report("info", codes_message(column, codes))
 
 
 def _report_left_out(survey: Survey, excluded: Sequence[Exclusion]) -> None:

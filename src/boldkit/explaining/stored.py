@@ -28,7 +28,8 @@ def write_images(folder: Path, attribution: Attribution) -> None:
         return
     write_map(folder / "attribution", attribution.image)
     if attribution.signed:
-        write_map(folder / "patterns", stacked([one.image for one in attribution.signed.values()]))
+        patterns = stacked([one.image for one in attribution.signed.values()])
+        write_map(folder / "patterns", patterns, list(map(str, attribution.signed)))
 
 
 def read_images(folder: Path, classes: list[str]) -> Attribution:

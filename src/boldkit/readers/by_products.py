@@ -30,7 +30,7 @@ _KEY = re.compile(r"labels?|regions?|rois?|nodes?|coord|lut|key|names", re.IGNOR
 _NAMES_A_FRAME = re.compile(r"(.*?)\d+")
 _PROBES = 3
 # From the most to the least preferred. What a damaged file is, only its ending tells.
-_RUN, _ARRAY, _TEXT, _STILL, _ANATOMICAL, _MATRIX, _OTHER = range(7)
+_RUN, _ARRAY, _TEXT, _STILL, _CONNECTOME, _ANATOMICAL, _SCALARS, _OTHER = range(8)
 
 
 def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
@@ -44,8 +44,16 @@ def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
             alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", stem), ending].append(file)
     by_kind: dict[int, list[Path]] = defaultdict(list)
     for (pattern, ending), own in alike.items():
-        kinds = [_OTHER] if _NO_SCAN.search(pattern) else [_kind(file, own, ending) for file in own[:_PROBES]]
+        # HCP calls the runs on its standard mesh Atlas.
+        named = (
+            re.sub("(?i)atlas", "", pattern)
+            if ending in (".dtseries.nii", ".ptseries.nii", ".func.gii")
+            else pattern
+        )
+        kinds = [_OTHER] if _NO_SCAN.search(named) else [_kind(file, own, ending) for file in own[:_PROBES]]
         by_kind[min(kinds)] += own
+    if len(by_kind.get(_STILL, ())) == 1 < len(by_kind.get(_CONNECTOME, ())):  # that is their atlas
+        by_kind[_OTHER] += by_kind.pop(_STILL)
     best = min(by_kind, default=_OTHER)
     scans = by_kind.pop(best) if best < _OTHER else []
     others = [file for own in by_kind.values() for file in own]
@@ -59,13 +67,15 @@ def _kind(file: Path, alike: list[Path], ending: str) -> int:
     if _ANATOMY.search(split_name(file.name)[0]) or file.parent.name == "anat":
         return _ANATOMICAL
     if ending == ".dscalar.nii" or re.search(r"\.(surf|label|shape)\.gii$", file.name):
-        return _MATRIX if ending == ".dscalar.nii" else _OTHER
+        return _SCALARS if ending == ".dscalar.nii" else _OTHER
     try:
         source = open_source(file, file.name)
-    except NoSeries as error:
-        return _MATRIX if error.is_matrix else _OTHER
+    except NoSeries:
+        return _OTHER
     except InputError:
         return by_ending
+    if isinstance(source, Series) and source.is_connectome:
+        return _CONNECTOME
     if isinstance(source, Series):
         is_key = len(alike) == 1 and _KEY.search(file.name) and not re.search(r"\d|series", file.name)
         return (

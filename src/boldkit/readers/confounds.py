@@ -1,5 +1,6 @@
 """Confound tables: head motion, and the regressors and frames that a strategy chooses."""
 
+import re
 import shutil
 import tempfile
 import warnings
@@ -17,6 +18,7 @@ from boldkit.readers.names import some
 
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 SHORTEST_STRETCH = 5
+_DISPLACEMENT = re.compile(r"(framewise_?displacement|fd)(_?(power|filtered))?", re.IGNORECASE)
 _HEAD_RADIUS = 50.0
 _BEFORE_FMRIPREP_1_2 = dict(
     zip(
@@ -28,24 +30,28 @@ _BEFORE_FMRIPREP_1_2 = dict(
 
 
 class Confounds:
-    def __init__(self, path: Path, n_frames: int, acquired: np.ndarray | None = None) -> None:
+    def __init__(self, path: Path, n_frames: int | None = None, acquired: np.ndarray | None = None) -> None:
         """`acquired` numbers the scan's frames, for a table that also has rows for those that are gone."""
         self.path, self._matrix = path, read_matrix(path)
         rows = self._matrix.rows
-        if acquired is not None and n_frames <= acquired[-1] < len(rows):
+        if acquired is not None and n_frames and n_frames <= acquired[-1] < len(rows):
             self._matrix = replace(self._matrix, rows=[rows[number] for number in acquired])
-        if len(self._matrix.rows) != n_frames:
+        if n_frames is not None and len(self._matrix.rows) != n_frames:
             raise InputError(
                 f"{path} has {len(self._matrix.rows)} rows, but its scan has {n_frames} frames. "
                 "Use the table of this very run, and drop frames from neither or both."
             )
-        names = self._matrix.headings or _motion_order(path.name)
+        names = self._matrix.headings or _motion_order(path.name, self._matrix.n_columns)
         self._names = [_BEFORE_FMRIPREP_1_2.get(name, name) for name in names[: self._matrix.n_columns]]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self._matrix.rows)
 
     def mean_fd(self) -> float | None:
         """Mean framewise displacement in millimetres, where the table gives it or the units of its motion."""
-        if "framewise_displacement" in self._names:
-            displacement = self._columns(["framewise_displacement"])[1:, 0]
+        if given := [name for name in self._names if _DISPLACEMENT.fullmatch(name)]:
+            displacement = self._columns([min(given, key=len)])[1:, 0]
         elif set(MOTION) <= set(self._names):
             steps = np.abs(np.diff(self._columns(MOTION), axis=0))
             angles = np.radians(steps[:, 3:]) if self.path.name.startswith("Movement_Regr") else steps[:, 3:]
@@ -71,6 +77,8 @@ class Confounds:
             regressors = self._columns(MOTION)
         else:
             regressors, kept = self._through_nilearn(strategy, fd_threshold, dvars_threshold)
+        if kept is not None and not len(kept):  # nilearn centres the regressors on no frames
+            return regressors[:, :0], kept
         # Differences between frames have no first value.
         regressors[0] = np.where(np.isnan(regressors[0]), regressors[:2][-1], regressors[0])
         if not np.isfinite(regressors).all():
@@ -116,8 +124,12 @@ class Confounds:
         return np.array(regressors, dtype=float), kept
 
 
-def _motion_order(file_name: str) -> list[str]:
+def _motion_order(file_name: str, n_columns: int) -> list[str]:
     """The columns of the motion files of HCP, SPM and FSL, which have no headings."""
+    if n_columns == 1 and re.search(
+        r"(^|[_-])(fd|framewise.?displacement)([_-]?power)?[_.]", file_name, re.IGNORECASE
+    ):
+        return ["framewise_displacement"]
     if file_name.startswith(("Movement_Regr", "rp_")):
         return MOTION
     return MOTION[3:] + MOTION[:3] if file_name.endswith(".par") else []

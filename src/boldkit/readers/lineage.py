@@ -25,6 +25,22 @@ def raw_above(root: Path) -> list[Path]:
     return [above.parent for above in (root, *root.parents[:3]) if above.name == "derivatives"][:1]
 
 
+def made_by(root: Path) -> str:
+    """The name of the pipeline that wrote a data set, in lower case and without punctuation."""
+    description = _description(root)
+    credited = description.get("GeneratedBy", [description.get("PipelineDescription")])
+    first = credited[0] if isinstance(credited, list) and credited else None  # the last to run comes first
+    return "".join(filter(str.isalnum, str(first.get("Name", "")).lower())) if isinstance(first, dict) else ""
+
+
+def preprocessed_beside(root: Path) -> list[Path]:
+    """fMRIPrep's and NiBabies' outputs among the same derivatives, which later pipelines start from."""
+    starts = ("fmriprep", "nibabies")
+    if root.parent.name != "derivatives" or made_by(root) in starts:
+        return []
+    return [other for other in sorted(root.parent.glob("*/")) if made_by(other) in starts]
+
+
 def _sources(root: Path) -> list[Path]:
     above = raw_above(root)
     inside = [root / "sourcedata", *sorted(root.glob("sourcedata/*/"))]

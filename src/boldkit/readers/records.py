@@ -51,6 +51,16 @@ class Record:
     start_time: float = 0.0
     n_dropped: int = 0
     """First frames that a pipeline dropped, which `start_time` does not yet allow for."""
+    stated: dict[str, float] = field(default_factory=dict)
+    """The numbers that its sidecars add to those of the raw run."""
+    parent: tuple[Path, int] | None = None
+    """A file of the run that it was made from, and that run's frames. Only sought where there are events."""
+    drops_only_first: bool = False
+    """Whether its pipeline lists the frames that it censored, and drops others only at the start."""
+    clock_doubt: str = ""
+    """Why its frames cannot be placed on the events' clock."""
+    own_space: str = ""
+    """The name of its space, if that is its person's own."""
     volume_times: list[float] | None = None
     """When each frame was acquired, where the steps are uneven."""
     outliers: Path | None = None
@@ -63,8 +73,10 @@ class Record:
     confounds: Path | None = None
     names_confounds: bool = False
     """Whether the user named the confounds, which are otherwise only found beside the scan."""
+    motion_tables: list[Path] = field(default_factory=list)
+    """That may give its head motion, where the confounds do not."""
     motion: Path | None = None
-    """A table of head motion, for where the confounds have none."""
+    """The table that gave it."""
     events: Path | None = None
     problems: list[Problem] = field(default_factory=list)
 

@@ -25,18 +25,6 @@ _NOT_REGIONS = {"", "unnamed:_0", "index", "frame", "volume", "time", "timepoint
 class NoSeries(InputError):
     """A whole and readable file that holds something else."""
 
-    is_matrix = False
-
-
-class _Matrix(NoSeries):
-    is_matrix = True
-
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]} is square and symmetric: a connectivity matrix, and no series. "
-            "Give the frames × regions series that it was made from."
-        )
-
 
 @dataclass
 class Series:
@@ -48,6 +36,7 @@ class Series:
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     tr_note: str | None = None
+    is_connectome: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         shape = self.values.shape
@@ -61,8 +50,9 @@ class Series:
                 f"{self.name} claims {shape[0]:,} frames of {shape[1]:,} regions. The limits are "
                 f"{MAX_FRAMES:,} frames, {MAX_REGIONS:,} regions and {MAX_SERIES_VALUES:,} values."
             )
-        if shape[0] == shape[1] > 2 and _is_symmetric(np.asarray(self.values[:50, :50], dtype=float)):
-            raise _Matrix(self.name)
+        self.is_connectome = shape[0] == shape[1] > 2 and _is_symmetric(
+            np.asarray(self.values[:50, :50], float)
+        )
         if repeated := [label for label, count in Counter(self.labels or []).items() if count > 1]:
             raise InputError(f"{self.name} has several regions named {some(repeated)}. Name each once.")
 
@@ -79,19 +69,38 @@ class Series:
         return replace(self, values=np.asarray(self.values).T, labels=None)
 
     def chunks(self) -> Iterator[np.ndarray]:
-        """The (frames, regions) float32 values. A region that is missing throughout reads 0."""
+        """The (frames, regions) float32 values. A region or frame that is missing throughout reads 0."""
         with reading(self.name), np.errstate(over="ignore"):
             values = np.ascontiguousarray(self.values, dtype=np.float32) + np.float32(0)
+        if self.is_connectome:
+            yield _as_correlations(values)
+            return
         missing = ~np.isfinite(values)
-        partly = np.argwhere(missing & ~missing.all(axis=0))
+        partly = np.argwhere(missing & ~missing.all(axis=0) & ~missing.all(axis=1, keepdims=True))
         if len(partly):
             frame, region = partly[0]
             raise InputError(
                 f"{self.name} has {len(partly)} missing or infinite values, the first in frame {frame + 1} "
-                f"of region {self.regions[region]}. Extract the series again without them."
+                f"of region {self.regions[region].removeprefix(UNNAMED)}. "
+                "Extract the series again without them."
             )
         values[missing] = 0
         yield values
+
+
+def _as_correlations(matrix: np.ndarray) -> np.ndarray:
+    """With both triangles and a diagonal of 1. Covariances are scaled, and evident z-values undone."""
+    diagonal = matrix.diagonal().copy()
+    matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
+    lower = np.tril(matrix, -1) if np.tril(matrix, -1).any() else np.triu(matrix, 1).T
+    matrix, known = lower + lower.T, diagonal[diagonal > 0]
+    if len(known) and known.min() == known.max() > 2:  # Fisher's z of 1, or of nearly 1
+        matrix = np.tanh(matrix)
+    elif len(known):
+        spread = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+        matrix /= np.outer(spread, spread)
+    np.fill_diagonal(matrix, 1)
+    return matrix
 
 
 def _is_symmetric(values: np.ndarray) -> bool:
@@ -125,7 +134,10 @@ def read_text_series(path: Path) -> Series:
     headings = matrix.headings
     firsts = [row[0].strip() for row in matrix.rows]
     if firsts == headings[1:]:
-        raise _Matrix(path)
+        square = Series(str(path), matrix.values(list(range(1, matrix.n_columns))), firsts, files=[path])
+        if not square.is_connectome:
+            raise NoSeries(f"{path} has a row and a column for each region, but is no symmetric connectome.")
+        return square
     worded = [
         place for place, cells in enumerate(zip(*matrix.rows[:5], strict=True)) if all(map(_is_word, cells))
     ]
@@ -154,6 +166,8 @@ def _is_word(cell: str) -> bool:
 def cifti_series(image: nib.Cifti2Image, name: str) -> "Series | DenseSeries":
     with reading(name):
         time, *others = (image.header.get_axis(place) for place in range(image.ndim))
+    if isinstance(time, nib.cifti2.ParcelsAxis) and others == [time]:
+        return Series(name, image.dataobj, [str(label) for label in time.name])
     if not isinstance(time, nib.cifti2.SeriesAxis) or len(others) != 1:
         kind = {"ScalarAxis": "scalar maps (.dscalar.nii)", "LabelAxis": "labels"}.get(
             type(time).__name__, "connectivity"

@@ -7,7 +7,7 @@ from boldkit.study.dense import View
 from boldkit.study.frames import learn_geometry
 from boldkit.study.geometry import Attribution, Geometry
 from boldkit.study.grid import Grid
-from boldkit.study.loading import as_study, load_study, prepare
+from boldkit.study.loading import Data, as_study, load_study, prepare
 from boldkit.study.parcels import Parcels
 from boldkit.study.scan import Scan
 from boldkit.study.spaces import Space, learn_dense
@@ -18,6 +18,7 @@ from boldkit.study.windows import windows
 __all__ = [
     "Atlas",
     "Attribution",
+    "Data",
     "Event",
     "Exclusion",
     "Geometry",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from boldkit.readers.companions import UNNAMED_SPACE
 from boldkit.readers.headers import corners
 from boldkit.readers.names import counted, some
 from boldkit.readers.records import Listing, Record
@@ -25,6 +26,7 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
     whole = [scan for scan in found if not scan.record.errors]
     _refuse_short(whole)
     whole = [scan for scan in whole if not scan.record.errors]
+    _note_own_spaces(listing, [scan for scan in whole if scan.grid])
     images, series = [scan for scan in whole if scan.grid], [scan for scan in whole if not scan.grid]
     if images and series:
         fewer, kind = (series, "a region series") if len(series) <= len(images) else (images, "an image")
@@ -41,6 +43,7 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
         _compare_grids(listing, images)
     elif series:
         _compare_regions(series)
+        _refuse_fewer_kind(series)
     trs = sorted({round(scan.record.tr, 3) for scan in whole if scan.record.tr})
     if len(trs) > 1 and not preparation.resample_tr:
         listing.report(
@@ -48,7 +51,9 @@ def compare_headers(listing: Listing, found: Sequence[Inspected], preparation: P
             f"The scans have mixed repetition times (TR {some(f'{tr:g}' for tr in trs)} s), and each "
             "keeps its own. --resample-tr gives them one.",
         )
-    if untimed := sum(scan.record.tr is None and scan.n_frames != 1 for scan in whole):
+    if untimed := sum(
+        scan.record.tr is None and scan.n_frames != 1 and not scan.is_connectome for scan in whole
+    ):
         listing.report(
             "info",
             f"No repetition time (TR) is known for {counted(untimed, 'scan')}. Only events, filters and "
@@ -78,6 +83,29 @@ def turned_ones(found: Sequence[Inspected], n_regions: int | None) -> list[Inspe
     return [scan for scan in unnamed if scan.n_frames == n_regions != len(scan.regions)]
 
 
+def _note_own_spaces(listing: Listing, images: Sequence[Inspected]) -> None:
+    """Where names give no space, the grids tell: no two heads lie alike, and no template is oblique."""
+    unnamed = [scan for scan in images if "space" not in scan.record.labels and isinstance(scan.grid, Grid)]
+    people_on = defaultdict(set)
+    for scan in unnamed:
+        people_on[scan.grid].add(scan.record.participant_id)
+    tilted = {grid for grid, people in people_on.items() if len(people) == 1 and grid.is_oblique}
+    are_native = len(tilted) > 2 and 2 * sum(scan.grid in tilted for scan in unnamed) > len(unnamed)
+    share_a_grid = any(len(people) > 1 for people in people_on.values())
+    for scan in unnamed:
+        if are_native:
+            scan.record.own_space = scan.record.own_space or "scanner"
+        elif scan.record.own_space == UNNAMED_SPACE and share_a_grid:
+            scan.record.own_space = ""
+    own = [scan.record for scan in images if scan.record.own_space]
+    if own and len({scan.record.participant_id for scan in images}) > 1:
+        listing.report(
+            "warning",
+            f"It has {counted(len(own), 'scan')} in the person's own space ({own[0].own_space}). Nothing "
+            "that pools people, or uses a template's atlas, takes such scans.",
+        )
+
+
 def _refuse_short(found: Sequence[Inspected]) -> None:
     usual = np.median([scan.n_frames or 0 for scan in found]) if found else 0
     for scan in found:
@@ -100,10 +128,10 @@ def refuse_still(stored: Sequence[tuple[Record, Scan]]) -> None:
 
 
 def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
-    """Tell of a person's scans that rise and fall together, as two versions of one run do."""
+    """Refuse a person's scans that rise and fall together, as two versions of one run do."""
     alike, counts = defaultdict(list), Counter(scan.participant_id for _, scan in stored)
     for record, scan in stored:
-        if scan.n_frames >= 30 and counts[scan.participant_id] > 1:
+        if scan.n_frames >= 30 and not scan.is_connectome and counts[scan.participant_id] > 1:
             alike[scan.participant_id, scan.n_frames, scan.grid, len(scan.mean)].append((record, scan))
     for own in (own for own in alike.values() if len(own) > 1):
         columns = np.linspace(0, len(own[0][1].mean) - 1, 32).astype(int)
@@ -111,11 +139,14 @@ def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
         rows = np.reshape(changes, (len(own), -1))
         for later, earlier in np.argwhere(np.tril(rows @ rows.T / rows.shape[1], -1) > _SAME_RUN):
             if own[later][1].fingerprint != own[earlier][1].fingerprint:
-                message = (
-                    f"It seems to be another version of {own[earlier][0].path}, so that run counts twice."
-                )
+                # A strong task makes two runs alike at its onsets. Only versions share the noise between.
+                one, other = (standardised(changes[place].T) for place in (later, earlier))
+                shares_noise = np.median((one * other).mean(axis=0)) > _SAME_RUN
                 own[later][0].report(
-                    "warning", f"{message} Choose one with --select file=PATTERN.", "version"
+                    "error" if shares_noise else "warning",
+                    f"{own[later][0].path} seems to be another version of {own[earlier][0].path}, so that "
+                    "run would count twice. Choose one with --select file=PATTERN.",
+                    "version",
                 )
 
 
@@ -183,6 +214,18 @@ def _box_overlap(one: Grid, other: Grid) -> float:
 
 def _unregistered(record: Record, fault: str) -> str:
     return f"{record.path} {fault}, so it is not registered to them. Put all scans in one template space."
+
+
+def _refuse_fewer_kind(series: Sequence[Inspected]) -> None:
+    matrices = [scan for scan in series if scan.is_connectome]
+    are_most = 2 * len(matrices) > len(series)
+    kind = (
+        "a series, and most scans are connectivity matrices"
+        if are_most
+        else "a connectivity matrix, and no series"
+    )
+    for scan in (scan for scan in series if scan.is_connectome != are_most):
+        scan.record.report("error", f"{scan.record.path} is {kind}. Give one kind only.")
 
 
 def _compare_regions(series: Sequence[Inspected]) -> None:

@@ -1,6 +1,7 @@
 """Cleaning in time: dropping and scrubbing frames, regression, filtering and resampling."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,7 +37,9 @@ class Cleaning:
         tr: float | None,
         confounds: Confounds | None,
         preparation: Preparation,
+        blank: Sequence[int] = (),
     ) -> None:
+        """`blank` are the frames of the file that hold no signal."""
         self._preparation, self._tr, n_frames = preparation, tr or 0.0, len(clock.numbers)
         self._regressors, kept = np.zeros((n_frames, 0)), np.arange(n_frames)
         if preparation.confounds:
@@ -49,12 +52,21 @@ class Cleaning:
                 preparation.confounds, preparation.fd_threshold, preparation.dvars_threshold
             )
         self.unsteady = confounds.unsteady() if confounds else kept[:0]
-        self.kept = kept[(kept >= (preparation.drop_frames or 0)) & ~np.isin(kept, self.unsteady)]
+        self.interpolated, unusable = clock.interpolated, np.zeros(n_frames, bool)
+        unusable[: preparation.drop_frames or 0] = unusable[self.unsteady] = True
+        unusable[self.interpolated] = unusable[list(blank)] = True
+        self.kept, self.n_blank = kept[~unusable[kept]], len(blank)
         self._numbers = clock.numbers[self.kept]
         if len(self.kept) < min(n_frames, 2):
             raise InputError(
                 f"Dropping and scrubbing leave {len(self.kept)} of the {n_frames} frames of {name}. "
                 "Drop fewer, raise the thresholds, or leave it out."
+            )
+        if len(np.union1d(kept, self.unsteady)) < n_frames and self.leaves_no_signal:
+            raise InputError(
+                f"Scrubbing leaves {len(self.kept)} of the {n_frames} frames of {name}, too few for its "
+                f"{self._regressors.shape[1]} confounds to leave any signal. "
+                "Raise the thresholds, or leave it out."
             )
         if preparation.needs_tr and not tr:
             raise InputError(

@@ -66,7 +66,7 @@ def _among(codes: Codes, column: str, cell: str | None) -> bool:
 
 
 def suspect_codes(column: str, cells: Iterable[str], real: Codes = frozenset()) -> list[float]:
-    """The usual codes among the cells, where they stand apart from all other values."""
+    """The usual codes among the cells, where they stand apart from all other values, or any far outlier."""
     if _IDENTIFIER.fullmatch(column):
         return []
     read = {number(cell) for cell in set(cells) if not _among(real, column, cell)}
@@ -85,7 +85,13 @@ def suspect_codes(column: str, cells: Iterable[str], real: Codes = frozenset()) 
             return low >= 0 and len(usual) > 4 and gap > 3 * step
         return code < 0 <= low or gap > max(high - low, 3 * step)
 
-    return list(filter(stands_apart, codes))
+    return list(filter(stands_apart, codes)) or _outliers(numbers)
+
+
+def _outliers(values: list[float]) -> list[float]:
+    """Of ascending values, an end that lies twenty times the range of the others away from them."""
+    ends = ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) > 9 else ()
+    return [end for end, rest in ends if max(rest[0] - end, end - rest[-1]) > 20 * (rest[-1] - rest[0])]
 
 
 def codes_message(column: str, codes: Collection[float]) -> str:
@@ -95,16 +101,3 @@ def codes_message(column: str, codes: Collection[float]) -> str:
         f"code for a missing value. If so, give --missing {heading(column)}={listed}. "
         f"If it was measured, give --real {heading(column)}={listed}."
     )
-
-
-def outlier_message(column: str, cells: Iterable[str], real: Codes = frozenset()) -> str | None:
-    """For a value that is no usual code, and lies twenty times the range of the others away from them."""
-    values = sorted({value for cell in set(cells) if (value := number(cell)) is not None})
-    for end, rest in ((values[0], values[1:]), (values[-1], values[:-1])) if len(values) > 9 else ():
-        is_far = max(rest[0] - end, end - rest[-1]) > 20 * (rest[-1] - rest[0])
-        if is_far and not _among(real, column, str(end)) and not _IDENTIFIER.fullmatch(column):
-            return (
-                f"The column {column} holds {end:.15g}, far from all its other values. If that stands for a "
-                f"missing value, give --missing {heading(column)}={end:.15g}."
-            )
-    return None

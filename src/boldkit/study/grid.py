@@ -1,12 +1,15 @@
 """Where voxels sit in the world."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
-from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.affines import apply_affine, obliquity, voxel_sizes
 
 from boldkit.readers.surfaces import Layout
 from boldkit.storable import storable
@@ -34,6 +37,10 @@ class Grid:
     def voxel_size(self) -> np.ndarray:
         return np.asarray(voxel_sizes(self.affine))
 
+    @property
+    def is_oblique(self) -> bool:
+        return bool(obliquity(self.affine).max() > 1e-3)
+
     def indices(self, voxels: np.ndarray) -> np.ndarray:
         """(voxels, 3) positions on the lattice of flat, C-ordered voxel numbers."""
         return np.column_stack(np.unravel_index(voxels, self.shape))
@@ -55,6 +62,28 @@ class Grid:
 
 
 @storable
+@dataclass(frozen=True, eq=False)
+class BrainModels:
+    """The locations of a CIFTI file in its order, which a map must share to be combined with that file."""
+
+    places: np.ndarray
+    structures: np.ndarray
+
+    @classmethod
+    def of(cls, places: np.ndarray, structures: np.ndarray) -> "BrainModels":
+        """One object for all the scans that have these."""
+        made = cls(places[places >= 0].astype(np.int32), structures[places >= 0].astype(np.uint8))
+        return _BRAIN_MODELS.setdefault(made.key, made)
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(self.places.tobytes() + self.structures.tobytes()).hexdigest()[:20]
+
+
+_BRAIN_MODELS: WeakValueDictionary[str, BrainModels] = WeakValueDictionary()
+
+
+@storable
 @dataclass(frozen=True)
 class Cortex:
     """The grid of surface data: the left vertices, the right ones, and any subcortical voxels."""
@@ -64,13 +93,14 @@ class Cortex:
     format: str = field(default="cifti", compare=False)
     may_be_fsaverage: bool = field(default=True, compare=False)
     given_mesh: Mesh | None = field(default=None, compare=False)
+    brain_models: BrainModels | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, layout: Layout, format: str = "cifti", name: str = "") -> "Cortex":
         subcortex = layout.subcortex and Grid.of(*layout.subcortex)
-        return cls(
-            layout.vertices, subcortex, format, not re.search("fs_?LR|onavg|fsnative|civet", Path(name).name)
-        )
+        may_be_fsaverage = not re.search("fs_?LR|onavg|fsnative|civet", Path(name).name)
+        models = BrainModels.of(layout.places, layout.structures) if format == "cifti" else None
+        return cls(layout.vertices, subcortex, format, may_be_fsaverage, None, models)
 
     @property
     def n_vertices(self) -> int:
@@ -103,9 +133,12 @@ class Cortex:
         return f"a mesh of {self.vertices[0]:,} + {self.vertices[1]:,} vertices{deep}"
 
 
-def grid_from(facts: dict[str, Any], mesh: Mesh | None = None) -> Any:
+def grid_from(facts: dict[str, Any], mesh: Mesh | None, folder: Path) -> Any:
     """From what `asdict` made of a `Cortex`, or from a grid's shape and affine."""
     if "vertices" not in facts:
         return Grid.of(facts["shape"], facts["affine"])
     deep = facts["subcortex"] and Grid.of(facts["subcortex"]["shape"], facts["subcortex"]["rows"])
-    return Cortex(tuple(facts["vertices"]), deep, facts["format"], facts["may_be_fsaverage"], mesh)
+    models = None
+    if key := facts.get("brain_models"):
+        models = _BRAIN_MODELS.get(key) or BrainModels.of(*np.load(folder / "brain_models.npy"))
+    return Cortex(tuple(facts["vertices"]), deep, facts["format"], facts["may_be_fsaverage"], mesh, models)

@@ -1,8 +1,11 @@
 """All that can be learned of one scan from its header and the tables beside it."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +21,15 @@ from boldkit.readers.names import some
 from boldkit.readers.records import Record
 from boldkit.readers.sources import Source, open_record
 from boldkit.readers.surfaces import Surfaces
-from boldkit.readers.timing import Clock
+from boldkit.readers.timing import Clock, allow_for_lost_frames
 from boldkit.study.cleaning import Cleaning
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.masking import open_mask
 from boldkit.study.preparation import Preparation
 from boldkit.study.sampling import lattice
+
+_FD = "(fd|framewise_?displacement)"
+_MEAN_FD = re.compile(rf"(func_|rest_)?((mean|avg|average)_?{_FD}|{_FD}_?(mean|avg))(_?(power|mm))?", re.I)
 
 
 @dataclass(eq=False)
@@ -40,6 +46,7 @@ class Inspected:
     grid: Any = None
     """That it will be stored on."""
     regions: tuple[str, ...] = ()
+    is_connectome: bool = False
     events: tuple[Event, ...] = ()
     stamps: list[tuple[str, int, int]] = field(default_factory=list)
     """Of the files that decide the stored values."""
@@ -111,7 +118,7 @@ def _read_header(found: Inspected, source: Source, preparation: Preparation) -> 
         if preparation.voxel_size:
             record.report("warning", "It is surface data, so the voxel size does not apply.")
     else:
-        found.regions = source.regions
+        found.regions, found.is_connectome = source.regions, source.is_connectome
         found.n_values = source.n_frames * len(found.regions)
         if preparation.voxel_size or preparation.smoothing or record.mask is not None:
             record.report("warning", "It is a region series, so mask, voxel size and smoothing do not apply.")
@@ -128,25 +135,70 @@ def _content_key(file: Path) -> object:
         return status.st_size, opened.read().hex()  # the checksum and length of what it unpacks to
 
 
-def cleaning_of(record: Record, source: Source, preparation: Preparation) -> Cleaning:
-    clock, confounds = Clock.of(record, source.n_frames), None
-    if record.confounds is not None:
-        try:
-            confounds = Confounds(record.confounds, source.n_frames, clock.numbers + record.n_dropped)
-            if record.labels.get("mean_fd") is None and (mean_fd := confounds.mean_fd()) is not None:
-                record.labels["mean_fd"] = f"{mean_fd:.6g}"
-        except InputError as error:
-            if preparation.confounds or record.names_confounds:
-                raise
-            record.report("warning", f"Its head motion is not known: {error}", "confounds")
-    return Cleaning(source.name, clock, record.tr, confounds, preparation)
+def cleaning_of(
+    record: Record, source: Source, preparation: Preparation, blank: Sequence[int] = ()
+) -> Cleaning:
+    clock = Clock.of(record, source.n_frames)
+    return Cleaning(source.name, clock, record.tr, _confounds(record, clock, preparation), preparation, blank)
+
+
+def _confounds(record: Record, clock: Clock, preparation: Preparation) -> Confounds | None:
+    if record.confounds is None:
+        return None
+    try:
+        return Confounds(record.confounds, len(clock.numbers), clock.numbers + record.n_dropped)
+    except InputError as error:
+        if preparation.confounds or record.names_confounds:
+            raise
+        record.report("warning", f"Its head motion is not known: {error}", "confounds")
+    return None
+
+
+def _note_motion(record: Record, confounds: Confounds | None) -> None:
+    """Set the label `mean_fd`: from a column that is one, or else from the first table that gives it."""
+    labels = record.labels
+    if named := next((name for name in labels if labels[name] and _is_mean_fd(name)), None):
+        labels["mean_fd"] = labels.get("mean_fd") or labels[named]
+        return
+    for table in filter(None, [confounds, *record.motion_tables]):
+        with suppress(InputError):
+            opened = table if isinstance(table, Confounds) else Confounds(table)
+            if (mean_fd := opened.mean_fd()) is not None:
+                labels["mean_fd"], record.motion = f"{mean_fd:.6g}", opened.path
+                return
+
+
+@cache
+def _is_mean_fd(column: str) -> bool:
+    return bool(_MEAN_FD.fullmatch(column))
 
 
 def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -> None:
     record = found.record
+    if found.is_connectome:
+        if preparation.confounds or preparation.needs_tr or preparation.drop_frames:
+            raise InputError(
+                f"{source.name} is a connectivity matrix, and has no frames to clean. Give the series that "
+                "it was made from, or leave out the options that clean."
+            )
+        record.motion_tables[:0] = filter(None, [record.confounds])
+        _note_motion(record, None)
+        found.frame_numbers, found.events = np.arange(source.n_frames), ()
+        return
+    clock = Clock.of(record, source.n_frames)
+    allow_for_lost_frames(record, clock.length)
+    confounds = _confounds(record, clock, preparation)
+    if record.events and record.confounds and not (confounds or record.parent):
+        with suppress(InputError):  # a longer table of confounds is that of the whole run
+            record.parent = record.confounds, Confounds(record.confounds).n_rows
+            allow_for_lost_frames(record, clock.length)
     if record.tr and record.volume_times is None and record.start_time < record.n_dropped * record.tr:
         record.start_time += record.n_dropped * record.tr
-    cleaning = cleaning_of(record, source, preparation)
+    _note_motion(record, confounds)
+    cleaning = Cleaning(source.name, clock, record.tr, confounds, preparation)
+    if count := len(cleaning.interpolated):
+        message = f"{count} frames were censored and filled in. They are left out as gaps."
+        record.report("info", message, "interpolated")
     found.frame_numbers, found.seconds = cleaning.frame_numbers, cleaning.seconds
     if len(cleaning.unsteady):
         record.report(
@@ -184,9 +236,8 @@ def _check_events(found: Inspected, preparation: Preparation) -> None:
     end = record.start_time + max(found.n_frames * record.tr, last + record.tr)
     outside = [e.onset for e in found.events if e.onset >= end or (e.onset < 0 and e.onset + e.duration <= 0)]
     if cause := other_unit(found.events, end):
-        record.report(
-            "warning", f"The events of {record.events} {cause}. Write them in seconds.", "events' unit"
-        )
+        record.clock_doubt = f"The events of {record.events} {cause}. Write them in seconds."
+        record.report("warning", record.clock_doubt, "events' unit")
     elif outside:
         causes = " If so many are, the repetition time may be wrong, or the events another run's."
         record.report(

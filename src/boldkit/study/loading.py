@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import nibabel as nib
 import numpy as np
@@ -33,29 +33,30 @@ from boldkit.study.store import SCAN_FOLDER, Store
 from boldkit.study.study import Study
 from boldkit.study.survey import Survey
 
-Data = PathLike | pd.DataFrame | Sequence[Any]
+Data: TypeAlias = PathLike | pd.DataFrame | Sequence[Any]
+"""A path, a manifest in memory, or a list of scans. A `Study` is such a list."""
 
 
-def load_study(data: Data | Study, *, out: PathLike | None = None, **options: Any) -> Study:
+def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> Study:
     """Find, check and prepare the scans of DATA. A prepared study is opened where it lies.
 
     Args:
         data: A folder of scans, a manifest, or a prepared study. A manifest may be a DataFrame. A list of
             arrays, images or paths takes its `labels` row by row.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
-        **options: Which scans: `labels` (a table or its path, or several), `participant_label` (IDs), `select`
+        **options: Which scans: `labels` (tables or their paths), `participant_label` (IDs), `select`
             (as in `{"task": "rest"}`), `space`, `skip_bad`. How they are read: `tr`, `mask`, `mesh`, `jobs`.
             How they are prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`,
             `fd_threshold`, `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from
             `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
-            What labels mean, also in a loaded study: `missing` and `real`, as in `{"age": -999}`,
-            `family_column` and `site_column`. `participant_column` and `session_column` join the tables.
+            Which columns join the tables: `participant_column`, `session_column`. What labels mean, also in
+            a loaded study: `family_column`, `site_column`, and `missing` and `real`, as in `{"age": -999}`.
     """
     return load_if(lambda found: None, data, out, **options)
 
 
 def load_if(
-    check: Callable[[list[Inspected]], None], data: Data | Study, out: PathLike | None, **options: Any
+    check: Callable[[list[Inspected]], None], data: Data, out: PathLike | None, **options: Any
 ) -> Study:
     """`load_study`, with a `check` of the headers before any scan is prepared."""
     if isinstance(data, list | tuple) and data and all(isinstance(item, Scan) for item in data):
@@ -96,7 +97,8 @@ def _redeclared(
         return study
     roles = named_roles(named, columns_of(scan.labels for scan in study))
     events = {id(scan.events): scan.events for scan in study}  # the events of a run share one list
-    declared.require_columns(columns_of(one.labels for own in (study, *events.values()) for one in own))
+    of_events = [event.labels for listed in events.values() for event in listed]
+    declared.require_columns(columns_of([*(scan.labels for scan in study), *of_events]))
     events = {key: declared.in_events(own) for key, own in events.items()}
     scans = (
         replace(
@@ -159,13 +161,13 @@ def as_study(
 
     `preparation` and `repetition_times` are those of the training scans, where there are any.
     """
-    if isinstance(X, str | os.PathLike | Study):
+    if isinstance(X, str | os.PathLike | Study) or (isinstance(X, pd.DataFrame) and "path" in X):
         study = load_study(X, like=preparation)
     else:
         is_one = isinstance(X, Scan | nib.filebasedimages.FileBasedImage)
         if not is_one and (isinstance(X, pd.DataFrame) or not np.iterable(X)):
             raise InputError(
-                f"X is a {type(X).__name__}. Give a study, or a list of paths, images or series."
+                f"X is a {type(X).__name__}. Give a study, a manifest, or a list of paths, images or series."
             )
         study = _from_items([X] if is_one else list(X), preparation)
     if not len(study):
@@ -174,9 +176,9 @@ def as_study(
     return study
 
 
-def store_and_compare(survey: Survey, store: Store, jobs: int) -> None:
+def store_and_compare(survey: Survey, store: Store, request: Request) -> None:
     """Prepare the scans, and make the checks that need their values."""
-    survey.store(store, jobs)
+    survey.store(store, request.jobs, request.n_regions)
     report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
     refuse_still(list(survey.scans.items()))
     report_versions(list(survey.scans.items()))
@@ -184,7 +186,7 @@ def store_and_compare(survey: Survey, store: Store, jobs: int) -> None:
 
 
 def _store(survey: Survey, store: Store, request: Request) -> None:
-    store_and_compare(survey, store, request.jobs)
+    store_and_compare(survey, store, request)
     survey.stop_at_errors(request.skip_bad)
 
 

@@ -9,6 +9,7 @@ from boldkit.errors import InputError
 from boldkit.readers.headers import same_place
 from boldkit.readers.images import Volumes
 from boldkit.readers.sources import open_source
+from boldkit.study.censoring import is_blank
 
 LEAD_FRAMES = 3
 _DARK = 0.2
@@ -26,15 +27,14 @@ def brain_of(scan: Volumes, mask: Any) -> np.ndarray:
     if mask is not None:
         return _on_grid(open_mask(mask), scan)
     lead: list[np.ndarray] = []
-    for chunk in scan.chunks():
-        lead.extend(chunk[: LEAD_FRAMES - len(lead)])
+    for frame in (frame for chunk in scan.chunks() for frame in chunk):
+        if scan.n_frames == 1 or not is_blank(frame.reshape(1, -1))[0]:
+            lead.append(frame)
         if len(lead) == LEAD_FRAMES:
             break
-    inside = automatic_mask(np.stack(lead).transpose(0, 3, 2, 1))
+    inside = automatic_mask(np.stack(lead).transpose(0, 3, 2, 1)) if lead else np.zeros(scan.shape, bool)
     if not inside.any():
-        raise InputError(
-            f"{scan.name} starts with frames that hold only zeros or NaN. Check it, or give --mask."
-        )
+        raise InputError(f"{scan.name} holds only zeros or NaN. Check it, or give --mask.")
     return inside
 
 

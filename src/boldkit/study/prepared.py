@@ -13,7 +13,7 @@ from boldkit.files import check_format, read_json, write_array, write_json
 from boldkit.readers.discovery import Choice, choose
 from boldkit.readers.disk import content, reading, stamp
 from boldkit.readers.events import Event
-from boldkit.readers.names import some
+from boldkit.readers.names import entities, is_own_space, some
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.study.inspection import Inspected
 from boldkit.study.mesh import Mesh
@@ -26,6 +26,7 @@ SCANS = "scans"
 _MESH = "mesh.npy"
 _REMEDY = "Run `boldkit prepare` again."
 _RECORD_FIELDS = ("participant_id", "name", "origin", "tr", "start_time", "labels")
+_DOUBTS = ("own_space", "clock_doubt")
 
 
 def is_prepared(path: Path) -> bool:
@@ -45,6 +46,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
             **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
             "headings": found.record.headings,
             "real_codes": sorted(found.record.real_codes),
+            **{name: value for name in _DOUBTS if (value := getattr(found.record, name))},
             "folder": survey.scans[found.record].folder.name,
             "path": found.record.path,
             "frames": found.n_frames,
@@ -79,6 +81,9 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
                 raise ValueError(f"{entry['folder']!r} is not a scan's folder")
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
+            space = entities(record.name).get("space", "")  # for a study that does not record it
+            record.own_space = entry.get("own_space", space if is_own_space(space) else "")
+            record.clock_doubt = entry.get("clock_doubt", "")
             record.real_codes = frozenset(map(tuple, entry.get("real_codes", ())))
             record.mesh, record.roles = mesh, dict(index.get("roles", {}))
             events = tuple(Event(**event) for event in entry["events"])

@@ -8,6 +8,8 @@ A scan's folder never changes once it is written. It holds:
     voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; not for region series
     structures.npy       (voxels,) numbers among CIFTI's structures; surfaces only
     frame_numbers.npy    (frames,) each stored frame's place in the acquisition, so that gaps show
+    brain_models.npy     (2, locations) the places and structures of a CIFTI file, in its order
+    connectome.npy       (regions, regions) float32, in place of frames.npy, for a precomputed connectome
     seconds.npy          (frames,) their times; only where those are uneven
     removed_series.npy   (frames, terms) and
     removed_weights.npy  (terms, voxels), whose product is what cleaning took away; absent where cleaning
@@ -56,6 +58,12 @@ class Scan:
     grid: Any = None
     """A `Grid`, or for surface data a `Cortex`."""
     regions: tuple[str, ...] = ()
+    is_connectome: bool = False
+    """Whether it is a regions × regions matrix, which has no frames to read."""
+    own_space: str = ""
+    """The name of its space, if that is its person's own and no template's."""
+    clock_doubt: str = ""
+    """Why its frames have no `times`, if they have none."""
     labels: Labels = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)
     """How columns were written, where that is not their key in `labels`."""
@@ -77,7 +85,12 @@ class Scan:
     """Keeps the folder of an altered copy from being removed."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """(frames, locations) cleaned signal in the scan's own units. An event's is less the scan's mean."""
+        """(frames, locations) cleaned signal in the scan's own units. An event's is less the scan's mean.
+
+        A precomputed connectome gives its matrix.
+        """
+        if self.is_connectome:
+            return np.array(self.connectome, dtype)
         values = self.signal() if self.geometry is None else self.geometry.signal(self)
         if self.onset is not None:
             values = values - (self.mean if self.geometry is None else self.geometry.mean(self))
@@ -114,6 +127,8 @@ class Scan:
     @property
     def times(self) -> np.ndarray:
         """Seconds at which the frames were acquired, on the events' clock."""
+        if self.clock_doubt:
+            raise InputError(self.clock_doubt)
         if self.tr is None:
             raise InputError(f"{self.name} has no repetition time. Give --tr, or a tr column.")
         if self.is_uneven:
@@ -123,7 +138,17 @@ class Scan:
     @property
     def stored(self) -> np.ndarray:
         """The read-only (frames, voxels) float16 map of z-scores."""
+        if self.is_connectome:
+            raise InputError(
+                f"{self.name} is a connectivity matrix, and this needs the series that it was made from. "
+                "Give those, or choose tangent, roi-svm or best."
+            )
         return _mapped(self.folder, "frames")[self.start : self.stop]
+
+    @property
+    def connectome(self) -> np.ndarray:
+        """(regions, regions), where that is what it holds."""
+        return _mapped(self.folder, "connectome")
 
     def whole(self) -> "Scan":
         """The stored scan that these frames are part of."""

@@ -6,6 +6,8 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from boldkit.errors import InputError
+from boldkit.readers.names import identity
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.scan import Scan
 from boldkit.study.surface import Surface
@@ -14,7 +16,20 @@ from boldkit.study.volume import Volume
 Space = Volume | Surface
 
 
+def require_template(scans: Sequence[Scan], needed_by: str = "") -> None:
+    """Refuse scans in their own space, if they are of several people or something else needs a template."""
+    if (own := next((scan for scan in scans if scan.own_space), None)) is None:
+        return
+    if needed_by or len({identity(scan.participant_id) for scan in scans}) > 1:
+        raise InputError(
+            f"{own.name} is in its person's own space ({own.own_space}), and is not registered to "
+            f"{needed_by or 'the other people'}. Preprocess the scans into a template's space, as fMRIPrep's "
+            "--output-spaces MNI152NLin2009cAsym does, or give region series from each person's own atlas."
+        )
+
+
 def learn_dense(scans: Sequence[Scan]) -> Space:
+    require_template(scans)
     return (Surface if isinstance(scans[0].grid, Cortex) else Volume).learn(scans)
 
 

@@ -5,18 +5,8 @@ from collections.abc import Iterable
 
 from boldkit.readers.names import heading
 from boldkit.readers.tables import number
-from boldkit.study.codes import codes_message, outlier_message, suspect_codes
 
 _SHORT = {"male": "m", "man": "m", "female": "f", "woman": "f", "yes": "y", "no": "n"}
-
-
-def suspect_message(column: str, values: Iterable[str]) -> str | None:
-    cells = set(values)
-    return (
-        codes_message(column, codes)
-        if (codes := suspect_codes(column, cells))
-        else outlier_message(column, cells)
-    )
 
 
 def mixed_spellings(values: Iterable[str]) -> str:

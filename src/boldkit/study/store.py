@@ -110,6 +110,8 @@ def _address(scan: Inspected, files: dict[str, str], preparation: Preparation) -
         record.is_turned,
         record.mesh and record.mesh.key,
     ]
+    if getattr(scan.grid, "brain_models", None):  # so that a scan stored without them is prepared again
+        frames.append(scan.grid.brain_models.key)
     return digest(
         [FORMAT, files, [_content(item) for item in in_memory], preparation.as_dict(), timing, frames]
     )

@@ -11,11 +11,11 @@ import pandas as pd
 
 from boldkit.errors import InputError, warn
 from boldkit.readers.identities import respelled
-from boldkit.readers.names import identity, one_spelling
+from boldkit.readers.names import identity, one_spelling, some
 from boldkit.readers.records import Exclusion, columns_of
 from boldkit.readers.roles import Role, find_role
 from boldkit.readers.selection import find_column
-from boldkit.study.codes import codes_message, outlier_message, suspect_codes
+from boldkit.study.codes import codes_message, suspect_codes
 from boldkit.study.scan import Scan
 
 
@@ -110,10 +110,7 @@ class Study(Sequence[Scan]):
         if role not in self._roles:
             known = {scan.roles[role] for scan in self if role in scan.roles}
             if len(columns := known - {None}) > 1:
-                raise InputError(
-                    f"Some scans have their {role} in the column {' and others in '.join(sorted(map(str, columns)))}. "
-                    "Give that column one name."
-                )
+                raise InputError(f"The scans have their {role} in the columns {some(columns)}. Use one name.")
             labels = [scan.labels for scan in self]
             found = next(iter(columns), None) if known else find_role(role, self._ids.tolist(), labels)
             self._roles[role] = found if found and any(row.get(found) is not None for row in labels) else None
@@ -125,8 +122,6 @@ class Study(Sequence[Scan]):
         real = frozenset().union(*{scan.real_codes for scan in self})
         if codes := suspect_codes(column, cells, real):
             raise InputError(codes_message(self.heading(column), codes))
-        if doubt := outlier_message(self.heading(column), cells, real):
-            warn(doubt)
 
     def heading(self, column: str) -> str:
         """A column of `labels`, or of the events, as its table spells it: for reports and messages."""

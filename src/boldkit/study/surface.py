@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from boldkit.errors import InputError, warn
+from boldkit.errors import InputError
 from boldkit.readers.surfaces import STRUCTURES, Layout
 from boldkit.storable import storable
 from boldkit.study.dense import MIN_OVERLAP, Dense, grid_of
@@ -80,7 +80,7 @@ class Surface(Dense):
                 )
 
     def mixing(self, scan: Scan) -> sparse.csr_matrix:
-        """A scan without the subcortex, or with one where the model has none, keeps its vertices."""
+        """A scan with a subcortex, where the model has none, keeps its vertices."""
         grid = grid_of(scan)
         if (
             not isinstance(grid, Cortex)
@@ -88,9 +88,12 @@ class Surface(Dense):
             or (grid.subcortex and self.grid.subcortex)
         ):
             raise other_mesh(scan, self.grid, "the model's")
+        if (self.structures > 1).any():
+            raise InputError(
+                f"{scan.name} has no subcortex, which the model reads. Give CIFTI runs that have one, or fit "
+                "the model on the cortex alone."
+            )
         _, rows, columns = np.intersect1d(self.voxels, scan.voxels, assume_unique=True, return_indices=True)
-        if self.grid.subcortex:
-            warn("Some scans have no subcortex, which the model reads, so results for them may be off.")
         return sparse.csr_matrix(
             (np.ones(len(rows), "f"), (rows, columns)), (len(self.voxels), len(scan.voxels))
         )
@@ -123,9 +126,11 @@ class Surface(Dense):
         rows, grid = np.atleast_2d(values).astype(np.float32), self.grid
         notes = {_TEMPLATE: str(grid.may_be_fsaverage)}
         if grid.format == "cifti":
-            order = np.argsort(self.structures, kind="stable")  # CIFTI keeps each structure in one piece
+            written, columns = self._written
+            filled = np.zeros((len(rows), written.n_locations), np.float32)
+            filled[:, columns] = rows
             image = nib.Cifti2Image(
-                rows[:, order], (nib.cifti2.ScalarAxis(list(map(str, range(len(rows))))), self.axis[order])
+                filled, (nib.cifti2.ScalarAxis(list(map(str, range(len(rows))))), written.axis)
             )
             image.nifti_header.set_intent("ConnDenseScalar")
             image.header.matrix.metadata, image.extra["space"] = nib.cifti2.Cifti2MetaData(notes), self
@@ -143,6 +148,25 @@ class Surface(Dense):
         )
         return Hemispheres(left, right, {"space": self})
 
+    @cached_property
+    def _written(self) -> tuple["Surface", np.ndarray]:
+        """The columns of a CIFTI map, in their order, and the column of each of these locations."""
+        models, grid = self.grid.brain_models, self.grid
+        if models and np.isin(self.voxels, models.places).all():
+            places, structures = models.places, models.structures
+        else:  # as Workbench orders them: by structure, and voxels with i fastest
+            indices = np.zeros((self.n_locations, 3), int)
+            if grid.subcortex:
+                indices[self.structures > 1] = grid.subcortex.indices(
+                    self.voxels[self.structures > 1] - grid.n_vertices
+                )
+            order = np.lexsort((*indices.T, self.structures))
+            places, structures = self.voxels[order], self.structures[order]
+        ascending = places.argsort()
+        return Surface(grid, places, structures), ascending[
+            np.searchsorted(places, self.voxels, sorter=ascending)
+        ]
+
     def sampled(self, image: Any) -> np.ndarray:
         """(locations,) values of an image's first map."""
         return self.all_maps(image)[0]
@@ -150,11 +174,7 @@ class Surface(Dense):
     def all_maps(self, image: Any) -> np.ndarray:
         values, theirs = image.get_fdata().astype(np.float32), Surface.of_image(image)
         whole = np.zeros((len(values), max(self.grid.shape[0], theirs.grid.shape[0])), np.float32)
-        places = (
-            slice(values.shape[1])
-            if isinstance(image, Hemispheres)
-            else theirs.voxels[np.argsort(theirs.structures, kind="stable")]
-        )
+        places = slice(values.shape[1]) if isinstance(image, Hemispheres) else theirs._written[0].voxels
         whole[:, places] = values
         return whole[:, self.voxels]
 

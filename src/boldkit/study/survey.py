@@ -68,8 +68,10 @@ class Survey:
                         real_codes=record.real_codes,
                     )
 
-    def store(self, store: Store, jobs: int) -> None:
+    def store(self, store: Store, jobs: int, n_regions: int | None = None) -> None:
+        """`n_regions` is the atlas's or the model's, and vouches for series with as many columns."""
         whole = [scan for scan in self.found if not scan.record.errors]
+        is_one_shape = self.listing.layout != "list" and len({scan.n_frames for scan in whole}) == 1
         for found, result in zip(
             whole, _each(_add, whole, (store, self.preparation), jobs, "Preparing"), strict=True
         ):
@@ -78,6 +80,13 @@ class Survey:
             else:
                 self.scans[found.record] = scan_of(found, *result)
                 _report_values(found.record, result[1])
+                if result[1].get("seems_turned") and len(found.regions) != n_regions:
+                    found.record.report(
+                        "error" if is_one_shape and result[1].get("is_turned") else "warning",
+                        f"{found.record.path} changes slowly along its rows, and seems to be transposed. "
+                        "Save it as frames × regions, or if it is, give it headings or its --atlas.",
+                        "transposed",
+                    )
 
     def stop_at_errors(self, skip_bad: bool) -> None:
         """Name every broken file at once, unless leaving them out is allowed and enough."""
@@ -114,7 +123,11 @@ class Survey:
     def tables(self) -> list[Path]:
         """The files besides the scans that labels and times come from."""
         records = self.listing.records
-        own = (file for one in records for file in (one.events, one.confounds, one.outliers, *one.sidecars))
+        own = (
+            file
+            for one in records
+            for file in (one.events, one.confounds, one.outliers, one.motion, *one.sidecars)
+        )
         files = dict.fromkeys([self.listing.path, *self.listing.tables, *filter(None, own)])
         return [
             inner
@@ -142,8 +155,11 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         tr=facts["preparation"].get("resample_tr", record.tr),
         start_time=record.start_time,
         is_uneven="seconds.npy" in facts["files"],
-        grid=grid_from(grid, record.mesh) if grid else None,
+        grid=grid_from(grid, record.mesh, folder) if grid else None,
         regions=found.regions or tuple(facts.get("regions", ())),
+        is_connectome="connectome.npy" in facts["files"],
+        own_space=record.own_space if grid else "",
+        clock_doubt=record.clock_doubt,
         labels=record.labels,
         headings=record.headings,
         roles=record.roles,
@@ -195,10 +211,9 @@ def _report_values(record: Record, facts: dict[str, Any]) -> None:
             "whose z-scores are 0.",
             "constant",
         )
-    if facts.get("seems_turned"):
-        record.report(
-            "warning", "It changes slowly along its rows, and may be transposed. Rows must be frames."
-        )
+    if facts.get("n_blank"):
+        message = f"It has {counted(facts['n_blank'], 'frame')} with no signal, left out as gaps."
+        record.report("info", message, "blank")
     if facts["n_not_finite"]:
         message = (
             f"It has {counted(facts['n_not_finite'], 'voxel')} with NaN or infinity, left out of its mask."

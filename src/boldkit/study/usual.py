@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boldkit.errors import InputError, warn
-from boldkit.readers.names import counted, some
+from boldkit.readers.names import counted, identity, some
 from boldkit.storable import storable
 from boldkit.study.geometry import standardised
 from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
+from boldkit.study.spaces import require_template
 
 _MOST_SCANS, _MOST_VOXELS, _MOST_REGIONS = 40, 1500, 60
 _OVERLAP_MARGIN, _LIKENESS_MARGIN = 0.12, 0.25
@@ -29,6 +30,9 @@ class Usual:
     """The lowest correlation of a training scan with the others' mean."""
     n_regions: int | None = None
     n_frames: float = 0.0
+    in_template: bool = False
+    """Whether they are images in a space that people share."""
+    are_connectomes: bool = False
 
     @classmethod
     def learn(cls, scans: Sequence[Scan]) -> "Usual | None":
@@ -52,9 +56,12 @@ class Usual:
         others = filled.sum(axis=0) - filled * (len(filled) > 1)
         likeness = min(map(_likeness, profiles, others))
         overlap = float(np.isfinite(profiles).mean(axis=1).min())
+        several = len({identity(scan.participant_id) for scan in scans}) > 1
         return replace(
             usual,
             template=filled.mean(axis=0).astype("f"),
+            in_template=bool(first.grid) and not first.own_space and (several or "space" in first.labels),
+            are_connectomes=first.is_connectome,
             least_overlap=overlap,
             least_likeness=likeness,
             n_frames=float(np.median([scan.whole().n_frames for scan in stored])),
@@ -62,10 +69,16 @@ class Usual:
 
     def warn_of_misfits(self, scans: Sequence[Scan]) -> None:
         misfits = {}
+        if self.in_template:
+            require_template(scans, "the model's training scans")
         for scan in {scan.folder: scan for scan in scans if scan.copies is None}.values():
+            if scan.is_connectome != self.are_connectomes:
+                kind = "connectivity matrices" if self.are_connectomes else "scans with frames"
+                raise InputError(f"The model learned from {kind}, unlike {scan.name}. Give it the same kind.")
             if (
                 self.n_regions
                 and scan.regions
+                and not scan.is_connectome
                 and is_too_short(count := scan.whole().n_frames, self.n_frames)
             ):
                 raise InputError(
@@ -103,10 +116,12 @@ class Usual:
             column_of = {label: column for column, label in enumerate(scan.regions)}
             if not set(self.probes) <= set(column_of):
                 return None
-            scores = standardised(
-                scan.whole().stored[:, [column_of[label] for label in self.probes]].astype("f")
-            )
-            return (scores.T @ scores / len(scores))[np.tril_indices(len(self.probes), -1)]
+            probed = [column_of[label] for label in self.probes]
+            pairs = np.tril_indices(len(probed), -1)
+            if scan.is_connectome:
+                return scan.connectome[np.ix_(probed, probed)][pairs]
+            scores = standardised(scan.whole().stored[:, probed].astype("f"))
+            return (scores.T @ scores / len(scores))[pairs]
         if scan.grid is None or isinstance(scan.grid, Grid) != (self.probes.ndim == 2):
             return None
         flat, inside = self.probes, np.ones(len(self.probes), bool)

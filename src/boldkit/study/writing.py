@@ -16,6 +16,7 @@ from boldkit.readers.records import Record
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_record
 from boldkit.readers.surfaces import Surfaces
+from boldkit.study.censoring import has_no_signal, is_blank, probed
 from boldkit.study.cleaning import Cleaning
 from boldkit.study.geometry import standardised
 from boldkit.study.grid import Cortex
@@ -27,6 +28,9 @@ from boldkit.study.sampling import Sampler
 from boldkit.study.surface import Surface
 
 _BLOCK_VALUES = 1 << 22
+
+Plan = Callable[[np.ndarray], Cleaning]
+"""From whether each frame is without signal, which only the values show."""
 
 
 class _Matrix:
@@ -56,45 +60,66 @@ class _Matrix:
 def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[str, Any]:
     """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json."""
     source = open_record(record)
-    cleaning = cleaning_of(replace(record, problems=[]), source, preparation)  # they have been told
+
+    def plan(blank: np.ndarray) -> Cleaning:
+        # A scan that is blank throughout is told of as such.
+        gaps = np.flatnonzero(blank).tolist() if np.sum(~blank) > 1 else []
+        return cleaning_of(replace(record, problems=[]), source, preparation, gaps)  # they have been told
+
     if isinstance(source, Surfaces):
-        return _write_surfaces(source, record.mesh, preparation, cleaning, folder)
+        return _write_surfaces(source, record.mesh, preparation, plan, folder)
     if isinstance(source, Series):
-        return _write_series(source, cleaning, folder)
+        return (
+            _write_connectome(source, folder) if source.is_connectome else _write_series(source, plan, folder)
+        )
     with tempfile.TemporaryFile(dir=folder) as spool:
-        sampler, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
+        sampler, blank, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
         _save(folder, "voxels", sampler.voxels)
         facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
         spool.seek(0)
         read = _Matrix(spool, source.n_frames, len(sampler.voxels), np.float32).read
-        return facts | _write_cleaned(source.name, read, len(sampler.voxels), cleaning, folder)
+        return facts | _write_cleaned(source.name, read, len(sampler.voxels), plan(blank), folder)
 
 
-def _write_series(source: Series, cleaning: Cleaning, folder: Path) -> dict[str, Any]:
-    (values,) = source.chunks()
+def _facts_of(source: Series, values: np.ndarray) -> dict[str, Any]:
     hashed = _hash_of(values.shape)
     hashed.update(values.data)
-    facts = {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
-    facts |= {"seems_turned": True} if source.labels is None and _runs_along_rows(values) else {}
+    return {"fingerprint": hashed.hexdigest()[:20], "regions": source.regions, "n_not_finite": 0}
+
+
+def _write_series(source: Series, plan: Plan, folder: Path) -> dict[str, Any]:
+    (values,) = source.chunks()
+    facts = _facts_of(source, values)
+    if source.labels is None and _runs_along_rows(values):
+        facts |= {"seems_turned": True, "is_turned": _runs_unbroken(values)}
 
     def read(first: int, width: int) -> np.ndarray:
         return np.ascontiguousarray(values[:, first : first + width])
 
+    cleaning = plan(has_no_signal(probed(values), is_blank(values)))
     return facts | _write_cleaned(source.name, read, values.shape[1], cleaning, folder)
 
 
+def _write_connectome(source: Series, folder: Path) -> dict[str, Any]:
+    (matrix,), size = source.chunks(), source.n_frames
+    connected = (np.count_nonzero(matrix, axis=0) > 1).astype(np.float32)
+    arrays = {"connectome": matrix, "mean": 0 * connected, "std": connected, "frame_numbers": np.arange(size)}
+    for name, array in arrays.items():
+        _save(folder, name, array)
+    counts = {"n_frames": size, "n_voxels": size, "n_constant": int(size - connected.sum())}
+    return _facts_of(source, matrix) | counts
+
+
 def _write_surfaces(
-    source: Surfaces, mesh: Mesh | None, preparation: Preparation, cleaning: Cleaning, folder: Path
+    source: Surfaces, mesh: Mesh | None, preparation: Preparation, plan: Plan, folder: Path
 ) -> dict[str, Any]:
     """CIFTI holds each location's frames together, so blocks of locations are read straight from the file."""
     layout, values = source.layout, source.columns()
+    blank = is_blank(values.T)
     with np.errstate(over="ignore", invalid="ignore"):
-        finite = np.isfinite(values.sum(axis=1))
-    present = (
-        (values[:, :LEAD_FRAMES] != 0).any(axis=1)
-        & np.isfinite(values[:, :LEAD_FRAMES]).any(axis=1)
-        & (layout.places >= 0)
-    )
+        finite = np.isfinite(values.sum(axis=1, where=~blank) if blank.any() else values.sum(axis=1))
+    lead = values[:, np.flatnonzero(~blank)[:LEAD_FRAMES]]
+    present = (lead != 0).any(axis=1) & np.isfinite(lead).any(axis=1) & (layout.places >= 0)
     rows = np.flatnonzero(present & finite)
     if not len(rows):
         raise InputError(f"{source.name} holds only zeros or NaN. Export it again.")
@@ -115,12 +140,15 @@ def _write_surfaces(
         hashed.update(block.data)
         return (block if smoothed is None else smoothed[first : first + width]).T
 
+    cleaning = plan(has_no_signal(values[probed(rows[None])[0]].T, blank))
     facts = _write_cleaned(source.name, read, len(rows), cleaning, folder)
     _save(folder, "voxels", space.voxels)
     _save(folder, "structures", space.structures)
+    if models := grid.brain_models:
+        _save(folder, "brain_models", np.stack([models.places, models.structures]).astype(np.int32))
     return facts | {
         "fingerprint": hashed.hexdigest()[:20],
-        "grid": asdict(grid),
+        "grid": asdict(replace(grid, brain_models=None)) | {"brain_models": models and models.key},
         "n_not_finite": int((present & ~finite).sum()),
     }
 
@@ -134,9 +162,15 @@ def _runs_along_rows(values: np.ndarray) -> bool:
     return bool(across > 0.4 and across > 2 * down)
 
 
+def _runs_unbroken(values: np.ndarray) -> bool:
+    """Whether every column is like the next. Regions that are sorted by network are not, at the borders."""
+    scores = standardised(standardised(values[:500, :500].T).T)
+    return bool((scores[:, 1:] * scores[:, :-1]).mean(axis=0).min() > 0.2)
+
+
 def _spool_volumes(
     scan: Volumes, brain: np.ndarray, preparation: Preparation, spool: IO[bytes]
-) -> tuple[Sampler, dict[str, Any]]:
+) -> tuple[Sampler, np.ndarray, dict[str, Any]]:
     """Write the masked frames. Voxels that are not finite in some frame leave the mask, at a second pass."""
     inside = brain.copy()
     while True:
@@ -144,17 +178,19 @@ def _spool_volumes(
         if not len(sampler.voxels):
             raise InputError(f"Resampling leaves no voxel of {scan.name}. Give a smaller --voxel-size.")
         finite = np.ones(scan.shape[::-1], dtype=bool)
+        blank, probes = list[bool](), []
         for chunk in scan.chunks():
             if not (known := np.isfinite(chunk)).all():
-                finite &= known.all(axis=0)
+                has_signal = ~is_blank(sampler.masked(chunk)) | (scan.n_frames == 1)
+                finite &= known[has_signal].all(axis=0)
                 chunk[~known] = 0
             hashed.update(chunk.data)
-            spool.write(sampler.resampled(sampler.masked(chunk)).data)
+            blank.extend(is_blank(rows := sampler.masked(chunk)))
+            probes.append(probed(rows).copy())
+            spool.write(sampler.resampled(rows).data)
         if finite.T[inside].all():
-            return sampler, {
-                "fingerprint": hashed.hexdigest()[:20],
-                "n_not_finite": int((brain & ~inside).sum()),
-            }
+            facts = {"fingerprint": hashed.hexdigest()[:20], "n_not_finite": int((brain & ~inside).sum())}
+            return sampler, has_no_signal(np.vstack(probes), np.array(blank)), facts
         inside &= finite.T
         if not inside.any():
             raise InputError(
@@ -190,7 +226,8 @@ def _write_cleaned(
         _save(folder, "removed_weights", np.hstack(weights))
     if not np.isfinite(std := np.concatenate(stds)).all():
         raise InputError(f"{name} holds values too large to be a signal. Check how it was exported.")
-    return {"n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
+    counts = {"n_frames": n_frames, "n_voxels": n_voxels, "n_constant": int((std == 0).sum())}
+    return counts | {"n_blank": cleaning.n_blank}
 
 
 def _hash_of(shape: tuple[int, ...]) -> Any:
