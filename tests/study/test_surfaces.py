@@ -118,7 +118,7 @@ def test_maps_keep_their_format_and_structures(tmp_path):
         values = np.arange(1.0, 1 + space.n_locations)
         assert write_map(folder / "m", space.image(values)) == name
         assert space.sampled(read_map(folder / "m")).tolist() == values.tolist()
-    assert nib.load(tmp_path / "d/m.dscalar.nii").header.get_axis(1) == AXIS[VALUES[0] > 0]
+    assert nib.load(tmp_path / "d/m.dscalar.nii").header.get_axis(1) == AXIS
     assert surface.load_surf_data(tmp_path / "h/m_hemi-L.shape.gii")[:4].tolist() == [0, 0, 1, 2]
 
 
@@ -161,3 +161,82 @@ def test_models_do_without_a_mesh(name, tmp_path):
     model = boldkit.make_model(name, "classification", **({"epochs": 0} if name == "dmfa-svm" else {}))
     found = boldkit.explain(model.fit(paths[:6], list("ababab")), load_study(tmp_path)[6:], tmp_path / "out")
     assert found.image.shape == (1, 48) and (tmp_path / "out/attribution.dscalar.nii").exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sub-01/bold/001/fmcpr.sm5.fsaverage.{}h.nii.gz",
+        "sub-01/{}h.rest.mgh",
+        "sub-01/func/sub-01_task-a_hemi-{}h_space-fsaverage_bold.mgz",
+    ],
+)
+def test_hemispheres_that_freesurfer_stored_as_images_are_surfaces(tmp_path, name):
+    values = np.random.default_rng(0).normal(100, 1, (2, 642, 12)).astype(np.float32)
+    for side, own in zip("lr", values, strict=True):
+        (path := tmp_path / name.format(side)).parent.mkdir(parents=True, exist_ok=True)
+        folded = own.reshape((214, 1, 3, 12) if ".nii" in name else (642, 1, 1, 12), order="F")
+        nib.save(nib.Nifti1Image(folded, np.eye(4)), path)
+    (scan,) = load_study(tmp_path, detrend=False)
+    assert scan.grid.vertices == (642, 642)
+    assert scan.signal() == pytest.approx(np.vstack(values).T, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sub-01/MNINonLinear/Results/task-rest/task-rest_Atlas_s0.dtseries.nii",
+        "sub-01/func/sub-01_task-rest_bold_timeseries.dtseries.nii",
+        "sub-01/rfMRI_REST1_Atlas_MSMAll.dtseries.nii",
+    ],
+)
+def test_cifti_runs_under_other_pipelines_suffixes_are_read(tmp_path, name):
+    cifti(tmp_path / name)
+    assert [(scan.participant_id, len(scan.voxels)) for scan in load_study(tmp_path)] == [("sub-01", 45)]
+
+
+def test_an_annot_whose_first_entry_is_a_region_loses_none(tmp_path):
+    colours = np.array([[1, 1, 1, 0], [9, 9, 9, 0]])
+    for side in ("lh", "rh"):
+        nib.freesurfer.write_annot(tmp_path / f"{side}.toy.annot", np.arange(21) % 3 - 1, colours, ["a", "b"])
+    atlas = Atlas.read(tmp_path / "lh.toy.annot")
+    assert [atlas.name(label) for label in atlas.volume[[0, 1, 2, 21, 22, 23]]] == [
+        "0",
+        "L_a",
+        "L_b",
+        "0",
+        "R_a",
+        "R_b",
+    ]
+
+
+def test_written_maps_have_the_inputs_brain_models_and_their_classes_names(tmp_path):
+    order = np.r_[20:40, 2:20, 40:48:4, 42:48:4, 41:48:4, 43:48:4]  # voxels with i fastest, as in Workbench
+    boldkit.prepare(cifti(tmp_path / "raw/a.dtseries.nii", order), tmp_path / "prepared")
+    (scan,) = study = load_study(tmp_path / "prepared")
+    write_map(tmp_path / "m", learn_dense(study).image(np.array([scan.mean] * 2)), ["face", "house"])
+    written = nib.load(tmp_path / "m.dscalar.nii")
+    assert written.header.get_axis(1) == AXIS[order]
+    assert written.header.get_axis(0).name.tolist() == ["face", "house"]
+    assert written.get_fdata()[1] == pytest.approx(VALUES[:, order].mean(axis=0), abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["cifti", "gifti"])
+def test_soft_maps_on_a_surface_give_their_least_squares_series(tmp_path, kind):
+    maps = np.random.default_rng(1).random((3, 48)).astype(np.float32) ** 4
+    if kind == "cifti":
+        path = cifti(tmp_path / "maps.dscalar.nii", rows=ScalarAxis(list("abc")), values=maps)
+        study, inside = load_study(cifti(tmp_path / "a.dtseries.nii"), detrend=False), VALUES[0] > 0
+    else:
+        path = gifti(tmp_path / "lh.maps.func.gii", maps[:, :20])
+        gifti(tmp_path / "rh.maps.func.gii", maps[:, 20:40])
+        study, inside = load_study(pair(tmp_path), detrend=False), (VALUES[0] > 0) & (np.arange(48) < 40)
+    expected = np.linalg.lstsq(maps[:, inside].T, VALUES[:, inside].T)[0].T
+    assert Parcels.of(study, atlas := Atlas.read(path)).signal(study[0]) == pytest.approx(expected, abs=0.01)
+    assert atlas.image.get_fdata()[:, :40] == pytest.approx(maps[:, :40])
+
+
+def test_a_model_that_reads_the_subcortex_refuses_scans_without_one(tmp_path):
+    space = learn_dense(load_study(cifti(tmp_path / "a.dtseries.nii")))
+    with pytest.raises(boldkit.InputError, match="has no subcortex"):
+        space.check(load_study(pair(tmp_path)))

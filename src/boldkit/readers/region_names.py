@@ -15,13 +15,17 @@ _ENDINGS = (".tsv", ".csv", ".txt", ".lut", ".xml")
 _USUAL_STEMS = ("regions", "labels")
 _LABELS = ("index", "label", "id", "roi_label", "number", "value")
 _NAMES = ("name", "roi_name", "region_name", "label_name", "region", "label")
+_MAP_NAMES = ("difumo_names", *_NAMES)
 
 
-def region_names(atlas: Path, labels: Sequence[int]) -> dict[int, str]:
-    """From the first table that names every label. Names that occur twice get their label added."""
+def region_names(atlas: Path, labels: Sequence[int], by_row: bool = False) -> dict[int, str]:
+    """From the first table that names every label. Names that occur twice get their label added.
+
+    `by_row` is for maps, which have no labels of their own: a table with a row for each names them in order.
+    """
     for path in _candidates(atlas):
         with suppress(InputError, ElementTree.ParseError):
-            found = _read(path)
+            found = _in_order(path, len(labels)) if by_row else _read(path)
             if all(label in found for label in labels):
                 return distinct({label: found[label] for label in labels})
     return {}
@@ -43,6 +47,16 @@ def _candidates(atlas: Path) -> list[Path]:
         if ending in _ENDINGS and set(parts) <= set(own):
             ranked.append((-len(parts), path))
     return [path for _, path in sorted(ranked)]
+
+
+def _in_order(path: Path, count: int) -> dict[int, str]:
+    try:
+        table = read_table(path, _MAP_NAMES)
+        column = next(name for name in _MAP_NAMES if name in table.headings)
+        names = [row[column] or "" for row in table.rows]
+    except InputError:
+        names = [name for _, name in sorted(_read(path).items())]
+    return dict(enumerate(names, 1)) if len(names) == count and all(names) else {}
 
 
 def _read(path: Path) -> dict[int, str]:

@@ -1,27 +1,34 @@
-"""An image of labelled regions."""
+"""An atlas: an image of labelled regions, or a soft map for each region."""
 
 import os
+import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import joblib
 import nibabel as nib
 import numpy as np
+from scipy import sparse
 
 from boldkit.errors import InputError
-from boldkit.readers.images import Volumes
-from boldkit.readers.region_names import region_names
+from boldkit.readers.disk import reading
+from boldkit.readers.images import Volumes, load_image
+from boldkit.readers.public_atlases import fetch_atlas
+from boldkit.readers.region_names import distinct, region_names
 from boldkit.readers.sources import open_source
 from boldkit.readers.surface_labels import ENDINGS, read_surface_labels
+from boldkit.readers.surfaces import Layout, hemispheres
 from boldkit.storable import encode, storable
 from boldkit.study.grid import Cortex, Grid
+from boldkit.study.soft_maps import Unmixing, as_rows, resampled, strongest
 from boldkit.study.spaces import Space
-from boldkit.study.surface import Surface
+from boldkit.study.surface import Hemispheres, Surface
 from boldkit.study.volume import Volume
 
 MAX_REGIONS = 2000
+_TEMPLATE = re.compile(r"^(?!sub-).*(tpl-|mni|talairach|icbm|colin|fsaverage|fs_?lr)", re.IGNORECASE)
 
 
 @storable
@@ -34,6 +41,8 @@ class Atlas:
     """By label, from the atlas's label table."""
     structures: np.ndarray | None = None
     """On a surface, each labelled location's number among CIFTI's structures."""
+    in_template: bool = field(default=False, metadata={"stored": False})
+    """Whether its name says that it is a template's, and so fits nobody's own space."""
 
     @classmethod
     def of(cls, space: Space, volume: np.ndarray) -> "Atlas":
@@ -42,10 +51,31 @@ class Atlas:
 
     @classmethod
     def read(cls, source: Any) -> "Atlas":
-        """From a path or a nibabel image of whole-number labels."""
+        """From a path, a nibabel image, or the name of an atlas that nilearn fetches."""
         if isinstance(source, Atlas):
             return source
-        if isinstance(source, nib.Cifti2Image) or str(source).endswith(ENDINGS):
+        if not isinstance(source, str | os.PathLike):
+            return cls._of_image(source)
+        path = Path(source)
+        if not (os.path.lexists(path) or path.suffix or len(path.parts) > 1):
+            maps, names = fetch_atlas(str(path))
+            atlas = cls._of_image(maps)
+            names = {label: names[label] for label in atlas.labels.tolist() if label in names}
+            return replace(atlas, names=distinct(names), in_template=True)
+        return replace(cls._of_image(source), in_template=bool(_TEMPLATE.search(path.name)))
+
+    @classmethod
+    def _of_image(cls, source: Any) -> "Atlas":
+        is_cifti = isinstance(source, nib.Cifti2Image)
+        if is_cifti and isinstance(source.header.get_axis(0), nib.cifti2.ScalarAxis):
+            return SoftAtlas.of_surface(source, "The atlas")
+        if str(source).endswith(".dscalar.nii"):
+            return SoftAtlas.of_surface(load_image(Path(source)), str(source))
+        if str(source).endswith((".func.gii", ".shape.gii")):
+            left, right = map(load_image, hemispheres(Path(source)))
+            if len(left.darrays) > 1:
+                return SoftAtlas.of_surface(Hemispheres(left, right, {}), str(source))
+        if is_cifti or str(source).endswith(ENDINGS):
             layout, labels, names = read_surface_labels(
                 source if isinstance(source, nib.Cifti2Image) else Path(source)
             )
@@ -56,8 +86,16 @@ class Atlas:
             return cls(grid, volume, names, layout.structures[kept[layout.places[kept].argsort()]])
         name = "The atlas" if isinstance(source, nib.spatialimages.SpatialImage) else str(source)
         image = open_source(Path(source) if isinstance(source, str | os.PathLike) else source, name)
-        if not isinstance(image, Volumes) or image.n_frames != 1:
-            raise InputError(f"{name} is not one 3D image. Give an atlas with a label in each voxel.")
+        if not isinstance(image, Volumes):
+            raise InputError(f"{name} is no image. Give an atlas of labels, or a 4D image of maps.")
+        atlas = cls._of_labels(image, name) if image.n_frames == 1 else SoftAtlas.of_volumes(image, name)
+        if isinstance(source, str | os.PathLike):
+            names = region_names(Path(source), atlas.labels.tolist(), by_row=image.n_frames > 1)
+            return replace(atlas, names=names)
+        return atlas
+
+    @staticmethod
+    def _of_labels(image: Volumes, name: str) -> "Atlas":
         values, affine = next(iter(image.chunks()))[0].T, image.affine
         values = np.nan_to_num(values, posinf=0, neginf=0)
         if np.abs(values - np.round(values)).max() > 0.01 or values.min() < 0:
@@ -65,10 +103,8 @@ class Atlas:
                 f"{name} holds values other than the labels 0, 1, 2 and so on. Give an atlas of labels, and "
                 "resample it only by nearest neighbour."
             )
-        atlas = cls(Grid.of(values.shape, affine), np.round(values).astype(np.int32))
+        atlas = Atlas(Grid.of(values.shape, affine), np.round(values).astype(np.int32))
         check_count(len(atlas.labels), name)
-        if isinstance(source, str | os.PathLike):
-            return replace(atlas, names=region_names(Path(source), atlas.labels.tolist()))
         return atlas
 
     def name(self, label: int) -> str:
@@ -120,6 +156,86 @@ class Atlas:
         """The label nearest to each of (points, 3) positions in millimetres."""
         voxels, inside = self.grid.nearest(coordinates)
         return np.asarray(self.volume.flat[voxels] * inside, dtype=np.int32)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class SoftAtlas(Atlas):
+    """Maps that may overlap, labelled from 1. Series come from the maps, and `volume` draws the strongest."""
+
+    weights: tuple[np.ndarray, ...] = ()
+    """The values, places and starts of the maps, as rows of a sparse matrix."""
+
+    @classmethod
+    def of_volumes(cls, image: Volumes, name: str) -> "SoftAtlas":
+        check_count(image.n_frames, name)
+        maps = as_rows((frame.T for chunk in image.chunks() for frame in chunk), name)
+        volume = strongest(maps).reshape(image.shape)
+        return cls(Grid.of(image.shape, image.affine), volume, weights=(maps.data, maps.indices, maps.indptr))
+
+    @classmethod
+    def of_surface(cls, image: Any, name: str) -> "SoftAtlas":
+        """From CIFTI scalar maps, or from `Hemispheres`."""
+        with reading(name):
+            titles = (
+                [array.meta.get("Name", "") for array in image.left.darrays]
+                if isinstance(image, Hemispheres)
+                else list(map(str, image.header.get_axis(0).name))
+            )
+            check_count(len(titles), name)
+            space = Surface.of_image(image)
+            own = as_rows(space.all_maps(image), name)
+        weights = own.data, space.voxels[own.indices].astype(np.int32), own.indptr
+        volume = np.zeros(space.grid.shape, np.int32)
+        volume[space.voxels] = labels = strongest(own)
+        names = (
+            distinct(dict(enumerate(titles, 1))) if all(re.search(r"[^\d\s]", one) for one in titles) else {}
+        )
+        grid = replace(space.grid, may_be_fsaverage=not re.search("fs_?LR", Path(name).name))
+        return cls(grid, volume, names, space.structures[labels > 0], weights=weights)
+
+    @cached_property
+    def maps(self) -> sparse.csr_matrix:
+        return sparse.csr_matrix(self.weights, (len(self.weights[2]) - 1, self.volume.size))
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.arange(1, len(self.weights[2]))
+
+    @cached_property
+    def key(self) -> str:
+        return str(joblib.hash([self.weights, str(self.grid), getattr(self.grid, "rows", None)]))
+
+    @property
+    def image(self) -> Any:
+        if self.structures is not None:
+            models = self.grid.brain_models or Layout.of_hemispheres(*self.grid.vertices)
+            order = models.places.argsort()
+            space = Surface(self.grid, models.places[order], models.structures[order])
+            return space.image(self.maps[:, space.voxels].toarray())
+        maps = np.moveaxis(self.maps.toarray().reshape(-1, *self.grid.shape), 0, -1)
+        return nib.Nifti1Image(maps, self.grid.affine)
+
+    def unmixing(self, grid: Any, places: np.ndarray) -> Unmixing:
+        """From values at some places of a scan's grid to each map's, by least squares within those places."""
+        return _unmixing(self, grid, places.astype(np.int64).tobytes())
+
+
+@lru_cache(maxsize=2)
+def _unmixing(atlas: SoftAtlas, grid: Any, places: bytes) -> Unmixing:
+    return Unmixing(_maps_on(atlas, grid)[:, np.frombuffer(places, np.int64)].tocsr())
+
+
+@lru_cache(maxsize=4)
+def _maps_on(atlas: SoftAtlas, grid: Any) -> sparse.csc_matrix:
+    own, maps = atlas.grid, atlas.maps
+    if isinstance(own, Grid):
+        return resampled(maps, own, grid).tocsc()
+    if grid.subcortex and own.subcortex:
+        deep = resampled(maps[:, own.n_vertices :], own.subcortex, grid.subcortex)
+    else:
+        deep = sparse.csr_matrix((maps.shape[0], grid.shape[0] - grid.n_vertices))
+    return sparse.hstack([maps[:, : own.n_vertices], deep], format="csc")
 
 
 def check_count(regions: int, name: str) -> None:

@@ -14,11 +14,11 @@ from boldkit.files import digest
 from boldkit.readers.names import some
 from boldkit.readers.region_labels import UNNAMED, are_unnamed, fit_together, labels_in_atlas
 from boldkit.storable import storable
-from boldkit.study.atlas import Atlas, check_count
+from boldkit.study.atlas import Atlas, SoftAtlas, check_count
 from boldkit.study.geometry import Attribution, relative, standardised
 from boldkit.study.memo import remembered
 from boldkit.study.scan import Scan
-from boldkit.study.spaces import Space, learn_dense
+from boldkit.study.spaces import Space, learn_dense, require_template
 
 MIN_COVERED = 0.1
 _CHUNK_FRAMES = 64
@@ -40,6 +40,7 @@ class Parcels:
     def of(cls, scans: Sequence[Scan], atlas: Atlas | None) -> "Parcels":
         """The atlas's labels where there are images, or else all that the series have."""
         if atlas is not None and any(scan.grid for scan in scans):
+            require_template(scans, "the atlas" if atlas.in_template else "")
             return cls(tuple(map(str, atlas.labels)), atlas)
         if image := next((scan for scan in scans if scan.grid), None):
             raise InputError(
@@ -142,6 +143,15 @@ class Parcels:
                 folder, whole = scan.folder, self._whole_series(scan, scaled)
             yield whole[scan.start : scan.stop]
 
+    def connectome(self, scan: Scan) -> np.ndarray:
+        """(regions, regions) of a scan that is a precomputed connectome. Regions that it lacks read 0."""
+        if self.source or not scan.is_connectome:
+            raise InputError(f"{scan.name} is no connectivity matrix of the model's atlas. Give one kind.")
+        chosen = self._averaging(scan)
+        matrix = np.array(chosen @ (chosen @ scan.connectome).T)
+        np.fill_diagonal(matrix, 1)
+        return matrix
+
     def _whole_series(self, scan: Scan, scaled: bool) -> np.ndarray:
         if scan.grid is None and scan.onset is None:  # reading it again costs about as much as copying it
             return self._extract(scan.whole(), scaled)
@@ -196,22 +206,30 @@ class Parcels:
         if self._is_as_stored(scan):
             signal = scan.normalised() * scan.std
         else:
-            averaging = self._averaging(scan).multiply(scan.std).tocsr()
+            averaging = self._averaging(scan)
+            weighted = averaging.multiply(scan.std).tocsr() if sparse.issparse(averaging) else None
             starts = range(0, scan.n_frames, _CHUNK_FRAMES)
-            parts = [averaging @ scan.normalised(start, start + _CHUNK_FRAMES).T for start in starts]
+            chunks = (scan.normalised(start, start + _CHUNK_FRAMES) for start in starts)
+            parts = [
+                averaging @ (one * scan.std).T if weighted is None else weighted @ one.T for one in chunks
+            ]
             signal = np.hstack(parts).T
         scores = standardised(signal)
         if scaled:  # a series' mean product with its own z-scores is its standard deviation
             scores *= relative(np.einsum("ij,ij->j", signal, scores))
         return scores.astype(np.float32)
 
-    def _averaging(self, scan: Scan) -> sparse.csr_matrix:
-        """(regions, the scan's voxels or columns) weights."""
+    def _averaging(self, scan: Scan) -> Any:
+        """(regions, the scan's voxels or columns) weights, or for soft maps their `Unmixing`."""
         if self._is_as_stored(scan):
             return _identity(len(self.labels))
         if self.source and scan.grid is None:
             return self.overlaps @ self.source._averaging(scan)
         rows = self._rows_of_columns(scan) if scan.grid is None else self._rows_of_voxels(scan, scan.grid)
+        if scan.grid and isinstance(self.atlas, SoftAtlas):
+            if self.labels != tuple(map(str, self.atlas.labels)):
+                raise InputError(f"{scan.name} is an image, and the model knows only some of the maps.")
+            return self.atlas.unmixing(scan.grid, scan.voxels)
         columns = np.flatnonzero(rows >= 0)
         weights = 1 / np.bincount(rows[columns])[rows[columns]]
         return sparse.csr_matrix(

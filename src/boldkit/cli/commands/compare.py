@@ -36,7 +36,7 @@ class ComparisonOptions:
     ] = 0
     subgroups: Annotated[str | None, _option("Protocol", "Also score within these.", metavar="A,B")] = None
     atlas: Annotated[
-        Path | None, _option("Model", "Parcels, for the models that use them.", metavar="IMG")
+        Path | None, _option("Model", "Labels, soft maps, or a name such as schaefer-200.", metavar="IMG")
     ] = None
     init: Annotated[Path | None, _option("Model", "A pre-trained TFF to start from.", metavar="BUNDLE")] = (
         None

@@ -26,7 +26,7 @@ def fit(
         Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")
     ] = None,
     atlas: Annotated[
-        Path | None, typer.Option(metavar="IMG", help="Parcels, for the models that use them.")
+        Path | None, typer.Option(metavar="IMG", help="Labels, soft maps, or a name such as schaefer-200.")
     ] = None,
     positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class to detect.")] = None,
     tensorboard: TensorBoard = None,
