@@ -164,6 +164,8 @@ def _covariates(study: Study, named: Sequence[str] | str | None, target: str) ->
 
 
 def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
+    if study[0].is_connectome and not spec.control and spec.name not in ("tangent", "roi-svm", "best"):
+        raise InputError(f"{name} needs series, and these are connectivity matrices. Try tangent or best.")
     if spec.needs_images and (series := next((scan for scan in study if scan.grid is None), None)):
         fitting = ", ".join(other.name for other in predictive() if not other.needs_images)
         raise InputError(f"{name} needs images, and {series.name} is a region series. Choose from {fitting}.")

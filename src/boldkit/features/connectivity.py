@@ -24,6 +24,9 @@ from boldkit.study.geometry import standardised
 from boldkit.study.map_files import write_map
 from boldkit.study.memo import remembered
 
+# A matrix does not tell how many frames it came from, which Ledoit and Wolf's estimate needs.
+_GIVEN_SHRINKAGE = 0.1
+
 
 class EdgeFeatures(RegionFeatures):
     """A value for each pair of regions, in the order of `numpy.tril_indices(regions, -1)`."""
@@ -45,6 +48,12 @@ class CorrelationFeatures(EdgeFeatures):
     def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
         """(pairs,)."""
         return connectomes.correlation_features([series], self.absolute)[0]
+
+    def _measured(self, study: Study) -> np.ndarray:
+        if not any(scan.is_connectome for scan in study):
+            return super()._measured(study)
+        values = np.array([connectomes.edges(self.regions_.connectome(scan)) for scan in study])
+        return np.abs(values) if self.absolute else values
 
 
 class TangentFeatures(EdgeFeatures):
@@ -94,6 +103,10 @@ class TangentFeatures(EdgeFeatures):
         return values
 
     def _estimated(self, scan: Scan) -> tuple[np.ndarray, ...]:
+        if scan.is_connectome:
+            matrix = self.regions_.connectome(scan)
+            shrinkage = _GIVEN_SHRINKAGE if self.estimate == "shrunk" else 0.5
+            return *Connectome.of(connectomes.scores_with(matrix), shrinkage), np.zeros(len(matrix))
         (series,) = self.regions_.series([scan], scaled=True)
         used = slow_part(standardised(series), scan.tr) if self.estimate == "slow" else series
         return *(shrunk if self.estimate == "shrunk" else steady)(used), connectomes.log_amplitudes(series)

@@ -16,6 +16,13 @@ def correlation(series: np.ndarray) -> np.ndarray:
     return matrix
 
 
+def scores_with(matrix: np.ndarray) -> np.ndarray:
+    """(regions, regions) rows whose mean product is the matrix, less its negative eigenvalues."""
+    values, vectors = np.linalg.eigh(matrix.astype(float))
+    rows = (vectors * np.sqrt(values.clip(min=0))).T
+    return np.asarray(rows / np.sqrt(np.square(rows).mean(axis=0)))
+
+
 def log_amplitudes(series: np.ndarray) -> np.ndarray:
     """(regions,) on the scale of the tangent space's edges, and 0 for an empty region."""
     spread = series.std(axis=0)

@@ -83,6 +83,8 @@ class ModelMember:
 
 
 def suited(study: Study) -> list[str]:
+    if study[0].is_connectome:
+        return ["steady-tangent", "tangent", "correlation"]
     kind, images = sample_kind(study), all(scan.grid for scan in study)
     names = [*(["voxels", "smoothed-voxels"] if images else []), "tff-linear"]
     if kind == "3D images" and images:

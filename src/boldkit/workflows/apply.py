@@ -17,14 +17,14 @@ from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
 from boldkit.outputs import check_spares, output_folder
 from boldkit.readers.names import heading
-from boldkit.study import Atlas, Study, load_study
+from boldkit.study import Atlas, Data, Study, load_study
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
 
 def predict(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     device: str | None = None,
@@ -36,7 +36,7 @@ def predict(
 
     Args:
         bundle: A fitted model, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: A TSV file to write the table to.
         device, precision: Where a network runs.
         overwrite: Whether to replace output that was made from other data.
@@ -72,7 +72,7 @@ def _warn_if_seen(model: Estimator, study: Study) -> None:
 
 def embed(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     device: str | None = None,
@@ -84,7 +84,7 @@ def embed(
 
     Args:
         bundle: A fitted model, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: A folder to write them to.
         device, precision: Where a network runs.
         overwrite: Whether to replace the output of an earlier run.
@@ -109,9 +109,7 @@ def embed(
     return embedding
 
 
-def scans_for(
-    model: Estimator, data: Study | PathLike, options: dict[str, Any], out: Path | None = None
-) -> Study:
+def scans_for(model: Estimator, data: Data, options: dict[str, Any], out: Path | None = None) -> Study:
     """New scans, prepared as the model's training scans were."""
     defaults = {"like": model.preparation_, "n_regions": model.usual_ and model.usual_.n_regions}
     return load_study(data, out=out, **defaults | options)

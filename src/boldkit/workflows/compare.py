@@ -36,7 +36,7 @@ from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.sampling import labelled
-from boldkit.study import Atlas, Study
+from boldkit.study import Atlas, Data
 from boldkit.study.loading import load_if
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import is_tracked, mesh_key, model_identity
@@ -45,7 +45,7 @@ _WRITTEN = ["report.html", *(f"{name}.tsv" for name in TABLES)]
 
 
 def compare(
-    data: Study | PathLike,
+    data: Data,
     target: str,
     models: Models,
     out: PathLike | None = None,
@@ -87,7 +87,7 @@ def compare(
     A job that fails is listed in the result's `failures`, and the other models finish.
 
     Args:
-        data: A study, or the path of one.
+        data: As for `load_study`.
         target: The column of the labels, or of the events, to predict.
         models: Names, variants such as `"no-l1=tff"`, and `"mine=package.module:name"`. Or a dictionary
             from your own names to those, or to scikit-learn estimators, whose `X` is a list of samples.
@@ -135,7 +135,9 @@ def compare(
     }
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
-        check_spares([] if isinstance(data, Study) else [Path(data)], (folder / name for name in _WRITTEN))
+        check_spares(
+            [Path(data)] if isinstance(data, str | Path) else [], (folder / name for name in _WRITTEN)
+        )
         maps = [f"maps/{name}/{file}" for name in kinds for file in FILES if explain]
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*_WRITTEN, *maps]))
         like = None if init is None else init.preparation_

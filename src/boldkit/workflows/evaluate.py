@@ -29,7 +29,7 @@ from boldkit.sampling.profile import warn_of_shifts
 from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import score_tables
-from boldkit.study import Study
+from boldkit.study import Data, Study
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
@@ -48,7 +48,7 @@ class Evaluation:
 
 def evaluate(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     target: str | None = None,
@@ -66,7 +66,7 @@ def evaluate(
 
     Args:
         bundle: A fitted model, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: The folder for the tables and the report.
         target: The column of the labels, if it is not named as the model's was.
         groups: The column whose groups the intervals resample: by default family, or else person.

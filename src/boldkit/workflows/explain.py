@@ -24,7 +24,7 @@ from boldkit.report.explanation import write_explanation_report
 from boldkit.sampling import Samples, sample_kind
 from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
-from boldkit.study import Atlas, Attribution, Study
+from boldkit.study import Atlas, Attribution, Data, Study
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
@@ -41,7 +41,7 @@ class Explanation(Attribution):
 
 def explain(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     atlas: Any = None,
@@ -54,7 +54,7 @@ def explain(
 
     Args:
         bundle: A fitted model, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: A folder for the map, the tables and a report.
         atlas: A label image or its path, whose regions the table lists.
         device, precision: Where a network runs.

@@ -27,7 +27,7 @@ from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
 from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import profile_of
-from boldkit.study import Atlas, Study
+from boldkit.study import Atlas, Data, Study
 from boldkit.study.loading import load_if
 from boldkit.study.map_files import ENDINGS
 from boldkit.workflows.apply import fitted_model, regions_of
@@ -53,7 +53,7 @@ _WRITTEN = [
 
 def fit(
     model: str,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike,
     *,
     target: str | None = None,
@@ -72,7 +72,7 @@ def fit(
 
     Args:
         model: A registered name, such as "tff".
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: The bundle's folder.
         target, task, lag, classes: As for `samples`. Without a target, the model learns without labels.
         positive: The class to detect.

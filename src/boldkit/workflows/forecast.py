@@ -12,7 +12,7 @@ from boldkit.files import PathLike, write_table
 from boldkit.models.factors import DMFA, Forecast
 from boldkit.outputs import output_folder
 from boldkit.report.forecast import write_forecast_report
-from boldkit.study import Study
+from boldkit.study import Data, Study
 from boldkit.study.map_files import ENDINGS, write_map
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
@@ -22,7 +22,7 @@ _WRITTEN = ["report.html", "scans.tsv", "summary.tsv"]
 
 def forecast(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike,
     *,
     images: bool = False,
@@ -33,7 +33,7 @@ def forecast(
 
     Args:
         bundle: A fitted DMFA, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: The folder to write.
         images: Whether to write each scan's forecasts as a 4D image.
         overwrite: Whether to replace the output of an earlier run.

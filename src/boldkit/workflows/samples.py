@@ -6,16 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from boldkit.errors import InputError, warn
-from boldkit.files import PathLike
 from boldkit.sampling import Samples, labelled
 from boldkit.sampling.cutting import cut_samples
-from boldkit.study import Study, load_study
+from boldkit.study import Data, Study, load_study
 
 _UNLABELLED = "\0"
 
 
 def samples(
-    data: Study | PathLike,
+    data: Data,
     target: str,
     *,
     task: str | None = None,
@@ -27,7 +26,7 @@ def samples(
     """The samples of a target, with their labels and groups, as `compare` makes them.
 
     Args:
-        data: A study, or the path of one.
+        data: As for `load_study`.
         target: A column of the labels, for whole scans, or of the events, for each event's frames.
         task: "classification" or "regression", if the values leave that open.
         lag: Seconds by which the response follows an event.

@@ -24,7 +24,7 @@ from boldkit.readers.records import columns_of
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
 from boldkit.sampling import labelled
-from boldkit.study import Study
+from boldkit.study import Data, Study
 from boldkit.study.map_files import ENDINGS, write_map
 from boldkit.study.spaces import stacked
 from boldkit.workflows.apply import opened, scans_for
@@ -47,7 +47,7 @@ class StateResults(States):
 
 def states(
     bundle: Estimator | PathLike,
-    data: Study | PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     target: str | None = None,
@@ -62,7 +62,7 @@ def states(
 
     Args:
         bundle: A fitted `hmm`, or `dmfa` with `n_states`, or its folder.
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: A folder for the tables, the states' maps and a report.
         target: A column of the people's labels, by which to test the states' statistics.
         groups: The column whose groups that test shuffles whole: by default family, or else person.

@@ -23,7 +23,7 @@ from boldkit.parameters import Count, Natural, Share, check_parameters
 from boldkit.progress import console
 from boldkit.report.sweep import write_sweep_report
 from boldkit.sampling.holdout import hold_out
-from boldkit.study import Study, load_study
+from boldkit.study import Data, Study, load_study
 from boldkit.training import resumable
 from boldkit.workflows.identity import model_identity, study_identity
 
@@ -51,7 +51,7 @@ class _Variant:
 
 
 def sweep(
-    data: Study | PathLike,
+    data: Data,
     out: PathLike,
     *,
     models: Sequence[str] = ("dmfa",),
@@ -69,7 +69,7 @@ def sweep(
     `model, setting, metric, mean, sd`. Called again, it resumes.
 
     Args:
-        data: A study, or the path of one.
+        data: As for `load_study`.
         out: The folder to write.
         models: Among dmfa, tfa, htfa, ntfa and hmm.
         vary, parameters: Lists of values, and single values, by parameter or by `model.parameter`.
