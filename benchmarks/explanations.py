@@ -29,7 +29,7 @@ def untrained(model, seed):
         for parameter in network.parameters():
             if parameter.ndim > 1 and not parameter.any():
                 torch.nn.init.normal_(parameter, std=0.1)
-    twin.weights_, twin.maps_ = weights_of(network), []
+    twin.weights_ = weights_of(network)
     return twin
 
 

@@ -17,6 +17,7 @@ import boldkit
 from benchmarks.harness import peak_memory, seconds
 from benchmarks.tff_bench import Bench
 from boldkit.nn.tff.pretraining import SLICE_SHARE
+from boldkit.nn.tff.stages import schedule_of
 from boldkit.training import Runtime, on_device
 from boldkit.training.loop import Loop
 from boldkit.training.ranks import make_fabric
@@ -75,7 +76,9 @@ def _paper_step(bench: Bench, stage: int, runtime: Runtime) -> dict[str, Any]:
     loops = []
 
     def first_step() -> None:
-        loops.append(Loop(make_fabric(runtime), step.task, bench.model._schedule(1, 1e-4), runtime, seed=0))
+        loops.append(
+            Loop(make_fabric(runtime), step.task, schedule_of(bench.settings, 1, 1e-4), runtime, seed=0)
+        )
         loops[0].step(batch, 0.5)
 
     def strict_step() -> None:

@@ -3,7 +3,7 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import nibabel as nib
@@ -15,14 +15,14 @@ from torch import Tensor
 
 import boldkit
 from benchmarks.plain_tff import PlainTFF, plain_channels, random_vgg
-from boldkit.models.tff.settings import PAPER_GRID
+from boldkit.models.tff.settings import PAPER_GRID, resolve
 from boldkit.nn.supervised import Labels
 from boldkit.nn.tff.finetuning import Finetuning
 from boldkit.nn.tff.heads import Predictor
-from boldkit.nn.tff.network import Autoencoder
+from boldkit.nn.tff.network import Autoencoder, learn_masker
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import SLICE_SHARE, Pretraining
-from boldkit.study import as_study
+from boldkit.study import as_study, learn_geometry
 from boldkit.training import Objective, Runtime, on_device, weights_of
 
 
@@ -94,8 +94,9 @@ class Bench:
         torch.manual_seed(0)
         self.study = as_study([noise_scan(n_frames, shape)])
         self.model = boldkit.TFFClassifier(preset="paper", **changes)
-        self.model._learn_box(self.study, linear=False)
-        self.masker, self.settings = self.model.masker_, self.model._resolved
+        geometry = learn_geometry(self.study)
+        self.settings = resolve(self.model, self.study, geometry)
+        self.masker = learn_masker(self.study, geometry, self.settings, PAPER_GRID)
         self.brain = torch.from_numpy(self.masker.mask)
         self.channels = plain_channels(torch.from_numpy(self.study[0].signal()), self.brain)
         # As stored, so that both sides see the same ties at the intensity threshold.
@@ -110,7 +111,9 @@ class Bench:
         """The model as if training had ended with this network."""
         model = self.model
         model.preparation_, model.repetition_times_, model.search_ = dict(self.study[0].preparation), [], []
-        model.classes_, model.weights_, model.maps_ = np.arange(2), weights_of(network), []
+        model.classes_, model.weights_, model.masker_ = np.arange(2), weights_of(network), self.masker
+        model.settings_, model.target_mean_, model.target_scale_ = asdict(self.settings), 0.0, 1.0
+        model.usual_ = model.scan_adjustment_ = None
         return model
 
     def step(self, stage: int, count: int, dropout: bool = True, device: torch.device | str = "cpu") -> Step:

@@ -17,13 +17,14 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 import boldkit
 from benchmarks.tff_cases import CASES, ONE_SPLIT, Place, Split
 from boldkit.allocator import keep_freed_memory
+from boldkit.features.frame_components import learn_components
 from boldkit.files import read_json, write_json
+from boldkit.study import learn_geometry
 
 PRETRAININGS: dict[str, dict[str, Any]] = {
     "whole": {},
     "none": {"stage1_epochs": 0, "stage2_epochs": 0},
     "no-layers": {"n_layers": 0},
-    "linear": {"linear": True},
 }
 # The model, the pre-training that it starts from, and its own parameters.
 VARIANTS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
@@ -32,7 +33,7 @@ VARIANTS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "bypassed": ("tff", "no-layers", {}),
     "control": ("tff", "none", {}),
     "tff-vanilla": ("tff-vanilla", None, {}),
-    "tff-linear": ("tff-linear", "linear", {}),
+    "tff-linear": ("tff-linear", None, {}),
     "best": ("best", None, {}),
     "tangent": ("tangent", None, {}),
 }
@@ -61,6 +62,9 @@ def score(split: Split, variant: str, place: Place) -> dict[str, Any]:
         parameters = parameters | {"init": pretrained(split, start, place)}
     X, y, started = split.samples.X, split.samples.y, time.process_time()
     model: Any = boldkit.make_model(name, split.samples.task, random_state=place.seed, **parameters)
+    if name == "tff-linear":  # its components come from the unlabelled people too, as tff's start does
+        components = learn_components(split.unlabelled, learn_geometry(split.unlabelled), None, place.seed)
+        model._encoder = lambda study: components
     model.fit(X[split.labelled], y[split.labelled])
     cost, new, truth = time.process_time() - started, X[split.scored], y[split.scored]
     if split.metric == "accuracy":

@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.harness import paired
 from benchmarks.plain_tff import PlainTFF
 from benchmarks.tff_bench import Bench
+from boldkit.nn.tff.stages import schedule_of
 from boldkit.study import windows
 from boldkit.training import Runtime, on_device
 from boldkit.training.loop import Loop
@@ -26,7 +27,7 @@ def _training(stage: int, arguments: Namespace) -> dict[str, Any]:
     runtime = Runtime.choose(arguments.device, arguments.precision)
     bench = Bench(20)
     step = bench.step(stage, 16 if stage == 1 else 1, device=runtime.device)
-    loop = Loop(make_fabric(runtime), step.task, bench.model._schedule(1, 1e-4), runtime, seed=0)
+    loop = Loop(make_fabric(runtime), step.task, schedule_of(bench.settings, 1, 1e-4), runtime, seed=0)
     optimizer = torch.optim.AdamW(step.plain.weights.values(), 1e-4, weight_decay=0.01)
 
     def product() -> None:

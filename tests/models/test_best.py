@@ -8,8 +8,7 @@ from sklearn.metrics import r2_score
 
 import boldkit
 from boldkit.errors import InputError
-from boldkit.models.best import stack
-from boldkit.models.members import suited
+from boldkit.models.best import stack, suited
 from boldkit.study import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
@@ -94,3 +93,14 @@ def test_3d_images_need_no_time_and_a_member_that_does_is_refused():
     assert model.score(study[30:], ages[30:]) > 0.8
     with pytest.raises(InputError, match=r"no member 'tangent' for these 3D images.*voxels"):
         model.set_params(members="tangent").fit(study, ages)
+
+
+def test_any_registered_model_joins_on_request_and_is_weighed_on_samples_that_it_left_out(tmp_path):
+    series, y = np.random.default_rng(0).normal(size=(40, 40, 12)), np.arange(40) % 2
+    best = boldkit.make_model("best", "classification", members=["roi-svm", "spectrum"])
+    losses = pd.DataFrame(best.fit(list(series), y).stack_).set_index("member")["inner_loss"]
+    assert losses["roi-svm"] > 0.6  # on its own training samples, it would be near 0
+    series[y == 1, :, 1] += series[y == 1, :, 0]
+    best.set_params(members=["roi-svm", "lagged"]).fit(list(series[:30]), y[:30]).save(tmp_path)
+    assert max(best.weights_, key=best.weights_.get) == "roi-svm"
+    assert boldkit.load(tmp_path).score(list(series[30:]), y[30:]) > 0.85

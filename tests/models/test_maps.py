@@ -70,8 +70,8 @@ def test_a_loaded_models_map_of_one_new_scan_peaks_at_the_effect(name, effect, s
 def test_an_edge_between_factors_counts_by_the_signal_that_they_hold(cohorts):
     study = cohorts["coupling"]
     model = boldkit.make_model("dmfa-svm", "classification", n_factors=12, epochs=1).fit(study, GROUPS)
-    heights = model.dmfa_.components_img_.get_fdata().max(axis=(0, 1, 2))
-    amplitudes = np.vstack(model.dmfa_.transform(study)).std(axis=0) * heights
+    heights = model.features_.dmfa_.components_img_.get_fdata().max(axis=(0, 1, 2))
+    amplitudes = np.vstack(model.features_.dmfa_.transform(study)).std(axis=0) * heights
     shown = model.features_._to_brain(np.ones(66), study).regions["importance"]
     assert np.corrcoef(shown, amplitudes)[0, 1] > 0.95
 

@@ -16,12 +16,11 @@ SMALL = {"width": 16, "window": 12, "batch_size": 2, "stage1_epochs": 1, "stage2
 @pytest.mark.parametrize("linear", [False, True])
 def test_a_planted_effect_is_found_and_located(make_cohort, effect, linear):
     study, y = make_cohort(effect, 44)
-    model = boldkit.TFFClassifier(linear=linear, **SMALL).fit(study[:28], y[:28])
+    name, settings = ("tff-linear", {"width": 16, "window": 12}) if linear else ("tff", SMALL)
+    model = boldkit.make_model(name, "classification", **settings).fit(study[:28], y[:28])
     assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9
-    reads_anatomy = model.settings_["reads_anatomy"] or "anatomy" in [part.kind for part in model.maps_]
+    reads_anatomy = "anatomy" in model.features_.maps if linear else model.settings_["reads_anatomy"]
     assert reads_anatomy == (effect == "anatomy")
-    assert model.finetuned_ != linear
-    assert linear or not model.maps_
     importance = model.explain(study[28:36]).image.get_fdata()
     x, y, z = np.unravel_index(importance.argmax(), importance.shape)
     assert max(x, y, z) < 2 or (effect == "coupling" and x >= 4 and y >= 5 and z >= 3)
@@ -60,9 +59,9 @@ def test_regression_is_in_the_targets_units(make_cohort, loss):
     assert r2_score(age[24:], model.predict(study[24:])) > 0.6
 
 
-def test_the_network_itself_learns_without_a_frame_head(make_cohort):
+def test_the_network_itself_learns_without_a_closed_form_head(make_cohort):
     study, y = make_cohort("anatomy", 44, frames=8)
-    settings = {"width": 16, "window": 4, "epochs": 6, "frame_head": "none", "anatomy": "network"}
+    settings = {"width": 16, "window": 4, "epochs": 6, "readout": "summary", "anatomy": "network"}
     model = boldkit.TFFClassifier(pretrain=False, **settings).fit(study[:28], y[:28])
     assert model.finetuned_
     assert roc_auc_score(y[28:], model.predict_proba(study[28:])[:, 1]) > 0.9

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.tff_bench import Bench
 from boldkit.linear import focused as ridge
-from boldkit.models.tff.attribution import contributions
+from boldkit.nn.tff.attribution import contributions
 from boldkit.nn.tff.inputs import Packed, intensity_thresholds
 from boldkit.nn.tff.readouts import frame_products
 from boldkit.training import Runtime
@@ -54,8 +54,8 @@ def test_products_ignore_sign_order_and_padding(seed):
 
 
 def test_contributions_add_up_to_the_change_in_output(monkeypatch):
-    monkeypatch.setattr("boldkit.models.tff.attribution.STEPS", 100)
-    bench = Bench(6, (5, 6, 4), window=3, width=16, encoder="patches", patch=1)
+    monkeypatch.setattr("boldkit.nn.tff.attribution.STEPS", 100)
+    bench = Bench(6, (5, 6, 4), window=3, width=16, n_heads=2, feedforward=8, blocks=(1,))
     network, masker = bench.predictor().eval(), bench.masker
     torch.nn.init.normal_(network.backbone.transformer.positions)  # or the path would be steep near zero
     batch = masker.unpack(masker.read([(bench.study[0], 0, 3)]))

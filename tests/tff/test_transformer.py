@@ -101,7 +101,6 @@ def test_fine_tuning_moves_the_encoder_and_every_layer(people, base):
     for name in trained:
         assert not np.allclose(model.weights_[f"backbone.{name}"], base.weights_[f"backbone.{name}"])
     assert model.finetuned_
-    assert not model.maps_
 
 
 def test_a_window_is_not_told_where_it_lies(people, base):

@@ -164,7 +164,7 @@ def _covariates(study: Study, named: Sequence[str] | str | None, target: str) ->
 
 
 def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
-    if study[0].is_connectome and not spec.control and spec.name not in ("tangent", "roi-svm", "best"):
+    if study[0].is_connectome and not spec.control and not spec.takes_connectomes:
         raise InputError(f"{name} needs series, and these are connectivity matrices. Try tangent or best.")
     if spec.needs_images and (series := next((scan for scan in study if scan.grid is None), None)):
         fitting = ", ".join(other.name for other in predictive() if not other.needs_images)

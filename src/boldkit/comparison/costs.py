@@ -216,8 +216,6 @@ def _tff_linear(size: Size, _: Mapping[str, Any]) -> Cost:
 def _tff(size: Size, given: Mapping[str, Any]) -> Cost:
     pretrains = given.get("pretrain", True) and "init" not in given
     finetunes = "epochs" in given or "task" in given
-    if given.get("linear"):
-        return _tff_linear(size, given)
     if given["preset"] == "paper":
         stages = 0.4 * given.get("stage1_epochs", 10) + 2 * 0.4 * given.get("stage2_epochs", 5)
         each = pretrains * stages + finetunes * 2 * 0.2 * given.get("epochs", 30)
@@ -249,6 +247,7 @@ _FORMULAS = {
     "tangent": _tangent,
     "roi-svm": _svm,
     "best": _best,
-    **dict.fromkeys(("tff", "tff-vanilla", "tff-linear"), _tff),
+    "tff-linear": _tff_linear,
+    **dict.fromkeys(("tff", "tff-vanilla"), _tff),
     **dict.fromkeys(("dmfa", "dmfa-svm"), _dmfa),
 }

@@ -32,6 +32,7 @@ class ModelSpec:
             "parcels" if it takes region series.
         needs_time: Whether it refuses samples of one frame.
         kinds: The kinds of sample that it takes, among "whole scans", "events" and "3D images".
+        takes_connectomes: Whether it also takes connectivity matrices in place of series.
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.
         beside: The simplest registered model that it contains, which every comparison of it includes.
@@ -52,6 +53,7 @@ class ModelSpec:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     package: str | None = None
     kinds: Sequence[Kind] = get_args(Kind)
+    takes_connectomes: bool = False
 
     @property
     def needs_images(self) -> bool:
@@ -119,7 +121,11 @@ def specs(wanted: Callable[[ModelSpec], object] = bool) -> list[ModelSpec]:
 def spec_for(model: Any) -> ModelSpec | None:
     """The specification under which `make_model` makes such an estimator, if there is one."""
     is_ours = type(model).__module__.startswith("boldkit.")
-    fitting = [spec for spec in (_built_in().values() if is_ours else specs()) if spec._describes(model)]
+    fitting = [
+        spec
+        for spec in ([*_built_in().values(), *retired().values()] if is_ours else specs())
+        if spec._describes(model)
+    ]
     return max(fitting, key=lambda spec: len(spec.fixed), default=None)
 
 
@@ -131,6 +137,18 @@ def name_of(model: Any) -> str:
 @cache
 def _built_in() -> dict[str, ModelSpec]:
     return {spec.name: spec for spec in import_module("boldkit.models.specs").SPECS}
+
+
+@cache
+def members() -> dict[str, ModelSpec]:
+    """What `best` tries unasked. A member's class may be features, to which `best` gives a head."""
+    return {spec.name: spec for spec in import_module("boldkit.models.specs").MEMBERS}
+
+
+@cache
+def retired() -> dict[str, ModelSpec]:
+    """The models that only old bundles hold."""
+    return {spec.name: spec for spec in import_module("boldkit.models.specs").RETIRED}
 
 
 @cache

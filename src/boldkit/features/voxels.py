@@ -5,7 +5,7 @@ import numpy as np
 from boldkit.features.base import Features
 from boldkit.linear.heads import column_blocks
 from boldkit.sampling.kinds import check_kind, sample_kind
-from boldkit.study import Attribution, Space, Study, View, learn_dense
+from boldkit.study import Attribution, Scan, Space, Study, View, learn_dense
 
 SHADING_SIGMA_MM = 20.0
 SMOOTHING_SIGMA_VOXELS = 1.0
@@ -56,6 +56,16 @@ class VoxelFeatures(Features):
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         return self.space_.to_brain(weights.reshape(-1, self.space_.n_locations).max(axis=0), study)
+
+
+class FrameFeatures(VoxelFeatures):
+    """An event's mean response, for a head that learns from its single frames."""
+
+    standardise: bool = False
+
+    def frames(self, event: Scan) -> np.ndarray:
+        """(frames, voxels), whose mean is the event's features."""
+        return self.space_.view(event).normalised()
 
 
 def _anatomy(view: View, space: Space) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boldkit.core.registry import ModelSpec, members, specs
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.features.maps import blended
@@ -13,16 +14,18 @@ from boldkit.features.regions import OnRegions
 from boldkit.files import write_table
 from boldkit.linear.heads import finished
 from boldkit.linear.tuning import calibrate
-from boldkit.models.members import ON_REQUEST, fit_member, reads_regions, suited
+from boldkit.models.members import Problem, fit_member
 from boldkit.sampling.kinds import check_kind, sample_kind
 from boldkit.sampling.targets import loss
 from boldkit.study import Attribution, Study
 
 ROUNDS = 20
+# An event with fewer frames has a response, but no connectivity worth estimating.
+_FRAMES_OF_A_SCAN = 16
 
 
 class Best(OnRegions, Supervised):
-    """`members` narrows the choice. `stack_` tells how each did on the inner folds, and its weight."""
+    """`members` names those to try. `stack_` tells how each did on the inner folds, and its weight."""
 
     members: list[str] | str | None = None
     adjusts_scans = False
@@ -30,12 +33,14 @@ class Best(OnRegions, Supervised):
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         self.sample_kind_ = sample_kind(study)
-        names, regions = self._wanted(suited(study)), None
-        if any(map(reads_regions, names)) or not all(scan.grid for scan in study):
+        wanted, regions = self._wanted(study), None
+        names = [spec.name for spec in wanted]
+        reads_regions = any(issubclass(spec.model_class(self.task), OnRegions) for spec in wanted)
+        if reads_regions or not all(scan.grid for scan in study):
             self._learn_regions(study)
             regions = self.regions_
-        shared = regions, self.random_state, self.confounds_in(study)
-        fitted = {name: fit_member(name, study, targets, *shared) for name in names}
+        problem = Problem(study, targets, regions, self.confounds_in(study), self.random_state)
+        fitted = {spec.name: fit_member(spec, problem) for spec in wanted}
         held_out = [outputs for _, outputs in fitted.values()]
         weights, self.inverse_temperature_ = stack(held_out, targets)
         losses = [loss(outputs, targets) for outputs in held_out]
@@ -44,30 +49,51 @@ class Best(OnRegions, Supervised):
         self.members_ = {name: fitted[name][0] for name in self.weights_}
         self.settings_ = {"members": ", ".join(f"{name} {share:g}" for name, share in self.weights_.items())}
 
-    def _wanted(self, fitting: list[str]) -> list[str]:
+    def _wanted(self, study: Study) -> list[ModelSpec]:
         given = self.members.split(",") if isinstance(self.members, str) else self.members
-        fitting = [*fitting, *ON_REQUEST] if given else fitting
+        fitting = suited(study, on_request=bool(given))
+        fitting = {name: spec for name, spec in fitting.items() if self.task in spec.tasks}
         if wrong := [name for name in given or [] if name not in fitting]:
             raise InputError(
                 f"best has no member '{wrong[0]}' for these {self.sample_kind_}. "
                 f"Choose from {', '.join(fitting)}."
             )
-        return [name for name in fitting if not given or name in given]
+        return [spec for name, spec in fitting.items() if not given or name in given]
 
     def _apply(self, study: Study) -> np.ndarray:
         check_kind(study, self.sample_kind_)
-        parts = [self.weights_[name] * member.evidence(study) for name, member in self.members_.items()]
+        parts = [
+            self.weights_[name] * member.decision_values(study) for name, member in self.members_.items()
+        ]
         return finished(np.sum(parts, axis=0), self.inverse_temperature_)
 
     def _explain(self, study: Study) -> Attribution:
         check_kind(study, self.sample_kind_)
         # A member that learned nothing has almost no say, whatever its weight.
-        say = [self.weights_[name] * member.spread for name, member in self.members_.items()]
-        return blended([member._explain(study) for member in self.members_.values()], say)
+        say = [self.weights_[name] * member.spread_ for name, member in self.members_.items()]
+        return blended([member.explain(study) for member in self.members_.values()], say)
 
     def write_tables(self, folder: Path) -> None:
         write_table(folder / "members.tsv", pd.DataFrame(self.stack_))
         super().write_tables(folder)
+
+
+def suited(study: Study, on_request: bool = False) -> dict[str, ModelSpec]:
+    """The members that take these samples. On request they include the other registered models."""
+    lengths, kinds = [scan.n_frames for scan in study], {sample_kind(study)}
+    if min(lengths) >= _FRAMES_OF_A_SCAN:
+        kinds.add("whole scans")
+    geometries = {"volume", "surface"} if all(scan.grid for scan in study) else {"parcels"}
+    others = specs(lambda spec: not spec.control and spec.name != "best") if on_request else []
+    offered = members() | {spec.name: spec for spec in others if spec.name not in members()}
+    if study[0].is_connectome:
+        return {name: spec for name, spec in offered.items() if spec.takes_connectomes}
+    return {
+        name: spec
+        for name, spec in offered.items()
+        if kinds & set(spec.kinds) and geometries & set(spec.geometries)
+        if np.median(lengths) > 1 or not spec.needs_time
+    }
 
 
 def stack(held_out: list[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray, float | None]:

@@ -68,9 +68,8 @@ SPECS = [
     ),
     _spec(
         "tff-linear",
-        _TFF,
+        "tff.linear:TFFLinear",
         "ridge regression on the frames' principal components, and on the maps that cross-validate",
-        fixed={"linear": True},
     ),
     _factors(
         "dmfa", "factors:DMFA", "deep Markov factor analysis (Farnoosh and Ostadabbas, 2021)", needs_time=True
@@ -95,7 +94,7 @@ SPECS = [
         "region_networks:DeepFMRI",
         "an end-to-end connectivity network on region series, after Riaz et al., 2020",
     ),
-    _timed("roi-svm", "connectivity:RoiSvm", f"{_SVM} regions"),
+    _timed("roi-svm", "connectivity:RoiSvm", f"{_SVM} regions", takes_connectomes=True),
     _timed("ica-svm", "connectivity:IcaSvm", f"{_SVM} spatially independent components", geometries=_IMAGES),
     _timed(
         "dmfa-svm",
@@ -106,12 +105,14 @@ SPECS = [
         "tangent",
         "connectivity:Tangent",
         "ridge regression on connectomes in tangent space (Varoquaux et al., 2010; Dadi et al., 2019)",
+        takes_connectomes=True,
     ),
     _spec("voxel-linear", "voxels:VoxelLinear", "ridge regression on screened voxels", geometries=_IMAGES),
     _spec(
         "best",
         "best:Best",
         "a stack of models, linear unless others were named, weighted by inner cross-validation",
+        takes_connectomes=True,
     ),
     _control(
         "mean-image",
@@ -124,6 +125,55 @@ SPECS = [
         "constant", "controls:Constant", "equal odds for every class, or the training mean", has_map=False
     ),
 ]
+
+
+def _features(name: str, kind: str, summary: str, **more: Any) -> ModelSpec:
+    return ModelSpec(name, f"boldkit.features.{kind}Features", summary, **more)
+
+
+def _tangent(name: str, estimate: str, summary: str, **more: Any) -> ModelSpec:
+    fixed = {"estimate": estimate, "mean": "arithmetic"}
+    return _features(name, "connectivity:Tangent", summary, kinds=_SCANS, fixed=fixed, **more)
+
+
+_SCANS, _EVENTS = ("whole scans",), ("events",)
+MEMBERS = [
+    _tangent(
+        "steady-tangent",
+        "steady",
+        "the tangent space of frames that are scaled to one size",
+        takes_connectomes=True,
+    ),
+    _tangent("slow-tangent", "slow", "the same below 0.125 Hz"),
+    _tangent("tangent", "shrunk", "the tangent space of Ledoit and Wolf's estimate", takes_connectomes=True),
+    _features(
+        "correlation",
+        "connectivity:Correlation",
+        "Pearson's correlations",
+        kinds=_SCANS,
+        takes_connectomes=True,
+    ),
+    _features("spectrum", "regions:Spectrum", "each region's power by band", kinds=_SCANS),
+    _features("lagged", "timing:Lagged", "which of two regions leads", kinds=_SCANS),
+    _features("frames", "voxels:Frame", "an event's single frames", kinds=_EVENTS, geometries=_IMAGES),
+    _features("response", "regions:Response", "each region's mean", kinds=_EVENTS, geometries=["parcels"]),
+    _features("voxels", "voxels:Voxel", "one map of each sample", geometries=_IMAGES),
+    _features(
+        "smoothed-voxels", "voxels:Voxel", "that map, blurred", geometries=_IMAGES, fixed={"smoothed": True}
+    ),
+    *(spec for spec in SPECS if spec.name == "tff-linear"),
+    _features("window", "timing:Window", "all frames of an event", kinds=_EVENTS, needs_time=True),
+]
+"""What `best` tries on the samples that each takes, unless others are named."""
+RETIRED = [
+    _spec(
+        "tff-0.1",
+        {None: "tff.retired:PooledTFF", **dict.fromkeys(TASKS, "tff.retired:HybridTFF")},
+        "the default TFF of release 0.1.0",
+        tasks=(None, *TASKS),
+    )
+]
+"""Models that old bundles hold, and that nobody can name."""
 CONTROLS = [spec.name for spec in SPECS if spec.control]
 
 _TFF_DEPARTS = (

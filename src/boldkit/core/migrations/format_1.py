@@ -66,9 +66,7 @@ def from_format_1(value: Any) -> Any:
     if stem != name:
         parameters["task"] = _TASKS[name.removeprefix(stem)]
     if stem == "TFF":
-        settings = fitted["settings_"]
-        linear = settings["frame_head"] != "none" or settings["anatomy"] in ("linear", "both")
-        settings |= {"linear": linear, "norm": "post", "readout": "summary", "context": 0}
+        fitted["settings_"] |= {"norm": "post", "readout": "summary", "context": 0}
     if stem in ("STGCN", "DeepFMRI"):
         _region_network(parameters, fitted)
     node["fitted"] = {"search_": [], "settings_": {}, "history_": {}, "target_": None} | fitted

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.core.migrations.nodes import Arrays, Node, new_array, parts_in, rename
+from boldkit.core.migrations.format_2_tff import split_tff
+from boldkit.core.migrations.nodes import Arrays, Node, keep_parameters, new_array, parts_in, rename, without
 
 _PARTS = {"Box": "VolumeMasker", "Cells": "PooledMasker", "Openings": "InitialClusters"}
 _PROVENANCE: Node = {"n_dropped": 0, "names": [], "knows_names": False, "course": None}
@@ -57,8 +58,8 @@ def _model(node: Node, arrays: Arrays) -> Node:
     if name == "htfa" and "weight_spread_" not in fitted:  # everyone had the template's weights
         fitted["weight_spread_"] = new_array(0 * arrays[fitted["weight_prior_"]["$array"]], arrays)
     if name == "state-ridge":
-        del parameters["n_regions"]
-    return node
+        keep_parameters(node, without(parameters, "n_regions"))
+    return split_tff(node, arrays) if name in ("tff", "tff-vanilla", "tff-linear") else node
 
 
 def _unchecked(fitted: Node, arrays: Arrays, n_people: int) -> list[str]:

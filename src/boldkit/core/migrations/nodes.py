@@ -1,6 +1,6 @@
 """Reading and writing the JSON that `storable.encode` makes of models and their parts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,3 +34,10 @@ def rename(values: Node, old: str, new: str) -> None:
 
 def without(values: Node, *names: str) -> Node:
     return {name: value for name, value in values.items() if name not in names}
+
+
+def keep_parameters(node: Node, names: Iterable[str]) -> None:
+    """Drop a model's other parameters, from its record of a search too."""
+    dropped = set(node["parameters"]) - set(names)
+    node["parameters"] = without(node["parameters"], *dropped)
+    node["fitted"]["search_"] = [without(row, *dropped) for row in node["fitted"]["search_"]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from boldkit.models.tff.maps import MapModel
 from boldkit.nn.tff.settings import TFFSettings
 
 _MAPS = {
@@ -18,17 +17,24 @@ _READOUTS = {
 }
 
 
-def notes(settings: TFFSettings, finetuned: bool, maps: Sequence[MapModel]) -> list[str]:
-    added = [
-        f"A linear model of {_MAPS[part.kind]} is added, weighted by how well it "
-        "cross-validated on the training data."
-        for part in maps
+def linear_notes(maps: Sequence[str]) -> list[str]:
+    return [
+        "A linear head on the frames' components predicts, and no transformer takes part.",
+        *map_notes(maps),
     ]
-    if settings.linear and not finetuned:
-        return ["A linear head on the frozen encoder predicts, and no transformer takes part.", *added]
+
+
+def map_notes(maps: Sequence[str]) -> list[str]:
+    return [
+        f"A linear model of {_MAPS[kind]} is added, weighted by how well it cross-validated in training."
+        for kind in maps
+    ]
+
+
+def network_notes(settings: TFFSettings) -> list[str]:
     trained = (
         "The whole network was fine-tuned on the labels."
-        if finetuned
+        if settings.epochs
         else "The network was not fine-tuned: only its head was fitted to the labels, in closed form."
     )
     sentences = [f"{trained} The head reads {_READOUTS[settings.readout]}."]
@@ -38,4 +44,4 @@ def notes(settings: TFFSettings, finetuned: bool, maps: Sequence[MapModel]) -> l
         sentences.append(
             "The mean image predicted the target in the training data, so it enters through CLS."
         )
-    return [*sentences, *added]
+    return sentences

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from boldkit.errors import InputError, warn
+from boldkit.models.tff.base import TFFBase
+from boldkit.nn.tff.network import Masker
 from boldkit.readers.names import some
 from boldkit.study import Atlas, Geometry, Parcels, Study
 
@@ -14,7 +16,18 @@ _SAME_TR = 0.05
 _SAME_PLACES, _SAME_LABELS = 0.6, 0.95
 
 
-def geometry_for(known: Geometry, study: Study, atlas: Atlas | None) -> Geometry:
+def carried_over(start: TFFBase, study: Study, atlas: Atlas | None) -> Masker:
+    """The pre-trained model's masker, as it reads this study. Warns where the scans are unlike its own."""
+    space = _geometry_for(start.masker_.space, study, atlas)
+    _warn_of_other_tr(start.repetition_times_, study)
+    if start.usual_ and not (isinstance(space, Parcels) and space.source):
+        start.usual_.warn_of_misfits(study)
+    space.check(study)
+    start.check_has_time(study)
+    return replace(start.masker_, space=space)  # type: ignore[arg-type]
+
+
+def _geometry_for(known: Geometry, study: Study, atlas: Atlas | None) -> Geometry:
     """The pre-trained model's geometry, which reads another atlas's series through their overlap."""
     series = [scan for scan in study if scan.regions]
     if not series:
@@ -46,7 +59,7 @@ def geometry_for(known: Geometry, study: Study, atlas: Atlas | None) -> Geometry
     return mapped
 
 
-def warn_of_other_tr(known: list[float], study: Study) -> None:
+def _warn_of_other_tr(known: list[float], study: Study) -> None:
     new = sorted({scan.tr for scan in study if scan.tr})
     if known and (unlike := [tr for tr in new if not np.isclose(tr, known, rtol=_SAME_TR).any()]):
         warn(

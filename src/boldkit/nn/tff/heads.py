@@ -1,58 +1,52 @@
-"""Stage 3's network: the backbone, and a head on its tokens. `tff-linear` has one on its frames instead."""
+"""From windows to outputs: stage 3's network, and a linear head on the frames alone."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boldkit.nn.tff.inputs import Windows
-from boldkit.nn.tff.network import Backbone
-from boldkit.nn.tff.readouts import Readout, frame_means, frame_products
+from boldkit.nn.tff.network import Embedder, FrameEncoder
+from boldkit.nn.tff.readouts import POOLINGS
 from boldkit.nn.tff.settings import TFFSettings
 
-POOLINGS = {"linear": frame_means, "quadratic": frame_products}
 
+class Predictor(Embedder):
+    """The backbone, and a head on its tokens."""
 
-class Predictor(nn.Module):
     def __init__(self, settings: TFFSettings, shape: tuple[int, ...], outputs: int) -> None:
-        super().__init__()
-        self.backbone, self.outputs = Backbone(settings, shape, settings.dropout), outputs
-        self.readout, width = Readout(settings), settings.width
-        self.anatomy = _silent(math.prod(shape), min(outputs, width)) if settings.reads_anatomy else None
-        self.head: nn.Module | None = None
+        super().__init__(settings, shape, settings.dropout)
+        self.outputs, width = outputs, settings.width
+        self.anatomy = _zeros(math.prod(shape), min(outputs, width)) if settings.reads_anatomy else None
         if settings.readout == "summary":
             hidden = min(width, 256)
-            self.head = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), _silent(hidden, outputs))
-        elif settings.readout != "none":
-            self.head = _silent(
+            self.head: nn.Module = nn.Sequential(nn.Linear(width, hidden), nn.Tanh(), _zeros(hidden, outputs))
+        else:
+            self.head = _zeros(
                 self.readout.size + (self.anatomy.out_features if self.anatomy else 0), outputs
             )
-        self.pool = POOLINGS.get(settings.frame_head)
-        if self.pool:
-            pooled = self.pool(torch.zeros(1, 1, width, device="cpu"), torch.ones(1, 1, device="cpu"))
-            self.frame_head = _silent(pooled.shape[1], outputs)
 
     def forward(self, batch: Windows) -> Tensor:
         """(windows, outputs)."""
         return self.read_out(self.backbone.frame_vectors(batch), batch.valid, batch.mean)
 
-    def read_out(self, vectors: Tensor, valid: Tensor, mean: Tensor) -> Tensor:
-        parts = []
-        features = self.features(vectors, valid, mean) if self.head else None
+    def read_out(self, vectors: Tensor, valid: Tensor, mean: Tensor | None = None) -> Tensor:
+        """The same, from the frames' vectors. `mean` is the mean image: (windows or 1, 1, x, y, z)."""
+        features = self._features(vectors, valid, mean)
         # Thousands of small terms cancel here, which bf16 would round away.
         with torch.autocast(vectors.device.type, enabled=False):
-            if self.head and features is not None:
-                parts.append(self.head(features.float()))
-            if self.pool:
-                parts.append(self.frame_head(self.pool(vectors, valid)))
-        return torch.stack(parts).sum(dim=0)
+            return self.head(features.float())
 
-    def features(self, vectors: Tensor, valid: Tensor, mean: Tensor) -> Tensor:
-        """(windows, features) that the head reads. `mean` is the mean image: (windows or 1, 1, x, y, z)."""
+    def summarise(self, vectors: Tensor, valid: Tensor) -> Tensor:
+        """CLS."""
+        return self.backbone.transformer(vectors, valid, slice(1))[:, 0]
+
+    def _features(self, vectors: Tensor, valid: Tensor, mean: Tensor | None) -> Tensor:
         transformer = self.backbone.transformer
         if self.readout.kind == "summary":
-            return transformer(vectors, valid, slice(1))[:, 0]
-        if self.anatomy is None:
+            return self.summarise(vectors, valid)
+        if self.anatomy is None or mean is None:
             return self.readout(transformer(vectors, valid, slice(1, None)), valid, transformer)
         # So few values cannot tell the training people apart, as a whole mean image would.
         with torch.autocast(vectors.device.type, enabled=False):
@@ -63,7 +57,19 @@ class Predictor(nn.Module):
         return torch.cat([self.readout(tokens[:, 1:], valid, transformer), tokens[:, 0, :count]], dim=1)
 
 
-def _silent(inputs: int, outputs: int) -> nn.Linear:
+class LinearProbe(nn.Module):
+    """(features, outputs) weights on the pooled vectors of a frozen encoder, for their gradients."""
+
+    def __init__(self, encoder: FrameEncoder, pooling: str, weights: np.ndarray) -> None:
+        super().__init__()
+        self.backbone, self.pooling, self.outputs = encoder, pooling, weights.shape[1]
+        self.weights = nn.Parameter(torch.tensor(weights, dtype=torch.float32), requires_grad=False)
+
+    def forward(self, batch: Windows) -> Tensor:
+        return POOLINGS[self.pooling](self.backbone.frame_vectors(batch), batch.valid) @ self.weights
+
+
+def _zeros(inputs: int, outputs: int) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -1,6 +1,9 @@
-"""Running a trained backbone over whole scans."""
+"""Running a trained network over whole scans."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -8,21 +11,50 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from boldkit.nn.tff.inputs import Window, Windows
-from boldkit.nn.tff.network import Backbone, Masker
+from boldkit.nn.tff.network import FrameEncoder, Masker
+from boldkit.nn.tff.settings import EncoderSettings
+from boldkit.storable import storable
 from boldkit.study import Scan, windows
 from boldkit.training import Runtime, on_device
+
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 _WINDOWS_AT_ONCE = 64
 _MIN_FRAMES_READ, _FRAMES_AT_ONCE = 16, 2048
 
 
-def frame_vectors(backbone: Backbone, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:
+def restored(build: Callable[[], Module], weights: Mapping[str, np.ndarray]) -> Module:
+    """The frozen network that `build` makes, with those of the weights that it has a place for."""
+    # Drawing the paper's 100 million starting weights takes longer than predicting a short scan.
+    with torch.device("meta"):
+        network = build()
+    tensors = {
+        name: torch.from_numpy(np.require(weights[name], requirements="W")) for name in network.state_dict()
+    }
+    network.load_state_dict(tensors, assign=True)
+    return network.eval().requires_grad_(False)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class FittedEncoder:
+    """All that turns a scan's frames into vectors."""
+
+    masker: Masker
+    settings: EncoderSettings
+    weights: dict[str, np.ndarray]
+
+    def module(self) -> FrameEncoder:
+        return restored(partial(FrameEncoder, self.settings, self.masker.shape), self.weights)
+
+
+def frame_vectors(encoder: FrameEncoder, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:
     """(frames, width). Each frame is encoded once, however many windows hold it."""
-    step = max(backbone.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
+    step = max(encoder.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
     parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]
     return torch.cat(
         [
-            backbone.frame_vectors(masker.unpack(batch))[0]
+            encoder.frame_vectors(masker.unpack(batch))[0]
             for batch in on_device(masker.read, parts, runtime.device)
         ]
     )
@@ -49,10 +81,10 @@ def mean_image(masker: Masker, scan: Scan, device: torch.device) -> Tensor:
 
 
 def in_batches(
-    backbone: Backbone, masker: Masker, spans: Sequence[Window], device: torch.device
+    encoder: FrameEncoder, masker: Masker, spans: Sequence[Window], device: torch.device
 ) -> Iterator[Windows]:
     """These windows, in order, as many at a time as suits the encoder."""
-    frames = min(backbone.frames_per_pass(device), _FRAMES_AT_ONCE)
+    frames = min(encoder.frames_per_pass(device), _FRAMES_AT_ONCE)
     step = max(frames // max(stop - start for _, start, stop in spans), 1)
     parts = [spans[first : first + step] for first in range(0, len(spans), step)]
     return map(masker.unpack, on_device(masker.read, parts, device))

@@ -1,20 +1,22 @@
 """TFF's networks: the backbone that all stages share, and what each stage puts on top of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from boldkit.nn.tff.cells import PooledMasker, Row
 from boldkit.nn.tff.convolutional import Pyramid
-from boldkit.nn.tff.inputs import VolumeMasker, Windows
+from boldkit.nn.tff.inputs import VolumeMasker, Windows, extent_of
 from boldkit.nn.tff.layers import MAX_FOLD
 from boldkit.nn.tff.patches import Patches
-from boldkit.nn.tff.readouts import Readout
-from boldkit.nn.tff.settings import TFFSettings
+from boldkit.nn.tff.pooled import PooledMasker, Row
+from boldkit.nn.tff.readouts import Readout, frame_means
+from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
 from boldkit.nn.tff.transformer import Transformer
+from boldkit.study import Geometry, Scan, Volume
 
 Masker = VolumeMasker | PooledMasker
 
@@ -23,7 +25,21 @@ PASS_BUDGET = {"cpu": 16_000_000, "accelerator": 450_000_000}
 GRAPH_BUDGET = {"cpu": 450_000_000, "accelerator": 900_000_000}
 
 
-def layout_of(settings: TFFSettings, shape: tuple[int, ...]) -> Row | Patches | Pyramid:
+def learn_masker(
+    scans: Sequence[Scan], geometry: Geometry, settings: EncoderSettings, crop: tuple[int, ...] | None = None
+) -> Masker:
+    """The mask, crop and scaling that this encoder reads scans through. `crop` is used if the brain fits."""
+    if settings.encoder == "linear" or not isinstance(geometry, Volume):
+        geometry.check(scans)
+        return PooledMasker.learn(scans, geometry)
+    size = extent_of(geometry)
+    if crop and all(np.less_equal(size, crop) & np.less_equal(crop, geometry.grid.shape)):
+        size = crop
+    padded = tuple(side + -side % settings.patch if side > 1 else 1 for side in size)
+    return VolumeMasker.learn(scans, geometry, padded)
+
+
+def layout_of(settings: EncoderSettings, shape: tuple[int, ...]) -> Row | Patches | Pyramid:
     if settings.encoder == "linear":
         return Row(shape)
     if settings.encoder == "patches":
@@ -31,23 +47,20 @@ def layout_of(settings: TFFSettings, shape: tuple[int, ...]) -> Row | Patches | 
     return Pyramid(shape, settings.channels, tuple(settings.blocks))
 
 
-class Backbone(nn.Module):
-    def __init__(self, settings: TFFSettings, shape: tuple[int, ...], dropout: float) -> None:
+class FrameEncoder(nn.Module):
+    """Turns each frame into a vector, by itself: an encoder, and a projection to the settings' width."""
+
+    def __init__(self, settings: EncoderSettings, shape: tuple[int, ...], dropout: float = 0.0) -> None:
         super().__init__()
         self.layout = layout_of(settings, shape)
         is_row = isinstance(self.layout, Row)
-        self.sees_anatomy = settings.anatomy in ("network", "both")
+        self.sees_anatomy = settings.anatomy == "network"
         self.voxel_channel = settings.voxel_channel and not is_row
         self.silenced_share = dropout if is_row else 0.0
         self.width = width = settings.width
         self.encoder = self.layout.encoder(1 + self.voxel_channel, dropout)
         code_size = self.layout.code_size
         self.projection = nn.Identity() if code_size == width and not is_row else nn.Linear(code_size, width)
-        self.transformer = Transformer(settings)
-
-    def forward_features(self, batch: Windows) -> Tensor:
-        """(windows, 1 + frames, width) tokens, CLS first."""
-        return self.transformer(self.frame_vectors(batch), batch.valid)
 
     def channels(self, batch: Windows) -> Tensor:
         """(windows × frames, channels, x, y, z)."""
@@ -96,24 +109,59 @@ class Backbone(nn.Module):
         return self.encoder(self.channels(batch))
 
 
-class Autoencoder(nn.Module):
-    """Stages 1 and 2."""
+class Backbone(FrameEncoder):
+    """With a transformer over the vectors of a window's frames."""
+
+    def __init__(self, settings: TFFSettings, shape: tuple[int, ...], dropout: float) -> None:
+        super().__init__(settings, shape, dropout)
+        self.transformer = Transformer(settings)
+
+    def forward_features(self, batch: Windows) -> Tensor:
+        """(windows, 1 + frames, width) tokens, CLS first."""
+        return self.transformer(self.frame_vectors(batch), batch.valid)
+
+
+class Embedder(nn.Module):
+    """The backbone, and the readout that pools its tokens. It is all that a pre-trained model runs."""
+
+    def __init__(self, settings: TFFSettings, shape: tuple[int, ...], dropout: float = 0.0) -> None:
+        super().__init__()
+        self.backbone, self.readout = Backbone(settings, shape, dropout), Readout(settings)
+        self.has_trained_transformer = 2 in settings.stages
+
+    def embed(self, vectors: Tensor, valid: Tensor) -> Tensor:
+        """(windows, values) from the (windows, frames, width) vectors: what a head would read."""
+        transformer = self.backbone.transformer
+        if self.readout.kind == "summary":
+            return self.summarise(vectors, valid)
+        tokens = transformer(vectors, valid, slice(1, None))
+        pooled = self.readout(tokens, valid, transformer)
+        return (
+            torch.cat([frame_means(tokens, valid), pooled], 1) if self.readout.kind == "products" else pooled
+        )
+
+    def summarise(self, vectors: Tensor, valid: Tensor) -> Tensor:
+        """The mean token. CLS has no part in pre-training, so it would mean nothing yet."""
+        if self.has_trained_transformer:
+            vectors = self.backbone.transformer(vectors, valid)[:, 1:]
+        return frame_means(vectors, valid)
+
+
+class Autoencoder(Embedder):
+    """With the decoder by which stages 1 and 2 reconstruct."""
 
     def __init__(self, settings: TFFSettings, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.backbone = Backbone(settings, shape, settings.pretrain_dropout)
-        self.expansion = nn.Linear(settings.width, self.backbone.layout.code_size)
-        self.decoder = self.backbone.layout.decoder(settings.pretrain_dropout)
-        self.readout = Readout(settings)
+        super().__init__(settings, shape, settings.pretrain_dropout)
+        layout = self.backbone.layout
+        assert not isinstance(layout, Patches)
+        self.expansion = nn.Linear(settings.width, layout.code_size)
+        self.decoder = layout.decoder(settings.pretrain_dropout)
 
-    def codes(self, batch: Windows, through_transformer: bool, masked_share: float = 0.0) -> Tensor:
+    def codes(self, batch: Windows, through_transformer: bool) -> Tensor:
         """(windows, frames, code size), for the decoder."""
         vectors = self.backbone.frame_vectors(batch)
         if through_transformer:
-            if masked_share:
-                vectors = vectors * (torch.rand_like(vectors[..., :1]) >= masked_share)
-            transformer = self.backbone.transformer
-            vectors = transformer.in_time(transformer(vectors, batch.valid)[:, 1:])
+            vectors = self.backbone.transformer(vectors, batch.valid)[:, 1:]
         return self.expansion(vectors)
 
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 import torch
 
 from boldkit.nn.tff.convolutional import Decoder, Encoder
-from boldkit.nn.tff.patches import PatchDecoder, PatchEncoder
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.training import Objective, Schedule
 
@@ -23,7 +22,7 @@ class TFFObjective(Objective):
     def begin(self) -> None:
         if self.settings.compile:
             for part in self.module.modules():
-                if isinstance(part, Encoder | Decoder | PatchEncoder | PatchDecoder):
+                if isinstance(part, Encoder | Decoder):
                     part.compile()
 
     def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:

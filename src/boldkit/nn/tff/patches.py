@@ -1,6 +1,6 @@
-"""The default preset's encoder and decoder: two layers on each small cube of voxels.
+"""`tff-linear`'s encoder of volumes: two layers on each small cube of voxels.
 
-They start out as averaging each cube and spreading it back, which is already a good code for BOLD.
+As they start out, and as `tff-linear` leaves them, they all but average each cube: a good code for BOLD.
 """
 
 import math
@@ -40,9 +40,6 @@ class Patches:
     def encoder(self, inputs: int, dropout: float) -> nn.Module:
         return PatchEncoder(self, inputs, dropout)
 
-    def decoder(self, dropout: float) -> nn.Module:
-        return PatchDecoder(self)
-
 
 class PatchEncoder(nn.Module):
     def __init__(self, patches: Patches, inputs: int, dropout: float) -> None:
@@ -60,22 +57,6 @@ class PatchEncoder(nn.Module):
         cubes = frames.reshape(*frames.shape[:2], *sides).permute(0, 1, 3, 5, 7, 2, 4, 6)
         codes = self.mlp(cubes.reshape(len(frames), -1, math.prod(self.patches.counts))).flatten(1)
         return drop(codes, self.dropout) if self.training and self.dropout else codes
-
-
-class PatchDecoder(nn.Module):
-    def __init__(self, patches: Patches) -> None:
-        super().__init__()
-        self.patches = patches
-        size = math.prod(patches.patch)
-        spread = torch.ones(size, CODE_CHANNELS) / (CODE_CHANNELS * size**0.5)
-        self.mlp = _PatchMLP(torch.eye(CODE_CHANNELS), spread, patches.channels)
-
-    def forward(self, codes: Tensor) -> Tensor:
-        """(frames, code size) to (frames, x, y, z)."""
-        cubes = self.mlp(codes.unflatten(1, (CODE_CHANNELS, -1))).view(
-            -1, *self.patches.patch, *self.patches.counts
-        )
-        return cubes.permute(0, 4, 1, 5, 2, 6, 3).reshape(-1, *self.patches.shape)
 
 
 class _PatchMLP(nn.Module):

@@ -77,7 +77,7 @@ class Pretraining(TFFObjective):
         backbone = self.network.backbone
         for some in backbone.micro_batches(batch):
             windows, limits = batch.part(some), thresholds[some, None, None, None, None]
-            codes = self.network.codes(windows, self.stage == 2, self.settings.masked_share)
+            codes = self.network.codes(windows, self.stage == 2)
             detached = codes.detach().requires_grad_(learn is not None)
             frame_weights = windows.valid / (windows.valid.sum(dim=1, keepdim=True) * len(batch.valid))
             intense = windows.voxel.abs() >= limits if self.intensity else None

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from boldkit.linear.components import in_chunks, principal_components, time_whitening, varimax
 from boldkit.nn.sampling import spread_windows
-from boldkit.nn.tff.cells import Gain
 from boldkit.nn.tff.inference import in_batches
-from boldkit.nn.tff.network import Autoencoder, Masker
+from boldkit.nn.tff.network import Autoencoder, FrameEncoder, Masker
+from boldkit.nn.tff.pooled import Gain
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import Scan
 from boldkit.training import Runtime
@@ -30,28 +30,36 @@ def start_in_closed_form(
 ) -> None:
     """Set the linear maps around the transformer to what gradient descent would need long to find."""
     backbone = network.backbone.to(runtime.device).eval()
-    if isinstance(backbone.projection, nn.Linear):
-        _project(network, masker, settings, scans, runtime.device, seed)
-    if settings.norm == "pre":
-        spans = spread_windows(scans, settings.window, _MOST_FRAMES * 2 // settings.window, seed)
-        parts = (
-            (backbone.frame_vectors(batch).cpu(), batch.valid.cpu())
-            for batch in in_batches(backbone, masker, spans, runtime.device)
-        )
-        backbone.transformer.whitening.copy_(time_whitening(parts, settings.window))
+    # For a transformer whitening goes half way, since the weakest components are mostly noise.
+    if inverse := project_on_components(backbone, masker, scans, runtime.device, seed, whiten=False):
+        decoding, centre = inverse
+        network.expansion.weight[:] = nn.functional.pad(decoding, (0, settings.width - decoding.shape[1]))
+        network.expansion.bias[:] = centre
+    spans = spread_windows(scans, settings.window, _MOST_FRAMES * 2 // settings.window, seed)
+    parts = (
+        (backbone.frame_vectors(batch).cpu(), batch.valid.cpu())
+        for batch in in_batches(backbone, masker, spans, runtime.device)
+    )
+    backbone.transformer.whitening.copy_(time_whitening(parts, settings.window))
     backbone.cpu()
 
 
-def _project(
-    network: Autoencoder,
+@torch.no_grad()
+def project_on_components(
+    backbone: FrameEncoder,
     masker: Masker,
-    settings: TFFSettings,
     scans: Sequence[Scan],
     device: torch.device,
     seed: int,
-) -> None:
-    backbone, encoder = network.backbone, network.backbone.encoder
-    assert isinstance(backbone.projection, nn.Linear)
+    whiten: bool,
+) -> tuple[Tensor, Tensor] | None:
+    """Set the projection to the codes' principal components, rotated by varimax, and whitened or half so.
+
+    Returns the (code size, components) matrix and the offset that undo it, if there is anything to project.
+    """
+    if not isinstance(backbone.projection, nn.Linear):
+        return None
+    encoder = backbone.encoder
     # Regions are few enough to afford more frames, which their weak components need.
     most = _MOST_FRAMES * (4 if backbone.layout.code_size <= _CHUNK_FRAMES else 1)
     spans = spread_windows(scans, _FRAMES_IN_A_ROW, most // _FRAMES_IN_A_ROW, seed)
@@ -65,14 +73,13 @@ def _project(
     chunks = in_chunks((rows - centre for rows in codes()), _CHUNK_FRAMES)
     rows = principal_components(chunks, backbone.width, spare=2 * backbone.width)
     if not len(rows):  # nothing varies
-        return
+        return None
     directions, spread = nn.functional.normalize(rows).T, rows.norm(dim=1) / count**0.5
     rotation = varimax(directions * spread)
     rotation = rotation[:, (spread.square() @ rotation.square()).argsort(descending=True)]
-    # Whitened, a component holds what its region does not share with the others. For a transformer it goes
-    # half way, since the weakest components are mostly noise.
+    # Whitened, a component holds what its region does not share with the others.
     scale = spread + 0.01 * spread.mean() + 1e-6
-    if not settings.linear:
+    if not whiten:
         scale = scale.sqrt() * (spread.square() / scale).mean().sqrt()
     encoding, rank = (directions / scale) @ rotation, len(rows)
     weight, bias = torch.zeros_like(backbone.projection.weight), torch.zeros(backbone.width)
@@ -83,6 +90,4 @@ def _project(
         bias[:rank] = -centre @ encoding
     backbone.projection.weight.copy_(weight)
     backbone.projection.bias.copy_(bias)
-    network.expansion.weight[:, :rank] = (directions * scale) @ rotation
-    network.expansion.weight[:, rank:] = 0
-    network.expansion.bias[:] = centre
+    return (directions * scale) @ rotation, centre

@@ -40,6 +40,14 @@ def frame_products(vectors: Tensor, valid: Tensor, lagged: bool = False) -> Tens
     return torch.cat([variances.log(), *pairs], dim=1)
 
 
+POOLINGS = {"means": frame_means, "products": frame_products}
+
+
+def pooled_embedding(vectors: Tensor, valid: Tensor, pooling: str) -> Tensor:
+    """(windows, values): the frames' mean, and then their products if those are what a head reads."""
+    return torch.cat([POOLINGS[name](vectors, valid) for name in dict.fromkeys(["means", pooling])], dim=1)
+
+
 def product_prior(width: int, lagged: bool = False) -> np.ndarray:
     """(features,) how likely each of those is to matter. Later components hold more noise."""
     own = 1 / (1 + np.square(np.arange(min(width, PRODUCT_RANK), dtype=np.float32) / (1.5 * PRODUCT_RANK)))
@@ -80,7 +88,7 @@ class Readout(nn.Module):
         A product then holds what two components share with each other and with no third.
         """
         self.centre.copy_(series.mean(dim=0))
-        centred = (series - self.centre).double()
+        centred = (series - self.centre).cpu().double()  # Apple's GPUs have neither float64 nor eigh
         variances, directions = torch.linalg.eigh(centred.T @ centred / len(series))
         scales = (variances.clamp(min=0) + 0.01 * variances.mean() + 1e-12).rsqrt()
-        self.basis.copy_(((directions * scales) @ directions.T)[:, : self.basis.shape[1]])
+        self.basis.copy_(((directions * scales) @ directions.T)[:, : self.basis.shape[1]].float())

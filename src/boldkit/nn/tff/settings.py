@@ -3,33 +3,40 @@
 from dataclasses import dataclass
 
 from boldkit.parameters import Settings
+from boldkit.storable import storable
 
 VGG16 = "timm/vgg16.tv_in1k"
 
 
+@storable
 @dataclass(frozen=True, kw_only=True)
-class TFFSettings(Settings):
-    preset: str = "default"
-    linear: bool = False
-    window: int = 20
-    stride: int = 10
-    anatomy: str = "token"
-    voxel_channel: bool = True
+class EncoderSettings(Settings):
+    """How a frame becomes a vector."""
 
     encoder: str = "linear"
+    """Or "convolutional", as published, or "patches", which `tff-linear` has for volumes."""
     patch: int = 1
     channels: int = 8
     blocks: tuple[int, ...] = (1, 2, 2, 4)
     width: int = 128
+    anatomy: str = "token"
+    """With "network", the encoder sees the mean image."""
+    voxel_channel: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class TFFSettings(EncoderSettings):
+    preset: str = "default"
+    window: int = 20
+    stride: int = 10
     n_layers: int = 2
     n_heads: int = 4
     feedforward: int = 256
     norm: str = "pre"
 
-    principal_start: bool = True
     reconstruct: str = "voxel"
     context: int = 32
-    masked_share: float = 0.3
+    """With 0, stage 2 reconstructs the window itself, as published."""
     l1_loss: bool = True
     intensity_loss: bool = False
     perceptual_loss: bool = False
@@ -39,10 +46,10 @@ class TFFSettings(Settings):
     stage2_epochs: int = 40
     pretrain_learning_rate: float = 2e-3
     pretrain_dropout: float = 0.1
+    pretrain_validation_share: float = 0.05
 
     readout: str = "mean"
     focus: float = 0.0
-    frame_head: str = "none"
     epochs: int = 10
     learning_rate: float = 5e-4
     dropout: float = 0.1
@@ -59,3 +66,13 @@ class TFFSettings(Settings):
     """Whether the samples are events."""
     reads_anatomy: bool = False
     """Whether the mean image earned its place in the summary token."""
+
+    @property
+    def stages(self) -> dict[int, int]:
+        """The epochs of each stage of pre-training that takes place."""
+        first, second = self.stage1_epochs, self.stage2_epochs
+        if self.window == 1:
+            second = 0
+        elif not self.two_step:
+            first, second = 0, first + second
+        return {stage: epochs for stage, epochs in ((1, first), (2, second)) if epochs}

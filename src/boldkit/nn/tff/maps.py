@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
-from boldkit.models.tff.examples import Examples
+from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.network import Masker
-from boldkit.nn.tff.settings import TFFSettings
 from boldkit.storable import storable
 from boldkit.study import Scan
 
@@ -30,6 +29,8 @@ def image_of(kind: str, masker: Masker, scan: Scan) -> np.ndarray:
 @storable
 @dataclass(frozen=True, eq=False)
 class MapModel:
+    """Ridge regression on one map of each sample: its "anatomy", "amplitude" or "pattern"."""
+
     kind: str
     weights: np.ndarray
     """(voxels, outputs)."""
@@ -51,7 +52,8 @@ def fit_maps(kinds: list[str], masker: Masker, examples: Examples) -> tuple[list
     cell_of = masker.patches(_MAX_CELLS)
     sizes = np.bincount(cell_of)
     used = examples.thinned(MOST_SAMPLES)
-    for kind in kinds:
+    n_groups = len(set(examples.groups))
+    for kind in (kind for kind in kinds if n_groups >= (2 if kind == "pattern" else _FEWEST_GROUPS)):
         some, rows = examples.at(used), []
         for scan in some.scans:
             images = _images(kind, masker, scan, MOST_SAMPLES // len(used))
@@ -65,17 +67,6 @@ def fit_maps(kinds: list[str], masker: Masker, examples: Examples) -> tuple[list
             models = [*(earlier.times(ridge.offset_factor) for earlier in models), model]
             examples = replace(examples, offsets=ridge.offset_factor * examples.offsets + outputs)
     return models, examples
-
-
-def map_kinds(settings: TFFSettings, examples: Examples) -> list[str]:
-    n_groups = len(set(examples.groups))
-    if any(scan.onset is not None for scan in examples.scans):
-        return ["pattern"] if settings.frame_head == "linear" and n_groups > 1 else []
-    wanted = {
-        "anatomy": settings.anatomy in ("linear", "both", "token"),
-        "amplitude": settings.frame_head == "quadratic",
-    }
-    return [kind for kind in wanted if wanted[kind] and n_groups >= _FEWEST_GROUPS]
 
 
 def _images(kind: str, masker: Masker, scan: Scan, most: int) -> list[np.ndarray]:

@@ -1,18 +1,19 @@
 """Where a prediction comes from: integrated gradients, from a still and average brain to the scan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.models.tff.maps import MapModel
 from boldkit.nn.sampling import fixed_batches
-from boldkit.nn.tff.heads import Predictor
+from boldkit.nn.tff.heads import LinearProbe, Predictor
 from boldkit.nn.tff.inputs import Windows
+from boldkit.nn.tff.maps import MapModel
 from boldkit.nn.tff.network import Masker
 from boldkit.progress import track
-from boldkit.study import Scan
+from boldkit.study import Attribution, Scan, Study
 from boldkit.study.geometry import standardised
 from boldkit.training import Runtime
 
@@ -22,7 +23,7 @@ _MOST_MAPS, _FEWEST_SAMPLES = 4_000, 100
 
 
 def importance(
-    network: Predictor,
+    network: Predictor | LinearProbe,
     maps: Sequence[MapModel],
     masker: Masker,
     scans: Sequence[Scan],
@@ -62,6 +63,13 @@ def importance(
     covariances = (products - sums * sums.sum(axis=1, keepdims=True) / len(scans)) / len(scans)
     spreads = np.sqrt(covariances.sum(axis=1, keepdims=True).clip(1e-30))
     return np.asarray(np.abs(covariances / spreads).mean(axis=0))
+
+
+def on_the_brain(values: np.ndarray, masker: Masker, study: Study, outputs: np.ndarray) -> Attribution:
+    """The map of that importance, with a signed one for each column of the (samples, outputs)."""
+    signed = directed(values, masker, study, outputs)
+    maps = {str(place): masker.to_brain(row, study) for place, row in enumerate(signed)}
+    return replace(masker.to_brain(values, study), signed=maps)
 
 
 def directed(
@@ -105,7 +113,7 @@ def usual_anatomy(masker: Masker, scans: Sequence[Scan]) -> np.ndarray:
 
 
 def contributions(
-    network: Predictor,
+    network: Predictor | LinearProbe,
     masker: Masker,
     batch: Windows,
     usual: np.ndarray,

@@ -15,13 +15,13 @@ from boldkit.linear.heads import Head
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.screening import explained_shares
 from boldkit.linear.tuning import choose
-from boldkit.models.tff.examples import Examples
-from boldkit.models.tff.maps import MapModel, fit_maps, map_kinds
 from boldkit.nn.sampling import spread_windows
-from boldkit.nn.tff.cells import Gain
+from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inference import in_batches
+from boldkit.nn.tff.maps import MapModel, fit_maps
 from boldkit.nn.tff.network import Backbone, Masker
+from boldkit.nn.tff.pooled import Gain
 from boldkit.nn.tff.readouts import Readout, product_prior
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.dependence import tuning_units
@@ -51,7 +51,8 @@ class HeadStart:
         """The readout, the focus and the use of anatomy that cross-validate best on the training samples."""
         self.backbone.to(self.device).eval()
         if list(readouts) == ["products"]:
-            maps, self.examples = fit_maps(map_kinds(settings, self.examples), self.masker, self.examples)
+            kinds = ["anatomy"] if settings.anatomy == "token" and not settings.events else []
+            maps, self.examples = fit_maps(kinds, self.masker, self.examples)
             self.anatomy = next(iter(maps), None)
             return replace(settings, readout="products", focus=0.0, reads_anatomy=bool(maps))
         if not isinstance(self.backbone.encoder, Gain):

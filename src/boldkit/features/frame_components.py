@@ -1,0 +1,112 @@
+"""`tff-linear`'s features: each frame's principal components, pooled over windows, and whole maps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldkit.features.base import Features
+from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, over_windows
+from boldkit.nn.tff.inputs import extent_of
+from boldkit.nn.tff.maps import image_of
+from boldkit.nn.tff.network import FrameEncoder, Masker, learn_masker
+from boldkit.nn.tff.principal import project_on_components
+from boldkit.nn.tff.readouts import POOLINGS, pooled_embedding
+from boldkit.nn.tff.settings import EncoderSettings
+from boldkit.parameters import Count
+from boldkit.progress import track
+from boldkit.sampling.kinds import check_kind, sample_kind
+from boldkit.study import Geometry, Scan, Study, Volume, as_study
+from boldkit.training import Runtime, seeded, weights_of
+
+_CPU = Runtime(torch.device("cpu"))
+_POSITIONS_WITHOUT_PATCHES, _MOST_POSITIONS = 4_000, 16_000
+_MOST_ROWS = 32
+
+
+def learn_components(study: Study, geometry: Geometry, count: int | None, seed: int) -> FittedEncoder:
+    """Whitened principal components of the frames, rotated by varimax. A large volume is read in cubes."""
+    kind = sample_kind(study)
+    settings = EncoderSettings(
+        width=count or (256 if kind == "events" else 128),  # their patterns lie in weaker components
+        anatomy="network" if kind == "3D images" else "none",
+    )
+    if isinstance(geometry, Volume):
+        extent = extent_of(geometry)
+        patch = 1 if math.prod(extent) <= _POSITIONS_WITHOUT_PATCHES else 2
+        while math.prod(-(-side // patch) for side in extent) > _MOST_POSITIONS:
+            patch += 1
+        settings = replace(settings, encoder="patches", patch=patch)
+    masker = learn_masker(study, geometry, settings)
+    with seeded(seed):
+        encoder = FrameEncoder(settings, masker.shape).eval()
+    project_on_components(encoder, masker, study, _CPU.device, seed, whiten=True)
+    return FittedEncoder(masker, settings, weights_of(encoder))
+
+
+class FrameComponentFeatures(Features):
+    """The mean of an event's or an image's components, or a scan's log variances and correlations of them.
+
+    Args:
+        encoder: What turns frames into components, as `learn_components` gives it.
+        window, stride: In frames. A sample's features are the mean over its windows.
+        maps: Those that follow the components, among "anatomy", "amplitude" and "pattern".
+    """
+
+    encoder: FittedEncoder
+    window: Count
+    stride: Count
+    maps: list[str] = field(default_factory=list)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the kind of sample, and so how to pool its frames."""
+        study = as_study(X)
+        self.preparation_, self.sample_kind_ = dict(study[0].preparation), sample_kind(study)
+        self.pooling_ = "products" if self.sample_kind_ == "whole scans" else "means"
+        return self
+
+    def by_window(self, study: Study) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each sample, its (windows, features) pooled components, and its maps end to end."""
+        for masker, scan, vectors in self._encoded(study):
+            maps = [image_of(kind, masker, scan) for kind in self.maps]
+            yield self._pooled(POOLINGS[self.pooling_], vectors, scan), np.concatenate([[], *maps])
+
+    def training_rows(self, study: Study) -> list[np.ndarray]:
+        """For each sample, (rows, features) without the maps. Single frames show what is noise."""
+        rows = []
+        for _, scan, vectors in self._encoded(study, self.encoder.masker):
+            if self.pooling_ == "means":
+                parts = vectors.tensor_split(min(_MOST_ROWS, len(vectors)))
+                rows.append(torch.stack([part.mean(dim=0) for part in parts]).numpy())
+            else:
+                rows.append(self._pooled(POOLINGS["products"], vectors, scan).mean(axis=0, keepdims=True))
+        return rows
+
+    def embeddings(self, study: Study) -> np.ndarray:
+        """(samples, values): the mean components, and then their products if those are the features."""
+        read = partial(pooled_embedding, pooling=self.pooling_)
+        return np.array(
+            [self._pooled(read, vectors, scan).mean(0) for _, scan, vectors in self._encoded(study)]
+        )
+
+    def _learn(self, study: Study) -> np.ndarray:
+        return self.fit(study)._apply(study)
+
+    def _apply(self, study: Study) -> np.ndarray:
+        return np.array([np.append(windows.mean(axis=0), maps) for windows, maps in self.by_window(study)])
+
+    def _pooled(self, read: Any, vectors: Tensor, scan: Scan) -> np.ndarray:
+        return over_windows(read, vectors, scan, self.window, self.stride).numpy()
+
+    def _encoded(self, study: Study, masker: Masker | None = None) -> Iterator[tuple[Masker, Scan, Tensor]]:
+        """By default through a copy of the masker, so that what it keeps of these scans goes with them."""
+        check_kind(study, self.sample_kind_)
+        masker, encoder = masker or replace(self.encoder.masker), self.encoder.module()
+        masker.space.check(study)
+        for scan in track(study, "Encoding", len(study)):
+            yield masker, scan, frame_vectors(encoder, masker, scan, _CPU)

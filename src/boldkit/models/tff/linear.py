@@ -1,0 +1,130 @@
+"""`tff-linear`: ridge regression on the frames' principal components, with no transformer."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from boldkit.core.estimator import WithAtlas
+from boldkit.core.summary import Embedding, FitSummary
+from boldkit.errors import InputError
+from boldkit.features.frame_components import FrameComponentFeatures, learn_components
+from boldkit.linear.focused import MOST_SAMPLES, fit_focused
+from boldkit.linear.heads import Head
+from boldkit.models.linear_model import LinearHead
+from boldkit.models.tff.notes import linear_notes
+from boldkit.models.tff.settings import geometry_of
+from boldkit.models.tff.transfer import carried_over
+from boldkit.models.tff.windowed import WindowedModel
+from boldkit.nn.tff.attribution import importance, on_the_brain, usual_anatomy
+from boldkit.nn.tff.heads import LinearProbe
+from boldkit.nn.tff.inference import FittedEncoder
+from boldkit.nn.tff.maps import MapModel, fit_maps
+from boldkit.nn.tff.readouts import product_prior
+from boldkit.parameters import Count
+from boldkit.study import Attribution, Study
+from boldkit.training import Runtime
+
+
+class TFFLinear(LinearHead, WithAtlas, WindowedModel):
+    """`features_` and a linear `head_`. Maps of the samples join the features as far as they cross-validate.
+
+    Args:
+        width: How many components: by default 128, or 256 for events.
+        window, stride: In frames: by default 20, or a shorter sample's length, and half of that.
+        anatomy: For whole scans, "linear" offers the mean image as a map, and "none" does not.
+        init: A fitted TFF, or its bundle, whose frozen encoder takes the components' place.
+        atlas: For region series, the label image that maps are drawn on.
+    """
+
+    width: Count | None = None
+    window: Count | None = None
+    stride: Count | None = None
+    anatomy: Literal["linear", "none"] | None = None
+
+    has_paper_preset = False
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(samples, values): the mean components, and for whole scans then their products."""
+        study = self._new_scans(X)
+        return self.features_.embeddings(study)
+
+    def embed(self, X: Any) -> Embedding:
+        """`transform`, with the participant and scan of each row."""
+        study = self._new_scans(X)
+        return Embedding(self.features_.embeddings(study), study.keys)
+
+    def summary(self) -> FitSummary:
+        """The resolved settings, and which maps take part."""
+        return replace(super().summary(), notes=linear_notes(self.features_.maps))
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        encoder, window = self._encoder(study), self.window or min(max(scan.n_frames for scan in study), 20)
+        features = FrameComponentFeatures(
+            encoder=encoder, window=window, stride=self.stride or max(window // 2, 1)
+        )
+        self.features_ = features.fit(study)
+        maps, examples = fit_maps(self._offered_maps(study), encoder.masker, self._examples(study, targets))
+        rows, used = features.training_rows(study), examples.thinned(MOST_SAMPLES)
+        some, prior = (
+            examples.at(used),
+            1.0 if features.pooling_ == "means" else product_prior(encoder.settings.width),
+        )
+        ridge = fit_focused([rows[place] for place in used], some.targets, some.groups, some.offsets, prior)
+        # Of very many samples, those that the head was not fitted to are held out as they are.
+        held_out = np.array([frames.mean(axis=0) for frames in rows]) @ ridge.weights + ridge.intercept
+        held_out[used] = ridge.held_out
+        self._held_out = held_out + ridge.offset_factor * examples.offsets
+
+        maps = [model.times(ridge.offset_factor) for model in maps if ridge.offset_factor]
+        weights = np.vstack([ridge.weights, *(model.weights for model in maps)])
+        self.head_ = Head(
+            centre=np.zeros(len(weights), np.float32),
+            weights=self.target_scale_ * weights,
+            intercept=self._in_units(ridge.intercept + sum(model.intercept for model in maps)),
+            inverse_temperature=1.0 if self.task == "classification" else None,
+        )
+        features.maps = [model.kind for model in maps]
+        self.usual_anatomy_ = usual_anatomy(encoder.masker, study) if "anatomy" in features.maps else None
+        features.encoder = replace(encoder, masker=replace(encoder.masker))  # without its cache of scans
+        self.settings_ = {"width": encoder.settings.width, "window": window, "stride": features.stride}
+
+    def _encoder(self, study: Study) -> FittedEncoder:
+        if (start := self.starting_model()) is None:
+            return learn_components(
+                study, geometry_of(study, self._given_atlas()), self.width, self.random_state
+            )
+        encoder = replace(start.frame_encoder(), masker=carried_over(start, study, self._given_atlas()))
+        if self.width not in (None, encoder.settings.width):
+            raise InputError(f"width is {self.width}, but init has {encoder.settings.width}. Leave it unset.")
+        self.trained_on_ += start.trained_on_
+        return encoder
+
+    def _offered_maps(self, study: Study) -> list[str]:
+        kind = self.features_.sample_kind_
+        if kind == "whole scans":
+            has_anatomy = self.anatomy == "linear" if self.anatomy else study[0].grid is not None
+            return ["anatomy", "amplitude"] if has_anatomy else ["amplitude"]
+        if self.anatomy == ("linear" if kind == "events" else "none"):
+            raise InputError(f"anatomy is for whole scans, and these are {kind}. Leave it unset.")
+        return ["pattern" if kind == "events" else "anatomy"]
+
+    def _window_outputs(self, study: Study) -> list[np.ndarray]:
+        outputs, weights = [], self.head_.weights.astype(float)
+        for windows, maps in self.features_.by_window(study):
+            count = windows.shape[1]
+            outputs.append(windows @ weights[:count] + maps @ weights[count:] + self.head_.intercept)
+        return outputs
+
+    def _explain(self, study: Study) -> Attribution:
+        outputs, features = self._mean_outputs(study), self.features_
+        masker, weights = replace(features.encoder.masker), self.head_.weights / self.target_scale_
+        firsts = len(weights) - int(masker.mask.sum()) * np.arange(len(features.maps), 0, -1)
+        of_components, *of_maps = np.split(weights, firsts)
+        maps = [MapModel(*pair, np.zeros(1)) for pair in zip(features.maps, of_maps, strict=True)]
+        probe, cpu = (
+            LinearProbe(features.encoder.module(), features.pooling_, of_components),
+            Runtime.choose("cpu", "fp32"),
+        )
+        values = importance(probe, maps, masker, study, features.window, cpu, self.usual_anatomy_)
+        return on_the_brain(values, masker, study, outputs)
