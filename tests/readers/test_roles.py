@@ -72,6 +72,8 @@ def test_the_column_of_visits_is_the_one_that_matches_the_sessions(tmp_path, hea
         ("Mother_ID", PAIRS + 50_000, "family"),
         ("household", PAIRS, "family"),
         ("Sippe", [f"F{pair:03d}" for pair in PAIRS], "family"),
+        ("clan", PAIRS + 5001, "family"),
+        ("birth_year", PAIRS + 1990, None),
         ("site_id_l", [f"site{pair % 3:02d}" for pair in PAIRS], "site"),
         ("Standort", [f"site{pair % 3:02d}" for pair in PAIRS], "site"),
         ("family_history", PAIRS % 2, None),
@@ -83,6 +85,19 @@ def test_families_and_sites_are_found_by_how_they_group_people(tmp_path, heading
     study = load_study(folder_with(tmp_path, PEOPLE, participant_id=PEOPLE, **{heading: cells}))
     found = {kind: study.role(kind) for kind in ("family", "site")}
     assert found == {kind: heading.lower() if kind == role else None for kind in found}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"zyg": np.where(PAIRS % 3, "MZ", "DZ"), "Paar": PAIRS, "score": np.arange(24) % 11},
+        {"partner": [PEOPLE[place ^ 1] for place in range(24)]},
+        {"cotwin": [(place ^ 1) + 1 for place in range(24)]},
+    ],
+)
+def test_twins_are_paired_by_their_zygosity_or_by_naming_each_other(tmp_path, columns):
+    study = load_study(folder_with(tmp_path, PEOPLE, participant_id=PEOPLE, **columns))
+    assert pd.factorize(study.labels[study.role("family")])[0].tolist() == PAIRS.tolist()
 
 
 def test_columns_that_group_kin_in_different_ways_stop_until_one_is_named(tmp_path):

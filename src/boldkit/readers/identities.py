@@ -7,7 +7,7 @@ from contextlib import suppress
 from boldkit.errors import InputError
 from boldkit.readers.names import heading, identity, one_spelling, some, split_visit
 from boldkit.readers.records import Listing, columns_of
-from boldkit.readers.roles import NO_COLUMN, ROLES, Columns, find_role, is_standard
+from boldkit.readers.roles import NO_COLUMN, ROLES, Columns, families_of_relatives, find_role, is_standard
 from boldkit.readers.selection import find_column
 
 
@@ -63,6 +63,11 @@ def assign_roles(listing: Listing, named: Columns) -> None:
         with suppress(InputError):
             if role not in roles and (column := find_role(role, people, labels)):
                 roles[role] = column
+    if "family" not in roles and (relatives := families_of_relatives(people, labels)):
+        column, families = relatives
+        roles["family"] = f"{column}_pair"
+        for row, family in zip(labels, families, strict=True):
+            row[f"{column}_pair"] = family
     for record in listing.records:
         record.roles = roles
     _unify_groups(listing, roles.values())

@@ -20,6 +20,8 @@ _KIN = r"(fam|family|famil[il][a-z]{1,2}|household|hh|pedigree|kindred|kinship|s
 _RELATIVE = r"(twins?|twinpair|pair|sib|siblings?|dyad|mother|father|parent|maternal|paternal)"
 _PLACE = r"(site|scanner|centre|center|hospital|institution)"
 _CODE = re.compile(r"[A-Za-z]+[_-]?\d{2,}|[A-Za-z]+[_-]\d+")
+_SERIAL = re.compile(r"(?!(19|20)\d\d$)[1-9]\d{3,}")  # and no year
+_ZYGOSITY = re.compile(r"(not)?[md]z[mfos]*$|(mono|di)zyg|identical$|fraternal$", re.IGNORECASE)
 _LARGE_FAMILY = 10
 _FEWEST_FAMILIES = 5
 
@@ -47,6 +49,21 @@ def find_role(role: Role, people: Sequence[str], labels: Sequence[Labels]) -> st
     persons = [(row.get("cohort"), identity(person)) for person, row in zip(people, labels, strict=True)]
     groupings = {name: found for name in columns if (found := _by_person(persons, labels, name))}
     return _site(groupings) if role == "site" else _family(groupings)
+
+
+def families_of_relatives(people: Sequence[str], labels: Sequence[Labels]) -> tuple[str, list[str]] | None:
+    """A column in which people name each other, as co-twins do, and the family that it gives each scan."""
+    persons = list(map(identity, people))
+    for column in columns_of(labels):
+        first = next((str(cell) for row in labels if (cell := row.get(column))), "")
+        if not first or (first.isdecimal() and not _has_word(column, f"(co)?{_RELATIVE}")):
+            continue
+        cells = zip(persons, (row.get(column) for row in labels), strict=True)
+        named = {person: identity(cell) for person, cell in cells if cell}
+        mutual = {person for person, other in named.items() if other != person == named.get(other)}
+        if len(mutual) > 2 and 2 * len(mutual) > sum(other in named for other in named.values()):
+            return column, [min(person, named.get(person, person)) for person in persons]
+    return None
 
 
 Grouping = dict[object, str]
@@ -77,7 +94,8 @@ def _site(groupings: Mapping[str, Grouping]) -> str | None:
 
 def _family(groupings: Mapping[str, Grouping]) -> str | None:
     """Of several, the one that keeps together everyone whom any of them groups."""
-    evidence = {name: _family_evidence(name, values) for name, values in groupings.items()}
+    zygosity = next((values for values in groupings.values() if _is_zygosity(values)), None)
+    evidence = {name: _family_evidence(name, values, zygosity) for name, values in groupings.items()}
     if not (best := max(evidence.values(), default=0)):
         return None
     found = [name for name in evidence if evidence[name] == best]
@@ -90,10 +108,15 @@ def _family(groupings: Mapping[str, Grouping]) -> str | None:
     )
 
 
-def _family_evidence(column: str, values: Grouping) -> int:
+def _is_zygosity(values: Grouping) -> bool:
+    return 2 * sum(bool(_ZYGOSITY.match(str(cell))) for cell in values.values()) > len(values)
+
+
+def _family_evidence(column: str, values: Grouping, zygosity: Grouping | None) -> int:
     """2 where the heading and the values speak of families, 1 where the values do, and else 0.
 
-    Ages and scores also fall into small groups, so plain numbers need a heading that calls them IDs.
+    Ages and scores also fall into small groups, so plain numbers need more: a heading that calls them IDs,
+    too many digits for ties to be chance, or twins of one zygosity in each group.
     """
     sizes = Counter(values.values()).values()
     shared = sum(size > 1 for size in sizes)
@@ -109,8 +132,13 @@ def _family_evidence(column: str, values: Grouping) -> int:
         return 2
     if _has_word(column, f"{_PLACE}|sub|subj|subject|ses|session|visit|run|scan|task"):
         return 0
-    is_id = _ends_in(column, "id") or are_codes
-    return int(is_id and are_small and shared >= _FEWEST_FAMILIES and len(values) <= 4 * len(sizes))
+    if not are_small or shared < _FEWEST_FAMILIES or len(values) > 4 * len(sizes):
+        return 0
+    are_serial = all(_SERIAL.fullmatch(str(cell)) for cell in values.values()) and any(
+        cell[-1] not in "05" for cell in values.values()
+    )
+    are_twins = zygosity is not None and 2 * shared > len(sizes) and _joins(zygosity, values)
+    return int(_ends_in(column, "id") or are_codes or (are_serial and 3 * shared > len(sizes)) or are_twins)
 
 
 def _joins(coarse: Grouping, fine: Grouping) -> bool:
