@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,8 @@ class Volumes:
         with reading(name):
             affine, self.notes = world(image, self._stored_shape, name)
             self.tr, self.tr_note = header_tr(image) if self.n_frames > 1 else (None, None)
-            self._turn = io_orientation(affine)
-            self.affine = affine @ inv_ornt_aff(self._turn, self._stored_shape)
+            self._turn, to_stored = _turning(affine.tobytes(), self._stored_shape)
+            self.affine = affine @ to_stored
         self.shape = tuple(self._stored_shape[axis] for axis in np.argsort(self._turn[:, 0]))
         self.files: list[Path] = []
         self._streams = isinstance(self._data, ArrayProxy) and isinstance(self._data.file_like, str)
@@ -110,6 +111,13 @@ def load_image(path: Path) -> Any:
     require(path)
     with reading(path):
         return nib.load(path)
+
+
+@lru_cache(maxsize=16)  # most scans and masks of a study share one affine
+def _turning(affine: bytes, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The turn to the closest canonical axes, and the affine from the turned voxels to the stored ones."""
+    turn = io_orientation(np.frombuffer(affine).reshape(4, 4))
+    return turn, inv_ornt_aff(turn, shape)
 
 
 def _one_ahead(chunks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
