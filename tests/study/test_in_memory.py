@@ -72,6 +72,11 @@ def test_data_in_memory_that_does_not_fit_says_why(data, labels, cause):
         compared(data, labels=labels)
 
 
+def test_values_in_place_of_the_targets_name_say_where_they_go():
+    with pytest.raises(InputError, match="name of a column"):
+        boldkit.compare(list(SERIES), np.array(GROUPS), ["tangent"])
+
+
 def fisher(matrix):
     with np.errstate(divide="ignore"):
         return np.arctanh(np.where(np.eye(6), 1, matrix))
@@ -106,7 +111,7 @@ def test_a_connectome_gives_its_correlations_however_it_was_saved(tmp_path, endi
 @pytest.mark.parametrize("model", ["tangent", "roi-svm", "best"])
 def test_connectomes_are_data_for_the_models_that_need_nothing_else(model):
     result = compared(MATRICES, model, labels={"group": GROUPS}, explain=True)
-    assert accuracy(result, model) > 0.9
+    assert accuracy(result, model) > 0.9 and not len(result.failures)
 
 
 def test_what_needs_frames_refuses_connectomes():

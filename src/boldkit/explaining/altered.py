@@ -23,7 +23,7 @@ def altered_outputs(
     predict: Callable[[Study], np.ndarray], study: Study, seed: int, scratch: Path
 ) -> dict[str, np.ndarray]:
     """What `predict` makes of the samples under each alteration that applies. No label plays a part."""
-    if all(scan.whole().n_frames == 1 for scan in study):
+    if all(scan.is_connectome or scan.whole().n_frames == 1 for scan in study):
         return {}
     rng = np.random.default_rng(seed)
     changes: dict[str, Callable[[Sequence[Scan]], Arrays]] = {}

@@ -108,6 +108,8 @@ def find_samples(
 
 def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[Scan], list[Exclusion]]:
     """The target's own spelling, the samples that have a value of it, and those that do not."""
+    if not isinstance(target, str | None):
+        raise InputError('The target is the name of a column. Give values as in labels={"group": values}.')
     if not target:
         raise InputError("This needs a --target: the column of labels, or of events, to predict.")
     target, by_event = _column(study, target)
