@@ -387,5 +387,7 @@ def test_the_bids_app_prepares_each_participant_once_and_compares_the_group(
     np.testing.assert_allclose(
         boldkit.load_comparison(out / "group" / "comparison").scores["value"], expected, atol=1e-5
     )
+    ignored = [path for line in (out / ".bidsignore").read_text().split() for path in out.glob(line[1:])]
+    assert {*out.glob("sub-*/[!.]*"), out / "group"} == set(ignored)
     refused = cli("bids", out, data, "group")
     assert refused.status == 2 and "another data set" in refused.err

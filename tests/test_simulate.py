@@ -84,3 +84,11 @@ def test_a_smaller_study_replaces_a_larger_one(tmp_path):
     simulate_study(tmp_path, n_runs=2, **SMALL)
     simulate_study(tmp_path, overwrite=True, **SMALL)
     assert len(load_study(tmp_path)) == 2
+
+
+def test_what_bids_has_no_names_for_is_hidden_from_its_validator(tiny_manifest):
+    folder = tiny_manifest.parent
+    ignored = {path for line in (folder / ".bidsignore").read_text().split() for path in folder.glob(line)}
+    left = {path.name for path in set(folder.glob("[!.]*.*")) - ignored}
+    assert left == {"dataset_description.json", "participants.tsv"}
+    assert json.loads(next(folder.glob("sub-*/func/*_bold.json")).read_text())["SkullStripped"] is True
