@@ -235,7 +235,7 @@ def _planned(survey: Survey) -> list[Scan]:
             tr=survey.preparation.resample_tr or found.record.tr,
             start_time=found.record.start_time,
             labels=found.record.labels,
-            clock_doubt=found.record.clock_doubt,
+            timing_error=found.record.timing_error,
             roles=found.record.roles,
             real_codes=found.record.real_codes,
             events=found.events,

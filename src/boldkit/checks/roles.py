@@ -16,10 +16,12 @@ def roles_of(survey: Survey, study: Study) -> dict[str, str]:
     listing, roles = survey.listing, {}
     is_prepared = listing.layout == "prepared study"
     for role in ("participant", "visit"):
-        own = (f"column {column or 1} of {table.name}" for key, column, table in listing.keys if key == role)
+        sources = (
+            f"column {column or 1} of {table.name}" for key, column, table in listing.keys if key == role
+        )
         is_known = role == "participant" or any(record.labels.get("session") for record in listing.records)
         otherwise = "as prepared" if is_prepared else "from the scans' names"
-        roles[role] = some(dict.fromkeys(own), 3) or (otherwise if is_known else "none")
+        roles[role] = some(dict.fromkeys(sources), 3) or (otherwise if is_known else "none")
     for role in ROLES:
         try:
             column = study.role(role)

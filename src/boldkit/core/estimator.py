@@ -24,7 +24,7 @@ from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.provenance import Provenance
 from boldkit.storable import parts_of
 from boldkit.study import Atlas, Parcels, Study, as_study
-from boldkit.study.usual import Usual
+from boldkit.study.reference import Reference
 
 MAX_CANDIDATES = 200
 SEARCH_SHARE = 0.15
@@ -107,7 +107,7 @@ class Estimator(Parameterised):
         self.preparation_ = dict(study[0].preparation)
         self.repetition_times_ = sorted({scan.tr for scan in study if scan.tr is not None})
         self.trained_on_ = [Provenance.of(study, self._as_targets(y))]
-        self.usual_ = Usual.learn(study) if self.reads_scans else None
+        self.reference_ = Reference.learn(study) if self.reads_scans else None
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
         self.target_: Target | None = None
@@ -192,8 +192,8 @@ class Estimator(Parameterised):
         """Scans to apply the fitted model to, prepared as the training scans were."""
         check_is_fitted(self)
         study = as_study(X, self.preparation_, self.repetition_times_)
-        if self.usual_:
-            self.usual_.warn_of_misfits(study)
+        if self.reference_:
+            self.reference_.warn_of_misfits(study)
         return study
 
     def _resolve(self, preset: dict[str, Any]) -> dict[str, Any]:

@@ -28,18 +28,27 @@ def space_of(study: Study, atlas: Atlas | None) -> Space | None:
     return atlas.space if atlas else None
 
 
-def located(found: Attribution, space: Space | None, atlas: Atlas | None, own: Atlas | None) -> Attribution:
+def located(
+    found: Attribution, space: Space | None, atlas: Atlas | None, model_atlas: Atlas | None
+) -> Attribution:
     """With the image on `space`, and a ranked table of the atlas's regions, its own, or else its peaks.
 
-    `own` is the atlas of the model's regions. Edges get the names that the table of regions has.
+    `model_atlas` is that of the model's regions. Edges get the names that the table of regions has.
     """
-    is_own = bool(atlas and own and atlas.grid == own.grid and np.array_equal(atlas.volume, own.volume))
-    atlas = own if is_own and atlas and not atlas.names else atlas
+    is_own = bool(
+        atlas
+        and model_atlas
+        and atlas.grid == model_atlas.grid
+        and np.array_equal(atlas.volume, model_atlas.volume)
+    )
+    atlas = model_atlas if is_own and atlas and not atlas.names else atlas
     names = None
     if atlas and found.edges is not None and found.regions is not None:
         names = _in_atlas(found.regions, atlas, is_own or found.image is None)
     whole = _located(found, space, atlas, names, None)
-    signed = {name: _located(one, space, atlas, names, whole.regions) for name, one in found.signed.items()}
+    signed = {
+        name: _located(pattern, space, atlas, names, whole.regions) for name, pattern in found.signed.items()
+    }
     return replace(whole, signed=signed)
 
 
@@ -111,9 +120,9 @@ def over_folds(
     compared = []
     for fold in folds:
         compared.append(means.add(fold))
-        for name, one in fold.signed.items():
-            signed.setdefault(name, _Means(space, shared_regions)).add(one)
-    mean = replace(means.result(), signed={name: one.result() for name, one in signed.items()})
+        for name, pattern in fold.signed.items():
+            signed.setdefault(name, _Means(space, shared_regions)).add(pattern)
+    mean = replace(means.result(), signed={name: pattern.result() for name, pattern in signed.items()})
     return mean, _agreement(pd.concat(compared, axis=1).fillna(0).to_numpy().T)
 
 
@@ -205,7 +214,9 @@ def _peaks(values: np.ndarray, space: Space) -> pd.DataFrame:
         table["structure"] = [
             STRUCTURES[number].removeprefix("CIFTI_STRUCTURE_") for number in space.structures[places]
         ]
-        table["vertex"] = pd.Series(space.axis.vertex[places], dtype="Int64").where(lambda own: own >= 0)
+        table["vertex"] = pd.Series(space.axis.vertex[places], dtype="Int64").where(
+            lambda vertex: vertex >= 0
+        )
     table.attrs["places"] = places
     return table
 

@@ -28,7 +28,7 @@ def write_images(folder: Path, attribution: Attribution) -> None:
         return
     write_map(folder / "attribution", attribution.image)
     if attribution.signed:
-        patterns = stacked([one.image for one in attribution.signed.values()])
+        patterns = stacked([pattern.image for pattern in attribution.signed.values()])
         write_map(folder / "patterns", patterns, list(map(str, attribution.signed)))
 
 
@@ -49,10 +49,10 @@ def read_attribution(folder: Path) -> Attribution:
 
     signed = {
         name: replace(
-            one,
+            pattern,
             regions=column("patterns", ["region"], name),
             edges=column("edge_patterns", ["region", "other"], name),
         )
-        for name, one in found.signed.items()
+        for name, pattern in found.signed.items()
     }
     return Attribution(found.image, tables.get("regions"), tables.get("edges"), signed=signed)

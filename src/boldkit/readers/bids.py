@@ -52,15 +52,15 @@ def entity_labels(stem: str) -> dict[str, str | None]:
 def bids_tables(records: list[Record], companions: Companions) -> list[Path]:
     """Of the data sets that the scans are in or come from: participants, phenotypes, sessions and scans."""
     roots: dict[Path, None] = {}
-    own: dict[Path, None] = {}
+    per_person: dict[Path, None] = {}
     for record in records:
         person, session = record.participant_id, record.labels.get("session")
         for root in companions.roots(Path(record.path).parent):
             roots[root] = None
             if session:
-                own[root / person / f"{person}_sessions.tsv"] = None
-                own[root / person / f"ses-{session}" / f"{person}_ses-{session}_scans.tsv"] = None
-            own[root / person / f"{person}_scans.tsv"] = None
+                per_person[root / person / f"{person}_sessions.tsv"] = None
+                per_person[root / person / f"ses-{session}" / f"{person}_ses-{session}_scans.tsv"] = None
+            per_person[root / person / f"{person}_scans.tsv"] = None
     people = [root / "participants.tsv" for root in roots]
     phenotypes = [table for root in roots for table in sorted(root.glob("phenotype/*.tsv"))]
-    return [table for table in (*people, *own, *phenotypes) if table.exists() or table.is_symlink()]
+    return [table for table in (*people, *per_person, *phenotypes) if table.exists() or table.is_symlink()]

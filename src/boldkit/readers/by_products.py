@@ -43,20 +43,22 @@ def sorted_out(files: list[Path]) -> tuple[list[Path], list[Path]]:
         if is_orphan or ending in (*IMAGE_ENDINGS, *SURFACE_ENDINGS, *SERIES_ENDINGS, *TEXT_ENDINGS):
             alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", stem), ending].append(file)
     by_kind: dict[int, list[Path]] = defaultdict(list)
-    for (pattern, ending), own in alike.items():
+    for (pattern, ending), group in alike.items():
         # HCP calls the runs on its standard mesh Atlas.
         named = (
             re.sub("(?i)atlas", "", pattern)
             if ending in (".dtseries.nii", ".ptseries.nii", ".func.gii")
             else pattern
         )
-        kinds = [_OTHER] if _NO_SCAN.search(named) else [_kind(file, own, ending) for file in own[:_PROBES]]
-        by_kind[min(kinds)] += own
+        kinds = (
+            [_OTHER] if _NO_SCAN.search(named) else [_kind(file, group, ending) for file in group[:_PROBES]]
+        )
+        by_kind[min(kinds)] += group
     if len(by_kind.get(_STILL, ())) == 1 < len(by_kind.get(_CONNECTOME, ())):  # that is their atlas
         by_kind[_OTHER] += by_kind.pop(_STILL)
     best = min(by_kind, default=_OTHER)
     scans = by_kind.pop(best) if best < _OTHER else []
-    others = [file for own in by_kind.values() for file in own]
+    others = [file for group in by_kind.values() for file in group]
     return sorted(scans, key=natural_order), sorted(others)
 
 
@@ -84,7 +86,7 @@ def _kind(file: Path, alike: list[Path], ending: str) -> int:
     if source.n_frames > 1:
         return _RUN
     is_numbered = _NAMES_A_FRAME.fullmatch(split_name(file.name)[0])
-    return _RUN if is_numbered and sum(one.parent == file.parent for one in alike) > 2 else _STILL
+    return _RUN if is_numbered and sum(other.parent == file.parent for other in alike) > 2 else _STILL
 
 
 def lists_people(file: Path) -> bool:

@@ -190,24 +190,24 @@ class Companions:
         return self._roots[folder]
 
     def _data_set(self, folder: Path, participant_id: str) -> Path:
-        own = [above.parent for above in (folder, *folder.parents) if above.name == participant_id]
+        above_person = [above.parent for above in (folder, *folder.parents) if above.name == participant_id]
         root = self._root(folder)
-        return [*([*raw_above(root), root] if root else []), *own, folder][0]
+        return [*([*raw_above(root), root] if root else []), *above_person, folder][0]
 
     def _applying(
         self, folders: list[Path], parts: list[str], kinds: list[tuple[str, str]], shared: bool = True
     ) -> list[Path]:
         """Files of these suffixes and endings with no word that the scan lacks, the most specific last."""
-        own = frozenset(parts)
+        scan_words = frozenset(parts)
         found = []
         for folder in folders:
             index = self._index(folder)
             here = [
                 (len(needed), name)
                 for kind in kinds
-                for first in ({*parts, ""} if shared else own)
+                for first in ({*parts, ""} if shared else scan_words)
                 for needed, name in index.get((*kind, first), ())
-                if needed <= own
+                if needed <= scan_words
             ]
             found += [folder / name for _, name in sorted(here)]
         return found

@@ -30,6 +30,8 @@ _BEFORE_FMRIPREP_1_2 = dict(
 
 
 class Confounds:
+    """One run's table of nuisance signals, such as fMRIPrep's, or a bare file of motion parameters."""
+
     def __init__(self, path: Path, n_frames: int | None = None, acquired: np.ndarray | None = None) -> None:
         """`acquired` numbers the scan's frames, for a table that also has rows for those that are gone."""
         self.path, self._matrix = path, read_matrix(path)

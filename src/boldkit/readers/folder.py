@@ -74,7 +74,7 @@ def _tables_of_people(root: Path, files: list[Path], named: Columns) -> list[Pat
     for file in files:
         if file.parent == root and file.suffix.lower() in (".tsv", ".csv", ".xlsx"):
             alike[re.sub(r"(?<=sub-)[^_]+|\d+", "#", file.name)].append(file)
-    lone = [own[0] for own in alike.values() if len(own) == 1]
+    lone = [group[0] for group in alike.values() if len(group) == 1]
     if not 0 < len(lone) <= _MOST_TABLES:
         return []
     parts = _possible_ids(root, [file for file in files if file not in lone])
@@ -149,10 +149,10 @@ def _place(root: Path, source: Path | list[Path], stems: Mapping[Path, str] = {}
 def _person(folders: list[str], stem: str, known: Collection[str], folder_names_it: bool) -> str:
     if person := _named_person([*folders, stem]) or _known_part([*folders, stem], known):
         return person
-    own = _VISIT.sub("", stem).strip("_-")
+    without_visit = _VISIT.sub("", stem).strip("_-")
     owners = [name for name in folders if not _NO_PERSON.fullmatch(name)]
-    is_anonymous = folder_names_it or not own or _NO_PERSON.fullmatch(own)
-    return owners[-1] if is_anonymous and owners else own or "participant"
+    is_anonymous = folder_names_it or not without_visit or _NO_PERSON.fullmatch(without_visit)
+    return owners[-1] if is_anonymous and owners else without_visit or "participant"
 
 
 def _named_person(parts: list[str]) -> str | None:

@@ -67,8 +67,8 @@ def corners(sides: tuple[int, ...], affine: np.ndarray) -> np.ndarray:
     return np.array(list(product(*((-0.5, side - 0.5) for side in sides)))) @ affine[:3, :3].T + affine[:3, 3]
 
 
-def same_place(one: np.ndarray, other: np.ndarray, sides: tuple[int, ...]) -> bool:
-    return bool(np.abs(corners(sides, one - other)).max() < 0.1)
+def same_place(affine: np.ndarray, other: np.ndarray, sides: tuple[int, ...]) -> bool:
+    return bool(np.abs(corners(sides, affine - other)).max() < 0.1)
 
 
 def header_tr(image: Any) -> tuple[float | None, str | None]:

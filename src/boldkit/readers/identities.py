@@ -26,19 +26,19 @@ def split_visits(listing: Listing) -> None:
 
 def unify_people(listing: Listing, listed: Iterable[Iterable[str]]) -> None:
     """`listed` holds each table's IDs. Spellings that a table tells apart stay, and still share a fold."""
-    usual = one_spelling(record.participant_id for record in listing.records)
+    canonical = one_spelling(record.participant_id for record in listing.records)
     apart = set()
-    for table in listed if usual else ():
+    for table in listed if canonical else ():
         spellings = defaultdict(list)
         for name in table:
             spellings[identity(name)].append(name)
         apart |= {key for key, names in spellings.items() if len(names) > 1}
-    merged = {name: other for name, other in usual.items() if identity(name) not in apart}
+    merged = {name: other for name, other in canonical.items() if identity(name) not in apart}
     for record in listing.records:
         record.participant_id = merged.get(record.participant_id, record.participant_id)
     if merged:
         listing.report("warning", respelled("person", merged))
-    if doubtful := [f"{name} and {other}" for name, other in usual.items() if name not in merged]:
+    if doubtful := [f"{name} and {other}" for name, other in canonical.items() if name not in merged]:
         message = (
             f"These IDs may be spellings of one person, and are never split across folds: {some(doubtful)}."
         )
@@ -56,7 +56,10 @@ def named_roles(named: Columns, columns: Collection[str]) -> dict[str, str | Non
 
 def assign_roles(listing: Listing, named: Columns) -> None:
     """While everyone is there to show them. Where one is in doubt, the command that needs it says so."""
-    people, labels = [one.participant_id for one in listing.records], [one.labels for one in listing.records]
+    people, labels = (
+        [record.participant_id for record in listing.records],
+        [record.labels for record in listing.records],
+    )
     roles: dict[str, str | None] = dict(listing.records[0].roles) if listing.records else {}
     roles |= named_roles(named, columns_of(labels))
     for role in ROLES:
@@ -77,13 +80,13 @@ def _unify_groups(listing: Listing, with_role: Collection[str | None]) -> None:
     for column in columns_of(record.labels for record in listing.records):
         if column not in with_role and not is_standard(column):
             continue
-        if usual := one_spelling(filter(None, (record.labels.get(column) for record in listing.records))):
+        if canonical := one_spelling(filter(None, (record.labels.get(column) for record in listing.records))):
             for record in listing.records:
-                if (name := record.labels.get(column)) in usual:
-                    record.labels[column] = usual[name]
-            listing.report("warning", respelled(column, usual))
+                if (name := record.labels.get(column)) in canonical:
+                    record.labels[column] = canonical[name]
+            listing.report("warning", respelled(column, canonical))
 
 
-def respelled(what: str, usual: Mapping[str, str]) -> str:
-    pairs = some(f"'{name}' as '{other}'" for name, other in usual.items())
+def respelled(what: str, canonical: Mapping[str, str]) -> str:
+    pairs = some(f"'{name}' as '{other}'" for name, other in canonical.items())
     return f"One {what} has several spellings, which are read as one: {pairs}."

@@ -34,7 +34,7 @@ def person_column(table: Table, scans: Sequence[Collection[str]], named: str | N
             continue
         if column == "participant_id" and 2 * len(matched) > min(len(listed), len(scans)):
             return column
-        share = len(set().union(*(scans_of[one] for one in matched))) / len(scans)
+        share = len(set().union(*(scans_of[person] for person in matched))) / len(scans)
         if hint > 1 or column == "id" or _is_convincing(cells, listed, matched, share, bool(hint)):
             is_literal = any(cell.lower() in literal and not cell.isdecimal() for cell in cells)
             ranks[column] = (max(hint, 1) * (hint > 1), len(matched), is_literal, hint)
@@ -76,7 +76,7 @@ def _is_convincing(cells: list[str], listed: set[str], matched: set[str], share:
     if "0" in listed - matched and listed == set(map(str, range(len(listed)))):
         return False
     are_distinct = len(listed) >= _NEARLY_ALL * len(cells)
-    if is_id or (are_distinct and not any(one.isdecimal() and len(one) < 4 for one in matched)):
+    if is_id or (are_distinct and not any(person.isdecimal() and len(person) < 4 for person in matched)):
         return is_id or len(matched) >= min(3, len(listed)) or share > 0.5
     is_a_key = are_distinct or (len(matched) > 2 and len(listed) * 10 >= len(cells))
     return is_a_key and share >= _NEARLY_ALL and (are_distinct or len(matched) >= _NEARLY_ALL * len(listed))
@@ -105,7 +105,7 @@ def visit_column(table: Table, person: str, key: str, values: Iterable[str | Non
         for column in table.headings
         if 2 * sum(len({row[column] for row in rows}) > 1 for rows in repeated) > len(repeated)
     }
-    found = [column for column, own in telling.items() if forms <= own or own <= forms]
+    found = [column for column, visits in telling.items() if forms <= visits or visits <= forms]
     called = [column for column in found if _CALLS_A_VISIT.search(column)]
     if found and not called and all(map(str.isdecimal, forms)):
         # Numbers as small as these may be a score's, beside visits that are spelled otherwise.

@@ -58,9 +58,11 @@ def _linked(root: Path) -> list[Path]:
     description = _description(root)
     links, sources = description.get("DatasetLinks"), description.get("SourceDatasets")
     named = list(links.values()) if isinstance(links, dict) else []
-    named += [one.get("URL") for one in sources if isinstance(one, dict)] if isinstance(sources, list) else []
+    named += (
+        [link.get("URL") for link in sources if isinstance(link, dict)] if isinstance(sources, list) else []
+    )
     addresses = (urlparse(text) for text in named if isinstance(text, str))
-    local = [one.netloc + one.path for one in addresses if one.scheme in ("", "file")]
+    local = [link.netloc + link.path for link in addresses if link.scheme in ("", "file")]
     return [(root / url2pathname(path.removeprefix("localhost"))).resolve() for path in local if path]
 
 

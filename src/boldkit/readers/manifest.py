@@ -79,8 +79,8 @@ def _in_paths(table: Table) -> str:
         name: typed
         for name, typed in table.headings.items()
         if all(
-            identity(row[name] or "") in map(identity, own)
-            for row, own in zip(table.rows, parts, strict=True)
+            identity(row[name] or "") in map(identity, possible)
+            for row, possible in zip(table.rows, parts, strict=True)
         )
     }
     # A column that names each file tells scans apart, and does not say which of them are one person's.

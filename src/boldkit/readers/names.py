@@ -118,8 +118,8 @@ def spelling(name: str) -> str:
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
     """From the rarer spellings of each name to its commonest."""
     first: dict[str, str] = {}
-    usual = {name: first.setdefault(spelling(name), name) for name, _ in Counter(names).most_common()}
-    return {name: other for name, other in usual.items() if name != other}
+    canonical = {name: first.setdefault(spelling(name), name) for name, _ in Counter(names).most_common()}
+    return {name: other for name, other in canonical.items() if name != other}
 
 
 def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str, str], dict[str, list[str]]]:
@@ -137,8 +137,8 @@ def match_ids(ours: Collection[str], theirs: Collection[str]) -> tuple[dict[str,
             if len(mine) == len(others) == 1:
                 pairs.setdefault(min(mine), min(others))
     taken = set(pairs.values())
-    free = {one: sorted(groups[spelling(one)][1] - taken) for one in ours if one not in pairs}
-    return pairs, {one: others for one, others in free.items() if others}
+    free = {name: sorted(groups[spelling(name)][1] - taken) for name in ours if name not in pairs}
+    return pairs, {name: others for name, others in free.items() if others}
 
 
 def possible_ids(folders: Sequence[str], stem: str) -> list[str]:

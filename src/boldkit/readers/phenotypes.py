@@ -53,7 +53,7 @@ def with_visits(table: Table, person: str, listing: Listing, named: Columns) -> 
         if key == "session" and named.session and heading(named.session) in table.headings:
             column = find_column(named.session, table.headings)
         elif column is None:
-            column = visit_column(table, person, key, (one.labels.get(key) for one in listing.records))
+            column = visit_column(table, person, key, (record.labels.get(key) for record in listing.records))
         if column and (key == "session" or column != key):
             listing.keys.append(("visit", table.headings[column], table.path))
         if column and column != key:
@@ -89,7 +89,9 @@ def join_table(listing: Listing, path: Path, named: Columns, *, given: bool, sca
     cohorts = defaultdict(set)
     for record in listing.records:
         cohorts[record.participant_id].add(record.labels.get("cohort"))
-    columns = dict.fromkeys(name for own in rows_of.values() for _, labels in own for name in labels)
+    columns = dict.fromkeys(
+        name for person_rows in rows_of.values() for _, labels in person_rows for name in labels
+    )
     replaced = {heading(name): name for name in columns if heading(name) not in _VISITS}
     for record in listing.records:
         if record.participant_id in unclear:
@@ -98,17 +100,20 @@ def join_table(listing: Listing, path: Path, named: Columns, *, given: bool, sca
                 f"{record.participant_id} cannot be matched one to one with a row of {path}, which has the "
                 f"ambiguous {some(unclear[record.participant_id])}. Write the IDs as the scans have them.",
             )
-        own = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
+        person_rows = rows_of[pairs[record.participant_id]] if record.participant_id in pairs else []
         cohort = record.labels.get("cohort")
         if (
             cohort
-            and max(len(cohorts[record.participant_id]), len({row.get("cohort") for _, row in own})) > 1
+            and max(len(cohorts[record.participant_id]), len({row.get("cohort") for _, row in person_rows}))
+            > 1
         ):
-            own = [
-                (line, row) for line, row in own if spelling(row.get("cohort") or cohort) == spelling(cohort)
+            person_rows = [
+                (line, row)
+                for line, row in person_rows
+                if spelling(row.get("cohort") or cohort) == spelling(cohort)
             ]
         if given:
-            is_listed = any(_is_about(row, record) for _, row in own)
+            is_listed = any(_is_about(row, record) for _, row in person_rows)
             record.labels = {
                 replaced.get(heading(name), name): cell
                 for name, cell in record.labels.items()
@@ -120,7 +125,7 @@ def join_table(listing: Listing, path: Path, named: Columns, *, given: bool, sca
             for name, typed in table.respelled.items()
             if name in columns or name.startswith(DOUBLED)
         }
-        if not _apply(record, own, path) and scans:
+        if not _apply(record, person_rows, path) and scans:
             if not replaced or any(name not in record.labels for name in replaced.values()):
                 record.report("warning", f"It has no row in {path}, and gets no labels from it.")
             else:
@@ -168,11 +173,11 @@ def join_phenotypes(listing: Listing, path: Path, named: Columns) -> None:
             scans=False,
             rows=False,
         )
-        doubt = next((error for twin in twins for error in twin.errors), None)
+        problem = next((error for twin in twins for error in twin.errors), None)
     except InputError as error:
-        doubt = str(error)
-    if doubt:
-        listing.report("info", f"It is not used: {doubt}", path)
+        problem = str(error)
+    if problem:
+        listing.report("info", f"It is not used: {problem}", path)
         return
     listing.keys += trial.keys
     known = set(columns_of(record.labels for record in listing.records))

@@ -37,6 +37,8 @@ def kind_of_reason(reason: str) -> str:
 
 @dataclass(eq=False, kw_only=True)
 class Record:
+    """One scan as its file names and tables describe it: whose it is, its labels, and the files beside it."""
+
     source: Any
     """A path, a list of the paths of 3D frames, a nibabel image or a (frames, regions) array."""
     participant_id: str
@@ -57,7 +59,7 @@ class Record:
     """A file of the run that it was made from, and that run's frames. Only sought where there are events."""
     drops_only_first: bool = False
     """Whether its pipeline lists the frames that it censored, and drops others only at the start."""
-    clock_doubt: str = ""
+    timing_error: str = ""
     """Why its frames cannot be placed on the events' clock."""
     own_space: str = ""
     """The name of its space, if that is its person's own."""

@@ -19,20 +19,20 @@ def are_unnamed(labels: Collection[str]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def fit_together(own: tuple[str, ...], known: tuple[str, ...], strictly: bool = False) -> bool:
-    """Whether `own` can be the `known` regions, less some that were lost, or with a few that those lost.
+def fit_together(regions: tuple[str, ...], known: tuple[str, ...], strictly: bool = False) -> bool:
+    """Whether `regions` can be the `known` ones, less some that were lost, or with a few that those lost.
 
     `strictly` is for the regions of many scans together, which do not all lose the last ones by chance.
     """
-    mine, theirs = set(own), set(known)
+    mine, theirs = set(regions), set(known)
     if mine == theirs:
         return True
-    if are_unnamed(own) or 2 * len(mine & theirs) <= max(len(mine), len(theirs)):
+    if are_unnamed(regions) or 2 * len(mine & theirs) <= max(len(mine), len(theirs)):
         return False
     counts, known_counts = _counts(mine), _counts(theirs)
     if any(
-        {n + 1 for n in one.get(stem, ())} == other[stem] and 0 in one[stem]
-        for one, other in ((counts, known_counts), (known_counts, counts))
+        {n + 1 for n in first.get(stem, ())} == other[stem] and 0 in first[stem]
+        for first, other in ((counts, known_counts), (known_counts, counts))
         for stem in other
     ):
         return False  # one counts from 0, and the other from 1
@@ -53,11 +53,11 @@ def labels_in_atlas(headings: Sequence[str], names: Mapping[int, str]) -> list[i
     if label_of and any(heading in label_of for heading in headings):
         label_of |= {str(label): label for label in labels}
         found = [label_of.get(heading, -1) for heading in headings]
-        own = tuple(names.get(label, heading) for label, heading in zip(found, headings, strict=True))
-        counts, known = _counts(own), _counts(names.values())
+        named = tuple(names.get(label, heading) for label, heading in zip(found, headings, strict=True))
+        counts, known = _counts(named), _counts(names.values())
         is_other = max(_past_the_end(counts, known), _past_the_end(known, counts)) > max(1, len(labels) // 20)
         return None if is_other or 2 * found.count(-1) >= len(found) else found
-    numbers = [int(float(one)) if re.fullmatch(r"\d+(\.0)?", one) else -1 for one in headings]
+    numbers = [int(float(column)) if re.fullmatch(r"\d+(\.0)?", column) else -1 for column in headings]
     given = set(numbers) - {-1}
     if 2 * len(given) <= len(numbers):
         return None
@@ -69,7 +69,9 @@ def labels_in_atlas(headings: Sequence[str], names: Mapping[int, str]) -> list[i
             return None
     elif first == 0 and given - {0} != set(labels):
         return None
-    return None if 20 * len(strays) > len(given) else [one if one in names else -1 for one in numbers]
+    return (
+        None if 20 * len(strays) > len(given) else [column if column in names else -1 for column in numbers]
+    )
 
 
 def _counts(labels: Collection[str]) -> dict[tuple[str, str], set[int]]:
@@ -77,11 +79,11 @@ def _counts(labels: Collection[str]) -> dict[tuple[str, str], set[int]]:
     numbers = defaultdict(set)
     for found in filter(None, map(_NUMBERED.fullmatch, labels)):
         numbers[found[1], found[3]].add(int(found[2]))
-    return {stem: own for stem, own in numbers.items() if max(own) <= 2 * len(own)}
+    return {stem: counted for stem, counted in numbers.items() if max(counted) <= 2 * len(counted)}
 
 
 def _past_the_end(
     counts: Mapping[tuple[str, str], set[int]], others: Mapping[tuple[str, str], set[int]]
 ) -> int:
-    ends = {stem: max(own) for stem, own in others.items()}
+    ends = {stem: max(numbers) for stem, numbers in others.items()}
     return sum(number > ends[stem] for stem in counts if stem in ends for number in counts[stem])

@@ -38,13 +38,13 @@ def distinct(names: dict[int, str]) -> dict[int, str]:
 
 def _candidates(atlas: Path) -> list[Path]:
     """Those whose name is the atlas's or a part of it, the longest first, and then those of a usual name."""
-    own, ranked = words(split_name(atlas.name)[0]), []
+    atlas_words, ranked = words(split_name(atlas.name)[0]), []
     for path in atlas.parent.iterdir():
         stem, ending = split_name(path.name)
         parts = [
             word for word in words(stem.removesuffix(".nii")) if word.lower() not in (*_USUAL_STEMS, "lut")
         ]
-        if ending in _ENDINGS and set(parts) <= set(own):
+        if ending in _ENDINGS and set(parts) <= set(atlas_words):
             ranked.append((-len(parts), path))
     return [path for _, path in sorted(ranked)]
 

@@ -16,7 +16,7 @@ NONE = "none"
 
 def find_column(name: str, columns: Collection[str], headings: Iterable[Mapping[str, str]] = ()) -> str:
     """The column that the user means, in whatever case and spacing it was typed."""
-    if clash := next(filter(None, (own.get(DOUBLED + heading(name)) for own in headings)), None):
+    if clash := next(filter(None, (spellings.get(DOUBLED + heading(name)) for spellings in headings)), None):
         raise InputError(clash)
     if name in columns:
         return name

@@ -28,6 +28,8 @@ class NoSeries(InputError):
 
 @dataclass
 class Series:
+    """A table of frames × regions, or a connectome of regions × regions."""
+
     name: str
     values: Any
     """(frames, regions), possibly still on disk."""

@@ -28,9 +28,9 @@ def read_surface_labels(source: Any) -> tuple[Layout, np.ndarray, dict[int, str]
             names, more = (
                 {
                     key: f"{side}_{name}" if name in more.values() and name in names.values() else name
-                    for key, name in own.items()
+                    for key, name in table.items()
                 }
-                for side, own in (("L", names), ("R", more))
+                for side, table in (("L", names), ("R", more))
             )
             right, more = (
                 np.where(right, right + left.max(), 0),
@@ -39,8 +39,8 @@ def read_surface_labels(source: Any) -> tuple[Layout, np.ndarray, dict[int, str]
         layout, labels = Layout.of_hemispheres(len(left), len(right)), np.concatenate([left, right])
         names = {
             key: name
-            for own, side in ((names, left), (more, right))
-            for key, name in own.items()
+            for table, side in ((names, left), (more, right))
+            for key, name in table.items()
             if key in side
         }
     else:

@@ -30,6 +30,8 @@ _SIDE = re.compile(rf"(?:(?<=hemi-)|(?<![A-Za-z0-9-]))({'|'.join(_OTHER)})(?=[._
 
 @dataclass(frozen=True)
 class Layout:
+    """Which vertex or subcortical voxel each column of a surface file is."""
+
     vertices: tuple[int, int]
     subcortex: tuple[tuple[int, ...], np.ndarray] | None
     """The shape and affine of the voxels' grid."""
@@ -46,7 +48,7 @@ class Layout:
             )
         left, right = (int(axis.nvertices[structure]) for structure in CORTEX)
         names, numbers = np.unique(axis.name, return_inverse=True)
-        structures = np.array([STRUCTURES.index(one) for one in names], np.uint8)[numbers]
+        structures = np.array([STRUCTURES.index(structure) for structure in names], np.uint8)[numbers]
         places, voxels = (
             np.where(structures < 2, axis.vertex + left * (structures == 1), -1),
             axis.volume_mask,
@@ -135,7 +137,7 @@ class HemispherePair(Surfaces):
 
 def _columns(image: Any) -> np.ndarray:
     if isinstance(image, nib.GiftiImage):
-        return np.column_stack([one.data for one in image.darrays])
+        return np.column_stack([array.data for array in image.darrays])
     return np.asarray(image.dataobj).reshape(-1, image.shape[-1], order="F")
 
 

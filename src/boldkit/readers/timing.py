@@ -24,6 +24,8 @@ _AT_THE_START = re.compile(
 
 @dataclass(frozen=True)
 class Clock:
+    """When each frame of a file was acquired, allowing for those that a pipeline censored."""
+
     numbers: np.ndarray
     """(frames in the file,) places in the acquisition, so that gaps show."""
     seconds: np.ndarray | None = None
@@ -59,8 +61,8 @@ def read_timing(
         record.report("error", f"{sources['StartTime']} has a StartTime that is no number. Mend it.")
     record.start_time = start_time or 0.0
     if (listed := metadata.get("VolumeTiming")) is not None:
-        times = [number(str(one)) for one in listed] if isinstance(listed, list) else []
-        record.volume_times = [one for one in times if one is not None]
+        times = [number(str(time)) for time in listed] if isinstance(listed, list) else []
+        record.volume_times = [time for time in times if time is not None]
         steps = np.diff(record.volume_times)
         if None in times or not len(steps) or steps.min() <= 0:
             record.report(
@@ -95,7 +97,10 @@ def allow_for_lost_frames(record: Record, length: int) -> None:
     file, whole = record.parent
     lost = whole - length
     if lost == 0:  # whatever its sidecar counted is still there
-        record.n_dropped, record.problems = 0, [one for one in record.problems if one.kind != "dropped"]
+        record.n_dropped, record.problems = (
+            0,
+            [problem for problem in record.problems if problem.kind != "dropped"],
+        )
     stated = {
         value
         for key, value in record.stated.items()
@@ -110,13 +115,13 @@ def allow_for_lost_frames(record: Record, length: int) -> None:
         message = f"It has {length} frames of the {whole} of {file.name}, so its first {lost} were dropped."
         record.report("info", f"{message} The others keep their times.", "shorter")
         return
-    record.clock_doubt = (
+    record.timing_error = (
         f"{record.name} has {length} frames, and {file.name}, of the same run, has {whole}. Its events "
         f"cannot be timed until it is known which are gone. In its sidecar, write "
         '"NumberOfVolumesDiscardedByUser": '
         f"{lost} if those are the first, or 0 if they are the last or the events count from what is left."
     )
-    record.report("warning", record.clock_doubt, "shorter")
+    record.report("warning", record.timing_error, "shorter")
 
 
 def _numbers(metadata: Mapping[str, Any], above: str = "") -> dict[str, float]:

@@ -62,7 +62,7 @@ def chosen_space(listing: Listing, space: str) -> dict[str, list[str]]:
         offered = [*values_of(listing.records, "space"), *present]
         raise InputError(
             f"No scan in {listing.path} is in --space {space}. There are: "
-            f"{some(one for one in offered if one != NONE)}."
+            f"{some(option for option in offered if option != NONE)}."
         )
     return {FORMAT: found[:1]}
 
@@ -92,7 +92,7 @@ def select_versions(listing: Listing, chosen: Collection[str], keys: Collection[
                 "warning", f"{message} If they are versions of one, choose with --select {key}=VALUE."
             )
         elif len(evident := _evident(key, values)) == 1:
-            listing.records = [one for one in listing.records if (one.labels.get(key) or NONE) in evident]
+            listing.records = [scan for scan in listing.records if (scan.labels.get(key) or NONE) in evident]
             listing.report(
                 "warning" if key == "space" else "info",
                 f"There are several values of {key} ({some(values, 25)}), and {evident[0]} is used. "
@@ -109,9 +109,11 @@ def select_versions(listing: Listing, chosen: Collection[str], keys: Collection[
 
 def report_lost(listing: Listing, before: Iterable[Record], reason: str) -> None:
     kept = {record.participant_id for record in listing.records}
-    if lost := list({one.participant_id: one for one in before if one.participant_id not in kept}.values()):
+    if lost := list(
+        {scan.participant_id: scan for scan in before if scan.participant_id not in kept}.values()
+    ):
         listing.excluded += [Exclusion(record.participant_id, record.name, reason) for record in lost]
-        listing.report("warning", f"Each of these {reason}: {some(one.participant_id for one in lost)}.")
+        listing.report("warning", f"Each of these {reason}: {some(scan.participant_id for scan in lost)}.")
 
 
 def last_stages(listing: Listing, files: list[Path]) -> dict[Path, str]:
@@ -129,7 +131,7 @@ def last_stages(listing: Listing, files: list[Path]) -> dict[Path, str]:
         return {file: core for (_, core), chain in chains.items() for file in chain}
     lasts = [max(chain.values(), key=len) for chain in chains.values()]
     stage = max(set(lasts), key=lambda last: (lasts.count(last), len(last), last))
-    stages = sorted({one for chain in chains.values() for one in chain.values()}, key=len)
+    stages = sorted({step for chain in chains.values() for step in chain.values()}, key=len)
     listing.report(
         "info",
         f"Runs are there at several stages ({some(stages)}), and {stage} is used. For "
@@ -137,7 +139,12 @@ def last_stages(listing: Listing, files: list[Path]) -> dict[Path, str]:
     )
     if lacking := [min(chain).name for chain in chains.values() if stage not in chain.values()]:
         listing.report("warning", f"These have no stage {stage}, and are left out: {some(lacking)}.")
-    return {file: core for (_, core), chain in chains.items() for file, own in chain.items() if own == stage}
+    return {
+        file: core
+        for (_, core), chain in chains.items()
+        for file, reached in chain.items()
+        if reached == stage
+    }
 
 
 def drop_concatenations(listing: Listing) -> None:
@@ -145,14 +152,16 @@ def drop_concatenations(listing: Listing) -> None:
     alike, joined = defaultdict(list), []
     for record in listing.records:
         alike[record.participant_id, record.labels.get("task")].append(record)
-    for own in alike.values():
-        visits = {one: {key: one.labels[key] for key in _visits(listing, one)} for one in own}
-        for whole in own if len(own) > 2 else ():
+    for scans in alike.values():
+        visits = {scan: {key: scan.labels[key] for key in _visits(listing, scan)} for scan in scans}
+        for whole in scans if len(scans) > 2 else ():
             if len(visits[whole]) == max(map(len, visits.values())) and not _JOINED.search(whole.name):
                 continue
-            parts = [one for one in own if one is not whole and visits[whole].items() <= visits[one].items()]
+            parts = [
+                scan for scan in scans if scan is not whole and visits[whole].items() <= visits[scan].items()
+            ]
             with suppress(InputError):
-                lengths = [open_source(one.source, one.name).n_frames for one in (whole, *parts)]
+                lengths = [open_source(scan.source, scan.name).n_frames for scan in (whole, *parts)]
                 joined += [whole] * (len(parts) > 1 and lengths[0] == sum(lengths[1:]))
     if joined:
         listing.records = [record for record in listing.records if record not in set(joined)]
@@ -195,8 +204,10 @@ def _evident(key: str, values: list[str]) -> list[str]:
     if key == "desc" and "preproc" in values:
         return ["preproc"]
     if key == "desc":  # denoisedSmoothed is denoised and more
-        further = [one for one in named if any(other != one and other in one for other in named)]
-        return [one for one in further if not any(other != one and one in other for other in named)] or named
+        further = [name for name in named if any(other != name and other in name for other in named)]
+        return [
+            name for name in further if not any(other != name and name in other for other in named)
+        ] or named
     if key == "space":
         return [value for value in values if value != NONE and not is_own_space(value)]
     if key == "pipeline":

@@ -75,8 +75,8 @@ class Person:
         self.amplitudes = 0.015 * rng.lognormal(0, 0.15, len(CENTRES_MM))
         self.cohesion = rng.uniform(0.25, 0.55, len(NETWORKS))[NETWORK_OF]
         self.peak_seconds = rng.uniform(4.5, 6.0)
-        own = 0.04 * brain.smooth_field(rng, 8) + 0.02 * rng.standard_normal(len(brain.grey))
-        self.anatomy = 1000 * site.gain * (0.75 + 0.35 * brain.grey) * (1 + own)
+        variation = 0.04 * brain.smooth_field(rng, 8) + 0.02 * rng.standard_normal(len(brain.grey))
+        self.anatomy = 1000 * site.gain * (0.75 + 0.35 * brain.grey) * (1 + variation)
         self.coupling = np.tanh(0.7 * dose) if effect == "coupling" else 0.0
         self.leads = effect == "lead"
         if self.leads:

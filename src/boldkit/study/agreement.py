@@ -15,8 +15,8 @@ from boldkit.study.geometry import standardised
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
+from boldkit.study.reference import is_too_short
 from boldkit.study.scan import Scan
-from boldkit.study.usual import is_too_short
 
 _PROBES = 2000
 _SAME_RUN = 0.8
@@ -97,12 +97,12 @@ def _note_own_spaces(listing: Listing, images: Sequence[Inspected]) -> None:
             scan.record.own_space = scan.record.own_space or "scanner"
         elif scan.record.own_space == UNNAMED_SPACE and share_a_grid:
             scan.record.own_space = ""
-    own = [scan.record for scan in images if scan.record.own_space]
-    if own and len({scan.record.participant_id for scan in images}) > 1:
+    native = [scan.record for scan in images if scan.record.own_space]
+    if native and len({scan.record.participant_id for scan in images}) > 1:
         listing.report(
             "warning",
-            f"It has {counted(len(own), 'scan')} in the person's own space ({own[0].own_space}). Nothing "
-            "that pools people, or uses a template's atlas, takes such scans.",
+            f"It has {counted(len(native), 'scan')} in the person's own space ({native[0].own_space}). "
+            "Nothing that pools people, or uses a template's atlas, takes such scans.",
         )
 
 
@@ -133,18 +133,20 @@ def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
     for record, scan in stored:
         if scan.n_frames >= 30 and not scan.is_connectome and counts[scan.participant_id] > 1:
             alike[scan.participant_id, scan.n_frames, scan.grid, len(scan.mean)].append((record, scan))
-    for own in (own for own in alike.values() if len(own) > 1):
-        columns = np.linspace(0, len(own[0][1].mean) - 1, 32).astype(int)
-        changes = [standardised(np.diff(scan.stored[:200, columns].astype(float), axis=0)) for _, scan in own]
-        rows = np.reshape(changes, (len(own), -1))
+    for runs in (runs for runs in alike.values() if len(runs) > 1):
+        columns = np.linspace(0, len(runs[0][1].mean) - 1, 32).astype(int)
+        changes = [
+            standardised(np.diff(scan.stored[:200, columns].astype(float), axis=0)) for _, scan in runs
+        ]
+        rows = np.reshape(changes, (len(runs), -1))
         for later, earlier in np.argwhere(np.tril(rows @ rows.T / rows.shape[1], -1) > _SAME_RUN):
-            if own[later][1].fingerprint != own[earlier][1].fingerprint:
+            if runs[later][1].fingerprint != runs[earlier][1].fingerprint:
                 # A strong task makes two runs alike at its onsets. Only versions share the noise between.
-                one, other = (standardised(changes[place].T) for place in (later, earlier))
-                shares_noise = np.median((one * other).mean(axis=0)) > _SAME_RUN
-                own[later][0].report(
+                first, other = (standardised(changes[place].T) for place in (later, earlier))
+                shares_noise = np.median((first * other).mean(axis=0)) > _SAME_RUN
+                runs[later][0].report(
                     "error" if shares_noise else "warning",
-                    f"{own[later][0].path} seems to be another version of {own[earlier][0].path}, so that "
+                    f"{runs[later][0].path} seems to be another version of {runs[earlier][0].path}, so that "
                     "run would count twice. Choose one with --select file=PATTERN.",
                     "version",
                 )
@@ -205,9 +207,9 @@ def _compare_grids(listing: Listing, images: Sequence[Inspected]) -> None:
         )
 
 
-def _box_overlap(one: Grid, other: Grid) -> float:
+def _box_overlap(first: Grid, other: Grid) -> float:
     """The share of the smaller field of view that lies in the larger."""
-    boxes = np.array([corners(grid.shape, grid.affine) for grid in (one, other)])
+    boxes = np.array([corners(grid.shape, grid.affine) for grid in (first, other)])
     low, high = boxes.min(axis=1), boxes.max(axis=1)
     return float((high.min(axis=0) - low.max(axis=0)).clip(min=0).prod() / (high - low).prod(axis=1).min())
 
@@ -232,16 +234,18 @@ def _compare_regions(series: Sequence[Inspected]) -> None:
     common = Counter(frozenset(scan.regions) for scan in series).most_common(1)[0][0]
     usual = tuple(sorted(common))
     for scan in series:
-        own = frozenset(scan.regions)
-        if own == common:
+        regions = frozenset(scan.regions)
+        if regions == common:
             continue
-        if not (fit_together(scan.regions, usual) or (own > common and fit_together(usual, scan.regions))):
+        if not (
+            fit_together(scan.regions, usual) or (regions > common and fit_together(usual, scan.regions))
+        ):
             scan.record.report(
                 "error",
-                f"{scan.record.path} has {len(own)} regions ({some(scan.regions, 3)}), which cannot be "
+                f"{scan.record.path} has {len(regions)} regions ({some(scan.regions, 3)}), which cannot be "
                 f"joined to the {len(common)} of most scans. Use one atlas, with frames as rows and its "
                 "labels as headings.",
             )
         else:
-            message = f"Unlike most scans, it lacks or adds the regions {some(sorted(own ^ common))}."
+            message = f"Unlike most scans, it lacks or adds the regions {some(sorted(regions ^ common))}."
             scan.record.report("warning", f"{message} Regions are joined by label.", "regions")

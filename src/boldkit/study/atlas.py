@@ -34,6 +34,11 @@ _TEMPLATE = re.compile(r"^(?!sub-).*(tpl-|mni|talairach|icbm|colin|fsaverage|fs_
 @storable
 @dataclass(frozen=True, eq=False)
 class Atlas:
+    """A parcellation: the region that each voxel or vertex belongs to.
+
+    `Atlas.read` takes whatever `--atlas` does. `Parcels` uses an atlas to turn scans into region series.
+    """
+
     grid: Any
     volume: np.ndarray
     """Each voxel's label, and 0 outside every region."""
@@ -137,19 +142,24 @@ class Atlas:
 
     def on(self, grid: Any, places: np.ndarray) -> np.ndarray:
         """The labels at some places of a scan's grid or cortex."""
-        own, is_surface = self.grid, isinstance(grid, Cortex)
-        if not is_surface and isinstance(own, Grid):
+        atlas_grid, is_surface = self.grid, isinstance(grid, Cortex)
+        if not is_surface and isinstance(atlas_grid, Grid):
             return self.at(grid.coordinates(places))
-        if not is_surface or not isinstance(own, Cortex) or grid.vertices != own.vertices:
+        if not is_surface or not isinstance(atlas_grid, Cortex) or grid.vertices != atlas_grid.vertices:
             raise InputError(
-                f"The atlas is on {own}, and the scans are on {grid}. Use an atlas of "
+                f"The atlas is on {atlas_grid}, and the scans are on {grid}. Use an atlas of "
                 "the scans' own mesh or grid."
             )
-        labels, deep = self.volume[places.clip(max=own.n_vertices - 1)], places >= own.n_vertices
+        labels, deep = (
+            self.volume[places.clip(max=atlas_grid.n_vertices - 1)],
+            places >= atlas_grid.n_vertices,
+        )
         labels[deep] = 0
-        if grid.subcortex and own.subcortex:
-            below = Atlas(own.subcortex, self.volume[own.n_vertices :].reshape(own.subcortex.shape))
-            labels[deep] = below.on(grid.subcortex, places[deep] - own.n_vertices)
+        if grid.subcortex and atlas_grid.subcortex:
+            below = Atlas(
+                atlas_grid.subcortex, self.volume[atlas_grid.n_vertices :].reshape(atlas_grid.subcortex.shape)
+            )
+            labels[deep] = below.on(grid.subcortex, places[deep] - atlas_grid.n_vertices)
         return labels
 
     def at(self, coordinates: np.ndarray) -> np.ndarray:
@@ -184,12 +194,14 @@ class SoftAtlas(Atlas):
             )
             check_count(len(titles), name)
             space = Surface.of_image(image)
-            own = as_rows(space.all_maps(image), name)
-        weights = own.data, space.voxels[own.indices].astype(np.int32), own.indptr
+            maps = as_rows(space.all_maps(image), name)
+        weights = maps.data, space.voxels[maps.indices].astype(np.int32), maps.indptr
         volume = np.zeros(space.grid.shape, np.int32)
-        volume[space.voxels] = labels = strongest(own)
+        volume[space.voxels] = labels = strongest(maps)
         names = (
-            distinct(dict(enumerate(titles, 1))) if all(re.search(r"[^\d\s]", one) for one in titles) else {}
+            distinct(dict(enumerate(titles, 1)))
+            if all(re.search(r"[^\d\s]", title) for title in titles)
+            else {}
         )
         grid = replace(space.grid, may_be_fsaverage=not re.search("fs_?LR", Path(name).name))
         return cls(grid, volume, names, space.structures[labels > 0], weights=weights)
@@ -228,14 +240,14 @@ def _unmixing(atlas: SoftAtlas, grid: Any, places: bytes) -> Unmixing:
 
 @lru_cache(maxsize=4)
 def _maps_on(atlas: SoftAtlas, grid: Any) -> sparse.csc_matrix:
-    own, maps = atlas.grid, atlas.maps
-    if isinstance(own, Grid):
-        return resampled(maps, own, grid).tocsc()
-    if grid.subcortex and own.subcortex:
-        deep = resampled(maps[:, own.n_vertices :], own.subcortex, grid.subcortex)
+    atlas_grid, maps = atlas.grid, atlas.maps
+    if isinstance(atlas_grid, Grid):
+        return resampled(maps, atlas_grid, grid).tocsc()
+    if grid.subcortex and atlas_grid.subcortex:
+        deep = resampled(maps[:, atlas_grid.n_vertices :], atlas_grid.subcortex, grid.subcortex)
     else:
         deep = sparse.csr_matrix((maps.shape[0], grid.shape[0] - grid.n_vertices))
-    return sparse.hstack([maps[:, : own.n_vertices], deep], format="csc")
+    return sparse.hstack([maps[:, : atlas_grid.n_vertices], deep], format="csc")
 
 
 def check_count(regions: int, name: str) -> None:

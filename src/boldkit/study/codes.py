@@ -22,6 +22,8 @@ _IDENTIFIER = re.compile(r"(.*_)?id|run|session", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Declared:
+    """What `--missing` and `--real` say of numbers that look like codes for a missing value."""
+
     missing: Codes = frozenset()
     real: Codes = frozenset()
 

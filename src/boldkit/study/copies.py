@@ -16,6 +16,8 @@ from boldkit.study.scan import Scan, close_maps
 
 
 class Copies:
+    """Scans whose frames were changed, as by removing confounds, kept apart from the originals."""
+
     def __init__(self, maker: object) -> None:
         self.maker, self._numbers = maker, count()
         self._folder = Path(tempfile.mkdtemp(prefix="boldkit-"))

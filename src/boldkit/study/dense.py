@@ -19,6 +19,8 @@ _CHUNK_FRAMES = 64
 
 @dataclass(frozen=True, eq=False)
 class Dense:
+    """The base of `Volume` and `Surface`: a mask whose every location is a column of its own."""
+
     grid: Any
     voxels: np.ndarray
     """Ascending flat, C-ordered positions on the grid."""

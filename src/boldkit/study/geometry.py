@@ -35,7 +35,7 @@ class Attribution:
         return self._side_by_side("edges", ["region", "other"])
 
     def _side_by_side(self, part: str, keys: list[str]) -> pd.DataFrame | None:
-        tables = {name: getattr(one, part) for name, one in self.signed.items()}
+        tables = {name: getattr(signed, part) for name, signed in self.signed.items()}
         if not tables or any(table is None for table in (getattr(self, part), *tables.values())):
             return None
         columns = {

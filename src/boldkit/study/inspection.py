@@ -34,6 +34,8 @@ _MEAN_FD = re.compile(rf"(func_|rest_)?((mean|avg|average)_?{_FD}|{_FD}_?(mean|a
 
 @dataclass(eq=False)
 class Inspected:
+    """A scan's record, with what its header and tables add. No values have been read yet."""
+
     record: Record
     n_frames: int | None = None
     """As acquired."""
@@ -236,8 +238,8 @@ def _check_events(found: Inspected, preparation: Preparation) -> None:
     end = record.start_time + max(found.n_frames * record.tr, last + record.tr)
     outside = [e.onset for e in found.events if e.onset >= end or (e.onset < 0 and e.onset + e.duration <= 0)]
     if cause := other_unit(found.events, end):
-        record.clock_doubt = f"The events of {record.events} {cause}. Write them in seconds."
-        record.report("warning", record.clock_doubt, "events' unit")
+        record.timing_error = f"The events of {record.events} {cause}. Write them in seconds."
+        record.report("warning", record.timing_error, "events' unit")
     elif outside:
         causes = " If so many are, the repetition time may be wrong, or the events another run's."
         record.report(

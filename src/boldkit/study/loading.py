@@ -66,7 +66,7 @@ def load_if(
     request = Request.of(data, **options)
     survey = request.survey()
     survey.stop_at_errors(request.skip_bad)
-    check([one for one in survey.found if not one.record.errors])
+    check([scan for scan in survey.found if not scan.record.errors])
     if is_prepared(request.data):
         report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
     elif out is None:
@@ -99,7 +99,7 @@ def _redeclared(
     events = {id(scan.events): scan.events for scan in study}  # the events of a run share one list
     of_events = [event.labels for listed in events.values() for event in listed]
     declared.require_columns(columns_of([*(scan.labels for scan in study), *of_events]))
-    events = {key: declared.in_events(own) for key, own in events.items()}
+    events = {key: declared.in_events(listed) for key, listed in events.items()}
     scans = (
         replace(
             scan,

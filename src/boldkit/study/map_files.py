@@ -28,8 +28,8 @@ def write_map(stem: Path, image: Any, names: Sequence[str] = ()) -> str:
         named = zip(
             image.header.get_index_map(0).named_maps, _names(stem, image.shape[0], names), strict=True
         )
-        for one, name in named:
-            one.map_name = name
+        for named_map, name in named:
+            named_map.map_name = name
         write_image(path := cifti, image)
     else:
         write_image(path := volume, image)

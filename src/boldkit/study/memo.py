@@ -19,6 +19,8 @@ Arrays = tuple[np.ndarray, ...]
 
 
 class Memo:
+    """A cache of arrays that holds at most `budget` bytes, and evicts at random."""
+
     def __init__(self, budget: int) -> None:
         self.budget, self._chooser, self._turn = budget, Random(0), Lock()
         self.clear()

@@ -33,7 +33,9 @@ def as_files(data: Any, labels: Any, person: str | None) -> tuple[Path, list[Pat
         if not isinstance(data, pd.DataFrame | Mapping):
             data, tables = _listed(data, tables, person)
         data = _saved(_manifest(_frame(data, "DATA"), held), "DATA.tsv")
-    paths = [Path(one) if _is_path(one) else _saved(_frame(one, "labels"), "labels.tsv") for one in tables]
+    paths = [
+        Path(table) if _is_path(table) else _saved(_frame(table, "labels"), "labels.tsv") for table in tables
+    ]
     return Path(data), paths, held
 
 

@@ -28,6 +28,8 @@ SPHERE_CENTRES = np.array([[-1000.0, 0, 0], [1000.0, 0, 0]])
 @storable
 @dataclass(frozen=True, eq=False)
 class Mesh:
+    """The positions of both hemispheres' vertices, which smoothing, patches and pictures need."""
+
     points: np.ndarray
     """(3, vertices, 3): in the brain, on a sphere as large as each hemisphere, and as pictures show them."""
     n_left: int
@@ -44,7 +46,7 @@ class Mesh:
     def read(cls, source: Any) -> "Mesh":
         """From the left and the right surface, or from either one with the other beside it."""
         given = [source] if isinstance(source, str | os.PathLike) else list(source)
-        paths = [Path(one).expanduser() for one in given]
+        paths = [Path(file).expanduser() for file in given]
         if len(paths) > 2:
             raise InputError(f"--mesh is given {len(paths)} files. Give the left and the right surface.")
         sides = []
@@ -69,7 +71,9 @@ def fsaverage(n_vertices: int) -> Mesh:
         sides.append(
             np.array([middle, centre + _radius(middle, pial.faces) * directions, inflated.coordinates])
         )
-    return Mesh(np.concatenate([one[:, :n_vertices] for one in sides], axis=1, dtype=np.float32), n_vertices)
+    return Mesh(
+        np.concatenate([points[:, :n_vertices] for points in sides], axis=1, dtype=np.float32), n_vertices
+    )
 
 
 def _read_side(path: Path) -> Any:

@@ -29,7 +29,11 @@ _FADE = 0.1
 @storable
 @dataclass(frozen=True, eq=False)
 class Parcels:
-    """The columns that a model works on. Scans are joined to them by label, never by position."""
+    """The regions that a model works on, and the masker that gives their series.
+
+    Images are averaged within an atlas's regions, as by nilearn's `NiftiLabelsMasker`, or fitted to its soft
+    maps. The columns of region series are joined to the regions by label, never by position.
+    """
 
     labels: tuple[str, ...]
     atlas: Atlas | None = None
@@ -48,7 +52,7 @@ class Parcels:
                 "Give the series' atlas with --atlas, or use one kind."
             )
         labels = tuple(
-            dict.fromkeys(label for own in dict.fromkeys(s.regions for s in scans) for label in own)
+            dict.fromkeys(label for regions in dict.fromkeys(s.regions for s in scans) for label in regions)
         )
         if atlas is not None and are_unnamed(labels) and len(labels) != len(atlas.labels):
             _refuse_if_turned(scans[0], len(atlas.labels))
@@ -59,7 +63,9 @@ class Parcels:
         """Each column's label in the atlas, or None if they cannot be matched."""
         if self.atlas is None:
             return None
-        found = labels_in_atlas(self.labels, {int(one): self.atlas.name(one) for one in self.atlas.labels})
+        found = labels_in_atlas(
+            self.labels, {int(label): self.atlas.name(label) for label in self.atlas.labels}
+        )
         return None if found is None else np.array(found)
 
     def names(self) -> list[str]:
@@ -67,8 +73,8 @@ class Parcels:
         if self.atlas is None or (labels := self.atlas_labels()) is None:
             return list(self.labels)
         return [
-            self.atlas.name(label) if label > 0 else own
-            for own, label in zip(self.labels, labels, strict=True)
+            self.atlas.name(label) if label > 0 else heading
+            for heading, label in zip(self.labels, labels, strict=True)
         ]
 
     @property
@@ -185,9 +191,11 @@ class Parcels:
     def overlaps(self) -> sparse.csr_matrix:
         """(regions, the source's regions) shares of each region. One that is hardly covered has none."""
         assert self.source and self.atlas
-        own, theirs = (parcels._rows_in(self.atlas.space) for parcels in (self, self.source))
-        rows, columns = own[both := (own >= 0) & (theirs >= 0)], theirs[both]
-        covered, sizes = (np.bincount(one, minlength=self.n_locations) for one in (rows, own[own >= 0]))
+        ours, theirs = (parcels._rows_in(self.atlas.space) for parcels in (self, self.source))
+        rows, columns = ours[both := (ours >= 0) & (theirs >= 0)], theirs[both]
+        covered, sizes = (
+            np.bincount(regions, minlength=self.n_locations) for regions in (rows, ours[ours >= 0])
+        )
         shares = (covered >= MIN_COVERED * sizes) / np.maximum(covered, 1)
         shape = self.n_locations, self.source.n_locations
         return sparse.csr_matrix((shares[rows].astype(np.float32), (rows, columns)), shape=shape)
@@ -211,7 +219,8 @@ class Parcels:
             starts = range(0, scan.n_frames, _CHUNK_FRAMES)
             chunks = (scan.normalised(start, start + _CHUNK_FRAMES) for start in starts)
             parts = [
-                averaging @ (one * scan.std).T if weighted is None else weighted @ one.T for one in chunks
+                averaging @ (chunk * scan.std).T if weighted is None else weighted @ chunk.T
+                for chunk in chunks
             ]
             signal = np.hstack(parts).T
         scores = standardised(signal)

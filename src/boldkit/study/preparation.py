@@ -15,6 +15,8 @@ _SCRUBBING = {"fd_threshold": 0.5, "dvars_threshold": 1.5}
 
 @dataclass(frozen=True)
 class Preparation:
+    """The steps that each scan goes through alone: resampling, smoothing, and cleaning in time."""
+
     voxel_size: Positive | None = None
     smoothing: Positive | None = None
     drop_frames: Natural | None = None
@@ -69,10 +71,10 @@ class Preparation:
 PREPARATION_KEYS = tuple(item.name for item in fields(Preparation))
 
 
-def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+def differences(first: Mapping[str, Any], other: Mapping[str, Any]) -> str:
     """As in "voxel_size 4.0 against none". Empty where two preparations are the same."""
     return ", ".join(
-        f"{key} {one.get(key, 'none')} against {other.get(key, 'none')}"
+        f"{key} {first.get(key, 'none')} against {other.get(key, 'none')}"
         for key in PREPARATION_KEYS
-        if one.get(key) != other.get(key)
+        if first.get(key) != other.get(key)
     )

@@ -26,7 +26,7 @@ SCANS = "scans"
 _MESH = "mesh.npy"
 _REMEDY = "Run `boldkit prepare` again."
 _RECORD_FIELDS = ("participant_id", "name", "origin", "tr", "start_time", "labels")
-_DOUBTS = ("own_space", "clock_doubt")
+_OPTIONAL_FIELDS = ("own_space", "timing_error")
 
 
 def is_prepared(path: Path) -> bool:
@@ -46,7 +46,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
             **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
             "headings": found.record.headings,
             "real_codes": sorted(found.record.real_codes),
-            **{name: value for name in _DOUBTS if (value := getattr(found.record, name))},
+            **{name: value for name in _OPTIONAL_FIELDS if (value := getattr(found.record, name))},
             "folder": survey.scans[found.record].folder.name,
             "path": found.record.path,
             "frames": found.n_frames,
@@ -83,7 +83,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
             record.headings = dict(entry.get("headings", {}))
             space = entities(record.name).get("space", "")  # for a study that does not record it
             record.own_space = entry.get("own_space", space if is_own_space(space) else "")
-            record.clock_doubt = entry.get("clock_doubt", "")
+            record.timing_error = entry.get("timing_error", "")
             record.real_codes = frozenset(map(tuple, entry.get("real_codes", ())))
             record.mesh, record.roles = mesh, dict(index.get("roles", {}))
             events = tuple(Event(**event) for event in entry["events"])

@@ -25,6 +25,8 @@ from boldkit.study.survey import Survey
 
 @dataclass(frozen=True)
 class Request:
+    """Which DATA to load and how, after every option has been validated."""
+
     data: Path
     choice: Choice
     mask: Any
@@ -121,9 +123,11 @@ class Request:
             record.mask, record.mesh = record.mask if self.mask is None else self.mask, self.mesh
         survey.read_headers(self.tr, self.jobs)
         turned = set(turned_ones(survey.found, self.n_regions))
-        for place, record in [(place, one.record) for place, one in enumerate(survey.found) if one in turned]:
+        for place, record in [
+            (place, item.record) for place, item in enumerate(survey.found) if item in turned
+        ]:
             record.is_turned = True
-            record.problems = [one for one in record.problems if not re.search("events|rows", one.message)]
+            record.problems = [item for item in record.problems if not re.search("events|rows", item.message)]
             survey.found[place] = inspect(record, self.preparation, self.tr)
             message = (
                 "Its rows are as many as the regions, so it is transposed, and is read as frames × regions."

@@ -16,6 +16,8 @@ from boldkit.study.preparation import Preparation
 
 
 class Sampler:
+    """Applies one scan's mask, smoothing and voxel size to its frames, a few at a time."""
+
     def __init__(self, scan: Volumes, inside: np.ndarray, preparation: Preparation) -> None:
         self.grid = Grid.of(scan.shape, scan.affine)
         self.voxels = np.flatnonzero(inside)

@@ -62,7 +62,7 @@ class Scan:
     """Whether it is a regions × regions matrix, which has no frames to read."""
     own_space: str = ""
     """The name of its space, if that is its person's own and no template's."""
-    clock_doubt: str = ""
+    timing_error: str = ""
     """Why its frames have no `times`, if they have none."""
     labels: Labels = field(default_factory=dict)
     headings: Mapping[str, str] = field(default_factory=dict)
@@ -127,8 +127,8 @@ class Scan:
     @property
     def times(self) -> np.ndarray:
         """Seconds at which the frames were acquired, on the events' clock."""
-        if self.clock_doubt:
-            raise InputError(self.clock_doubt)
+        if self.timing_error:
+            raise InputError(self.timing_error)
         if self.tr is None:
             raise InputError(f"{self.name} has no repetition time. Give --tr, or a tr column.")
         if self.is_uneven:

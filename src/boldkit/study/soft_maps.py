@@ -16,9 +16,9 @@ _SHOWN_SHARE = 0.2
 def as_rows(maps: Iterable[np.ndarray], name: str = "") -> sparse.csr_matrix:
     """(maps, places). With a `name`, a 4D image that is no set of maps is refused at its second volume."""
     rows: list[sparse.csr_matrix] = []
-    for one in maps:
+    for values in maps:
         rows.append(
-            sparse.csr_matrix(np.nan_to_num(one, posinf=0, neginf=0).reshape(1, -1), dtype=np.float32)
+            sparse.csr_matrix(np.nan_to_num(values, posinf=0, neginf=0).reshape(1, -1), dtype=np.float32)
         )
         if name and len(rows) == 2:
             _require_maps(rows[0], rows[1], name)
@@ -28,10 +28,10 @@ def as_rows(maps: Iterable[np.ndarray], name: str = "") -> sparse.csr_matrix:
 def _require_maps(first: sparse.csr_matrix, second: sparse.csr_matrix, name: str) -> None:
     if not first.nnz or not np.array_equal(first.indices, second.indices):
         return
-    one, other = first.data.astype(float), second.data.astype(float)
-    if (one @ other) ** 2 > 0.98 * (one @ one) * (other @ other):
+    values, other = first.data.astype(float), second.data.astype(float)
+    if (values @ other) ** 2 > 0.98 * (values @ values) * (other @ other):
         raise InputError(f"{name} repeats one image, as a run does. Give labels or maps.")
-    if min(one.min(), other.min()) > 0 and not (one % 1).any() and not (other % 1).any():
+    if min(values.min(), other.min()) > 0 and not (values % 1).any() and not (other % 1).any():
         raise InputError(f"{name} stacks several images of labels. Save the one to use as a 3D image.")
 
 

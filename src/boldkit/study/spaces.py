@@ -18,11 +18,11 @@ Space = Volume | Surface
 
 def require_template(scans: Sequence[Scan], needed_by: str = "") -> None:
     """Refuse scans in their own space, if they are of several people or something else needs a template."""
-    if (own := next((scan for scan in scans if scan.own_space), None)) is None:
+    if (native := next((scan for scan in scans if scan.own_space), None)) is None:
         return
     if needed_by or len({identity(scan.participant_id) for scan in scans}) > 1:
         raise InputError(
-            f"{own.name} is in its person's own space ({own.own_space}), and is not registered to "
+            f"{native.name} is in its person's own space ({native.own_space}), and is not registered to "
             f"{needed_by or 'the other people'}. Preprocess the scans into a template's space, as fMRIPrep's "
             "--output-spaces MNI152NLin2009cAsym does, or give region series from each person's own atlas."
         )

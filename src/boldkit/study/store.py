@@ -34,6 +34,8 @@ SCAN_FOLDER = re.compile(r"[0-9a-f]{20}")
 
 @dataclass(frozen=True)
 class Store:
+    """A cache of prepared scans, addressed by a hash of their sources and preparation."""
+
     folder: Path
     durable: bool = True
     """Whether it outlives the process, and so needs checksums."""
@@ -86,7 +88,7 @@ def read_scan(folder: Path) -> dict[str, Any]:
         facts: dict[str, Any] = read_json(folder / "scan.json")
         is_whole = all((folder / name).stat().st_size == size for name, size in facts["files"].items())
         if is_whole and all(
-            _checksum(folder / name) == one for name, one in facts.get("checksums", {}).items()
+            _checksum(folder / name) == checksum for name, checksum in facts.get("checksums", {}).items()
         ):
             return facts
     raise InputError(f"{folder} is missing or damaged. Copy the study again, or prepare it again.")

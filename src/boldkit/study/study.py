@@ -78,12 +78,12 @@ class Study(Sequence[Scan]):
 
     def in_one_spelling(self, column: str) -> "Study":
         """With one spelling for each of a column's groups."""
-        if not (usual := one_spelling(filter(None, (scan.labels.get(column) for scan in self)))):
+        if not (canonical := one_spelling(filter(None, (scan.labels.get(column) for scan in self)))):
             return self
-        warn(respelled(self.heading(column), usual))
+        warn(respelled(self.heading(column), canonical))
         scans = (
-            replace(scan, labels={**scan.labels, column: usual[name]})
-            if (name := scan.labels.get(column)) in usual
+            replace(scan, labels={**scan.labels, column: canonical[name]})
+            if (name := scan.labels.get(column)) in canonical
             else scan
             for scan in self
         )

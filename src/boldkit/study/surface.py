@@ -33,12 +33,14 @@ class Hemispheres:
 
     def get_fdata(self) -> np.ndarray:
         """(maps, vertices), the left ones first."""
-        return np.hstack([[one.data for one in side.darrays] for side in (self.left, self.right)])
+        return np.hstack([[array.data for array in side.darrays] for side in (self.left, self.right)])
 
 
 @storable
 @dataclass(frozen=True, eq=False)
 class Surface(Dense):
+    """The same as `Volume` for CIFTI and GIFTI: a mask of vertices and subcortical voxels."""
+
     grid: Cortex
     structures: np.ndarray
     """(locations,) numbers among CIFTI's structures."""
@@ -252,8 +254,8 @@ def _halved(points: np.ndarray, members: np.ndarray, size: int) -> list[np.ndarr
     """Cut across the longest side until no part has more than `size` members."""
     if len(members) <= size:
         return [members] * bool(len(members))
-    own = points[members]
-    ranked = members[np.argsort(own[:, own.var(axis=0).argmax()], kind="stable")]
+    places = points[members]
+    ranked = members[np.argsort(places[:, places.var(axis=0).argmax()], kind="stable")]
     parts = -(-len(members) // size)
     middle = len(members) * (parts // 2) // parts
     return _halved(points, ranked[:middle], size) + _halved(points, ranked[middle:], size)

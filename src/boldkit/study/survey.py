@@ -26,6 +26,11 @@ _HEADERS_WORTH_A_PROCESS = 500
 
 @dataclass
 class Survey:
+    """All that is known of DATA so far: its scans, their problems, and those that are prepared.
+
+    Problems are collected and not raised, so that the user hears of every broken file at once.
+    """
+
     listing: Listing
     preparation: Preparation
     found: list[Inspected] = field(default_factory=list)
@@ -54,7 +59,7 @@ class Survey:
         labels = [record.labels for record in self.listing.records]
         if declared.missing or declared.real:
             declared.require_columns(
-                columns_of([*labels, *(e.labels for one in self.found for e in one.events)])
+                columns_of([*labels, *(e.labels for scan in self.found for e in scan.events)])
             )
             for found in self.found:
                 record, found.events = found.record, declared.in_events(found.events)
@@ -123,12 +128,12 @@ class Survey:
     def tables(self) -> list[Path]:
         """The files besides the scans that labels and times come from."""
         records = self.listing.records
-        own = (
+        per_scan = (
             file
-            for one in records
-            for file in (one.events, one.confounds, one.outliers, one.motion, *one.sidecars)
+            for record in records
+            for file in (record.events, record.confounds, record.outliers, record.motion, *record.sidecars)
         )
-        files = dict.fromkeys([self.listing.path, *self.listing.tables, *filter(None, own)])
+        files = dict.fromkeys([self.listing.path, *self.listing.tables, *filter(None, per_scan)])
         return [
             inner
             for file in files
@@ -159,7 +164,7 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         regions=found.regions or tuple(facts.get("regions", ())),
         is_connectome="connectome.npy" in facts["files"],
         own_space=record.own_space if grid else "",
-        clock_doubt=record.clock_doubt,
+        timing_error=record.timing_error,
         labels=record.labels,
         headings=record.headings,
         roles=record.roles,

@@ -21,6 +21,12 @@ from boldkit.study.scan import Scan
 @storable
 @dataclass(frozen=True, eq=False)
 class Volume(Dense):
+    """A group's brain mask, and the masker that goes with it.
+
+    As with nilearn's `NiftiMasker`, `series` gives scans as frames × the mask's voxels, and `image` puts
+    values back in the brain. A scan on another grid is interpolated on the way.
+    """
+
     grid: Grid
 
     @classmethod

@@ -158,7 +158,10 @@ def _runs_along_rows(values: np.ndarray) -> bool:
     if min(values.shape) < 20:
         return False
     scores = standardised(standardised(values[:500, :500].T).T)
-    across, down = ((one[1:] * one[:-1]).mean() - (one[10:] * one[:-10]).mean() for one in (scores.T, scores))
+    across, down = (
+        (series[1:] * series[:-1]).mean() - (series[10:] * series[:-10]).mean()
+        for series in (scores.T, scores)
+    )
     return bool(across > 0.4 and across > 2 * down)
 
 

@@ -111,7 +111,7 @@ def embed(
 
 def scans_for(model: Estimator, data: Data, options: dict[str, Any], out: Path | None = None) -> Study:
     """New scans, prepared as the model's training scans were."""
-    defaults = {"like": model.preparation_, "n_regions": model.usual_ and model.usual_.n_regions}
+    defaults = {"like": model.preparation_, "n_regions": model.reference_ and model.reference_.n_regions}
     return load_study(data, out=out, **defaults | options)
 
 

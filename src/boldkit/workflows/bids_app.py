@@ -63,16 +63,16 @@ def prepare_participants(bids: Path, out: Path, overwrite: bool, **options: Any)
     whole.stop_at_errors(request.skip_bad)
     usable, shared = (
         defaultdict(list),
-        [one for one in whole.listing.tables if not one.name.startswith("sub-")],
+        [item for item in whole.listing.tables if not item.name.startswith("sub-")],
     )
     for scan in whole.found:
         if not scan.record.errors:
             usable[scan.record.participant_id].append(scan)
     whole.study()  # for its warnings
-    for person, own in usable.items():
-        records = [replace(one.record, problems=[]) for one in own]
+    for person, scans in usable.items():
+        records = [replace(item.record, problems=[]) for item in scans]
         listing = Listing(whole.listing.path, whole.listing.layout, records, shared)
-        found = [replace(one, record=record) for one, record in zip(own, records, strict=True)]
+        found = [replace(item, record=record) for item, record in zip(scans, records, strict=True)]
         folders.append(out / f"sub-{''.join(filter(str.isalnum, person.removeprefix('sub-')))}")
         alone = replace(request, choice=replace(request.choice, participant_label=[person]))
         prepare_surveyed(alone, partial(Survey, listing, whole.preparation, found), folders[-1], overwrite)

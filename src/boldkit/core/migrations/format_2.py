@@ -10,7 +10,7 @@ import numpy as np
 from boldkit.core.migrations.format_2_tff import split_tff
 from boldkit.core.migrations.nodes import Arrays, Node, keep_parameters, new_array, parts_in, rename, without
 
-_PARTS = {"Box": "VolumeMasker", "Cells": "PooledMasker", "Openings": "InitialClusters"}
+_PARTS = {"Box": "VolumeMasker", "Cells": "PooledMasker", "Openings": "InitialClusters", "Usual": "Reference"}
 _PROVENANCE: Node = {"n_dropped": 0, "names": [], "knows_names": False, "course": None}
 
 
@@ -46,7 +46,7 @@ def _model(node: Node, arrays: Arrays) -> Node:
     name, parameters, fitted = node["$model"], node["parameters"], node["fitted"]
     record = fitted["trained_on_"][0]["parameters"]
     n_people = len(record["people"]) + record["n_dropped"]
-    fitted.setdefault("usual_", None)
+    fitted["reference_"] = fitted.pop("usual_", None)
     fitted.setdefault(
         "influences_", [{"$tuple": [None, what]} for what in _unchecked(fitted, arrays, n_people)]
     )

@@ -20,8 +20,8 @@ def carried_over(start: TFFBase, study: Study, atlas: Atlas | None) -> Masker:
     """The pre-trained model's masker, as it reads this study. Warns where the scans are unlike its own."""
     space = _geometry_for(start.masker_.space, study, atlas)
     _warn_of_other_tr(start.repetition_times_, study)
-    if start.usual_ and not (isinstance(space, Parcels) and space.source):
-        start.usual_.warn_of_misfits(study)
+    if start.reference_ and not (isinstance(space, Parcels) and space.source):
+        start.reference_.warn_of_misfits(study)
     space.check(study)
     start.check_has_time(study)
     return replace(start.masker_, space=space)  # type: ignore[arg-type]

@@ -20,7 +20,14 @@ _CLEAR_LIKENESS = 0.4
 
 @storable
 @dataclass(frozen=True, eq=False)
-class Usual:
+class Reference:
+    """A small summary of the training scans, which every model stores in order to notice unlike new ones.
+
+    For images it is their mean at some points, and for region series their mean connectivity. A new scan
+    that covers much less of those points, or correlates much less with the mean than any training scan did,
+    is probably registered otherwise or comes from another atlas.
+    """
+
     probes: np.ndarray
     """(points, 3) places in the brain, or the numbers of some vertices, or the labels of some regions."""
     template: np.ndarray
@@ -35,7 +42,7 @@ class Usual:
     are_connectomes: bool = False
 
     @classmethod
-    def learn(cls, scans: Sequence[Scan]) -> "Usual | None":
+    def learn(cls, scans: Sequence[Scan]) -> "Reference | None":
         stored = list({scan.folder: scan for scan in scans}.values())
         stored, first = stored[:: -(-len(stored) // _MOST_SCANS)], stored[0]
         if first.grid:
@@ -43,13 +50,13 @@ class Usual:
             votes = np.bincount(np.concatenate(alike))
             voxels = np.random.default_rng(0).permutation(np.flatnonzero(2 * votes >= votes.max()))
             voxels = voxels[:_MOST_VOXELS]
-            usual = cls(
+            reference = cls(
                 first.grid.coordinates(voxels) if isinstance(first.grid, Grid) else voxels, np.zeros(0)
             )
         else:
             probes = np.array(first.regions[:: -(-len(first.regions) // _MOST_REGIONS)])
-            usual = cls(probes, np.zeros(0), n_regions=len(first.regions))
-        profiles = np.array([one for one in map(usual._profile, stored) if one is not None])
+            reference = cls(probes, np.zeros(0), n_regions=len(first.regions))
+        profiles = np.array([profile for profile in map(reference._profile, stored) if profile is not None])
         if not profiles.size:
             return None
         filled = np.nan_to_num(profiles)
@@ -58,7 +65,7 @@ class Usual:
         overlap = float(np.isfinite(profiles).mean(axis=1).min())
         several = len({identity(scan.participant_id) for scan in scans}) > 1
         return replace(
-            usual,
+            reference,
             template=filled.mean(axis=0).astype("f"),
             in_template=bool(first.grid) and not first.own_space and (several or "space" in first.labels),
             are_connectomes=first.is_connectome,
@@ -132,8 +139,8 @@ class Usual:
         return np.where(inside, scan.mean[columns] / (np.abs(scan.mean).mean() or 1.0), np.nan)
 
 
-def is_too_short(n_frames: int, usual: float) -> bool:
-    return n_frames < min(usual / 4, 8)
+def is_too_short(n_frames: int, median: float) -> bool:
+    return n_frames < min(median / 4, 8)
 
 
 def _likeness(profile: np.ndarray, template: np.ndarray) -> float:
