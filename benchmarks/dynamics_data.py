@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from boldkit.study import Study, as_study
+from boldkit.loading import as_study
+from boldkit.study import Study
 
 N_REGIONS, N_SOURCES, _BURN_IN = 20, 4, 50
 

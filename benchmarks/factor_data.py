@@ -9,7 +9,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from boldkit.study import Grid, Volume, load_study
+from boldkit.geometry import Volume
+from boldkit.loading import load_study
+from boldkit.study import Grid
 
 
 def ellipsoid(n_voxels, voxel_size=3.0):

@@ -19,10 +19,11 @@ from boldkit.comparison.confounds import checked_confounds, confound_tests
 from boldkit.comparison.permutations import null_scores, shuffler_for, trainable_order
 from boldkit.comparison.protocol import plan
 from boldkit.features.base import Features
+from boldkit.loading import as_study
 from boldkit.models.connectivity import CorrelationSvm
 from boldkit.sampling import Samples
 from boldkit.scoring.tables import score_tables
-from boldkit.study import Study, as_study
+from boldkit.study import Study
 
 EFFECT = 1.5
 PERMUTATIONS = 19

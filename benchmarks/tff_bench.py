@@ -15,6 +15,8 @@ from torch import Tensor
 
 import boldkit
 from benchmarks.plain_tff import PlainTFF, plain_channels, random_vgg
+from boldkit.geometry import learn_geometry
+from boldkit.loading import as_study
 from boldkit.models.tff.settings import PAPER_GRID, resolve
 from boldkit.nn.supervised import Labels
 from boldkit.nn.tff.finetuning import Finetuning
@@ -22,7 +24,6 @@ from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.network import Autoencoder, learn_masker
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import SLICE_SHARE, Pretraining
-from boldkit.study import as_study, learn_geometry
 from boldkit.training import Objective, Runtime, on_device, weights_of
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import boldkit
+from boldkit.geometry import learn_geometry
 from boldkit.models.tff.settings import PAPER
 from boldkit.nn.tff.inputs import intensity_thresholds
 from boldkit.nn.tff.network import learn_masker
-from boldkit.study import learn_geometry
 
 with tempfile.TemporaryDirectory() as folder:
     study = boldkit.load_study(boldkit.simulate_study(folder, n_people=1, n_frames=60, voxel_size=3.0))

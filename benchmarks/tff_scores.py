@@ -19,7 +19,7 @@ from benchmarks.tff_cases import CASES, ONE_SPLIT, Place, Split
 from boldkit.allocator import keep_freed_memory
 from boldkit.features.frame_components import learn_components
 from boldkit.files import read_json, write_json
-from boldkit.study import learn_geometry
+from boldkit.geometry import learn_geometry
 
 PRETRAININGS: dict[str, dict[str, Any]] = {
     "whole": {},

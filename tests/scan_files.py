@@ -5,7 +5,7 @@ import json
 import nibabel as nib
 import numpy as np
 
-from boldkit.checks import check
+from boldkit.workflows.check import check
 
 AFFINE = np.array([[3.0, 0, 0, -9], [0, 3, 0, -6], [0, 0, 3, -6], [0, 0, 0, 1]])
 

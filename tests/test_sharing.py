@@ -16,9 +16,11 @@ from huggingface_hub import ModelCard, constants, file_download, utils
 
 import boldkit
 from boldkit.core.influence import leverage
+from boldkit.geometry import Atlas
+from boldkit.loading import as_study
+from boldkit.loading.request import Request
 from boldkit.sampling import labelled
-from boldkit.study import Atlas, Study, as_study
-from boldkit.study.request import Request
+from boldkit.study import Study
 from boldkit.workflows.redraw import redraw_report
 from tests.quick_settings import QUICK
 from tests.specimens import STORED

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from boldkit import load_study, simulate_study
-from boldkit.checks import check
+from boldkit.workflows.check import check
 
 SMALL = {"n_people": 2, "n_frames": 5, "voxel_size": 24}
 

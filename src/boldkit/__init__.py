@@ -9,8 +9,9 @@ __version__ = "0.3.0"
 _PUBLIC = {
     "errors": ["InputError", "BoldkitWarning"],
     "simulate": ["simulate_study"],
-    "study": ["Study", "load_study", "prepare"],
-    "checks": ["check"],
+    "study": ["Study"],
+    "loading": ["load_study", "prepare"],
+    "workflows.check": ["check"],
     "readers.public": ["fetch"],
     "workflows.forecast": ["forecast"],
     "workflows.sweep": ["sweep"],

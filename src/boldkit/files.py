@@ -152,3 +152,9 @@ def check_format(path: PathLike, found: object, newest: int) -> None:
 def digest(value: Any) -> str:
     """A short, stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def absolute(path: Path | str) -> Path:
+    """Resolved up to the file itself, whose name matters and may be a DataLad link."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name

@@ -8,8 +8,9 @@ from nibabel.affines import apply_affine
 
 import boldkit
 from boldkit.explaining.maps import over_folds, projections
+from boldkit.geometry import Attribution, Volume
 from boldkit.models.connectivity import Tangent
-from boldkit.study import Attribution, Grid, Volume
+from boldkit.study import Grid
 
 
 def peak_of(image):

@@ -8,7 +8,8 @@ from scipy.special import softmax
 import boldkit
 from boldkit.explaining import altered
 from boldkit.explaining.reliance import centred, reliance_rows
-from boldkit.study import Study, as_study
+from boldkit.loading import as_study
+from boldkit.study import Study
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.factor_data import ellipsoid, noisy, oscillating, plant, source_maps, write_scans
+from boldkit.loading import load_study
 from boldkit.models.factors import DMFA
-from boldkit.study import load_study
 
 
 @dataclass

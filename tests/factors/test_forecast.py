@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from benchmarks.factor_data import study_of, write_scans
+from boldkit.loading import load_study
 from boldkit.models.factors import DMFA, TFA
 from boldkit.report.forecast import verdict
-from boldkit.study import load_study
 from boldkit.study.scan import Event
 
 

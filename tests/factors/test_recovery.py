@@ -13,9 +13,9 @@ from benchmarks.factor_data import (
     study_of,
     within_a_voxel,
 )
+from boldkit.loading import load_study
 from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
 from boldkit.simulate.sources import simulate_sources
-from boldkit.study import load_study
 
 
 @pytest.mark.parametrize("model", [TFA(), HTFA(), NTFA(epochs=20)], ids=repr)

@@ -17,7 +17,7 @@ from boldkit.core.states import statistics
 from boldkit.explaining.state_findings import around_events
 from boldkit.linear.autoregression import Autoregression, Lagged, Stretch
 from boldkit.linear.markov import decode
-from boldkit.study import as_study
+from boldkit.loading import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 

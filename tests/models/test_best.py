@@ -8,8 +8,8 @@ from sklearn.metrics import r2_score
 
 import boldkit
 from boldkit.errors import InputError
+from boldkit.loading import as_study
 from boldkit.models.best import stack, suited
-from boldkit.study import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
 AFFINE = np.diag([4.0, 4, 4, 1])

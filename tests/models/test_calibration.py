@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 import boldkit
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.tuning import calibration_slope, with_calibrated_slope
-from boldkit.study import as_study
+from boldkit.loading import as_study
 
 
 def test_the_slope_undoes_a_known_shrinkage_and_never_shrinks():

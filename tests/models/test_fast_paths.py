@@ -13,10 +13,10 @@ from boldkit.features.tangent_batches import tangent_vectors_on
 from boldkit.features.tangent_space import means_of, shrunk, tangent_vectors, whitener
 from boldkit.linear import krylov
 from boldkit.linear.ridge import RidgePath, fit_ridge
+from boldkit.loading import as_study
 from boldkit.models import connectivity
 from boldkit.sampling.holdout import inner_splits
 from boldkit.sampling.targets import as_columns, balancing_weights
-from boldkit.study import as_study
 from boldkit.study.memo import Memo, remembered
 
 

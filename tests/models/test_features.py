@@ -11,7 +11,8 @@ from boldkit.errors import BoldkitWarning, InputError
 from boldkit.features.connectomes import edges, standardised
 from boldkit.features.learned import independent_maps, learn_parcels
 from boldkit.features.tangent_space import shrunk, tangent_vectors, whitener
-from boldkit.study import Atlas, Parcels, Volume, as_study
+from boldkit.geometry import Atlas, Parcels, Volume
+from boldkit.loading import as_study
 
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])
 LABELS = np.int16([7, 3, 40, 12]).repeat(2)[:, None, None] * np.ones((8, 4, 4), dtype=np.int16)

@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine
 import boldkit
 from boldkit.linear.patterns import Pattern
 from boldkit.linear.ridge import fit_ridge
-from boldkit.study import as_study
+from boldkit.loading import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
 AFFINE = nib.affines.from_matvec(np.diag([-8.0, 8, 8]), [40, -20, 4])

@@ -5,8 +5,8 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import boldkit
 from boldkit.errors import BoldkitWarning
+from boldkit.loading import as_study
 from boldkit.nn.region_backbones import DeepFMRIBackbone, GraphBlock
-from boldkit.study import as_study
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 BRIEF = {"stgcn": {"epochs": 12}, "deep-fmri": {"epochs": 15, "learning_rate": 0.01}}

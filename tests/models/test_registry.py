@@ -6,8 +6,8 @@ import pytest
 from boldkit import make_model
 from boldkit.core.registry import model_names, name_of, spec_of
 from boldkit.errors import InputError
+from boldkit.loading import as_study
 from boldkit.models.controls import acquisition_columns
-from boldkit.study import as_study
 
 
 @pytest.mark.parametrize("name", model_names())

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boldkit.errors import InputError
-from boldkit.study import as_study, load_study
+from boldkit.loading import as_study, load_study
 from tests.scan_files import AFFINE, bold, image, save, told, volumes, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

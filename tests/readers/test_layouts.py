@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from boldkit.errors import InputError
+from boldkit.loading import load_study
 from boldkit.readers.companions import Companions
 from boldkit.readers.discovery import Choice, discover
 from boldkit.sampling import labelled
-from boldkit.study import load_study
 from tests.scan_files import AFFINE, bold, image, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

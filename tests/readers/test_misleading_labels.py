@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import boldkit
-from boldkit.checks import check
+from boldkit.loading import load_study
 from boldkit.sampling import labelled
-from boldkit.study import load_study
+from boldkit.workflows.check import check
 from tests.scan_files import told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import requests
 
+from boldkit.loading import load_study
 from boldkit.sampling import labelled
-from boldkit.study import load_study
 from tests.scan_files import bold, save, volumes, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

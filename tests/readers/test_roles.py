@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from boldkit import InputError, check, load_study
-from boldkit.readers.names import identity
+from boldkit.identifiers import identity
 from tests.scan_files import told
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

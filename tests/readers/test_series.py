@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from boldkit.errors import InputError
-from boldkit.study import as_study, load_study
+from boldkit.loading import as_study, load_study
 from tests.scan_files import told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

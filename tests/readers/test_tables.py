@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from boldkit.errors import InputError
 from boldkit.files import write_table
+from boldkit.identifiers import match_ids
+from boldkit.loading import load_study, prepare
 from boldkit.readers.limits import MAX_TABLE_BYTES
-from boldkit.readers.names import match_ids
 from boldkit.readers.tables import read_table
 from boldkit.sampling import labelled
-from boldkit.study import load_study, prepare
 from tests.scan_files import save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -10,7 +10,7 @@ import pytest
 from boldkit import InputError, load_study, prepare
 from boldkit.cli.data_options import DataOptions
 from boldkit.features import CorrelationFeatures
-from boldkit.readers.names import identity, spelling
+from boldkit.identifiers import identity, spelling
 from boldkit.study import Study
 from boldkit.study.codes import suspect_codes
 from tests.scan_files import write

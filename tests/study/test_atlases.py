@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import boldkit
 from boldkit import InputError, load_study
-from boldkit.study import Atlas, Parcels, learn_dense
+from boldkit.geometry import Atlas, Parcels, learn_dense
 from tests.scan_files import image, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

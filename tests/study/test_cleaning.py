@@ -10,8 +10,9 @@ from nilearn.signal import clean
 from scipy.signal import detrend
 
 from boldkit.errors import BoldkitWarning, InputError
+from boldkit.loading import as_study, load_study
 from boldkit.readers.confounds import MOTION
-from boldkit.study import as_study, load_study, windows
+from boldkit.study import windows
 from tests.scan_files import bold, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from boldkit.errors import BoldkitWarning, InputError
+from boldkit.loading import as_study, load_study, prepare
 from boldkit.outputs import output_folder
-from boldkit.study import as_study, load_study, prepare
 from tests.full_disk import full_disk
 from tests.scan_files import bold, image, save, told, write
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from boldkit.checks import check
 from boldkit.checks import findings as checking
 from boldkit.errors import BoldkitWarning, InputError
+from boldkit.loading import as_study, load_study
 from boldkit.sampling import labelled
-from boldkit.study import Study, as_study, load_study, windows
+from boldkit.study import Study, windows
+from boldkit.workflows.check import check
 from tests.scan_files import bold, save, told, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -7,10 +7,11 @@ from nibabel.cifti2 import BrainModelAxis, LabelAxis, ScalarAxis, SeriesAxis
 from nilearn import datasets, maskers, surface
 
 import boldkit
-from boldkit.checks import check
-from boldkit.study import Atlas, Parcels, learn_dense, load_study
-from boldkit.study.map_files import read_map, write_map
+from boldkit.geometry import Atlas, Parcels, learn_dense
+from boldkit.geometry.map_files import read_map, write_map
+from boldkit.loading import load_study
 from boldkit.study.mesh import Mesh, fsaverage
+from boldkit.workflows.check import check
 from tests.scan_files import AFFINE, save, told
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from nilearn.image import smooth_img
 
 from boldkit.errors import InputError
-from boldkit.study import Volume, as_study, load_study, writing
+from boldkit.geometry import Volume
+from boldkit.loading import as_study, load_study
+from boldkit.study import writing
 from tests.scan_files import AFFINE, bold, image, save, told, volumes
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")

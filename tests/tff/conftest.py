@@ -2,7 +2,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from boldkit.study import as_study
+from boldkit.loading import as_study
 
 SHAPE = (6, 7, 5)
 FIRST, SECOND = np.s_[:2, :2, :2], np.s_[4:, 5:, 3:]

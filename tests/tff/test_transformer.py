@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import boldkit
+from boldkit.loading import as_study
 from boldkit.nn.tff.context import Context
 from boldkit.nn.tff.layers import Block
 from boldkit.nn.tff.transformer import Layer
-from boldkit.study import as_study
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 

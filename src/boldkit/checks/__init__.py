@@ -1,5 +1,1 @@
-"""What `check` finds in DATA, before anything is trained."""
-
-from boldkit.checks.findings import Findings, check
-
-__all__ = ["Findings", "check"]
+"""Checks across scans: whether they agree with each other and with a model's, and what `check` prints."""

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import some
+from boldkit.readers.records import Listing
 from boldkit.readers.roles import ROLES
 from boldkit.study.study import Study
-from boldkit.study.survey import Survey
+from boldkit.text import some
 
 _FILES = ("mask", "confounds", "motion", "outliers", "events")
 
 
-def roles_of(survey: Survey, study: Study) -> dict[str, str]:
-    """A family that is in doubt becomes an error of the survey, since it stops a comparison."""
-    listing, roles = survey.listing, {}
+def roles_of(listing: Listing, study: Study) -> dict[str, str]:
+    """A family that is in doubt becomes an error of the listing, since it stops a comparison."""
+    roles = {}
     is_prepared = listing.layout == "prepared study"
     for role in ("participant", "visit"):
         sources = (

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.errors import InputError
-from boldkit.readers.names import heading, some
+from boldkit.text import heading, some
 
 Data = Annotated[
     Path,

@@ -26,8 +26,8 @@ from boldkit.comparison.summary import summarise
 from boldkit.errors import warn
 from boldkit.explaining import reliance
 from boldkit.explaining.maps import located, over_folds, space_of
+from boldkit.geometry import Atlas, Attribution
 from boldkit.scoring.tables import score_tables
-from boldkit.study import Atlas, Attribution
 
 
 @dataclass(frozen=True)

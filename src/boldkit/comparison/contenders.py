@@ -21,11 +21,12 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.features.regions import OnRegions
 from boldkit.files import digest
+from boldkit.geometry import Parcels, learn_dense
 from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
 from boldkit.sampling.seen import Seen, check_unseen
-from boldkit.study import Parcels, Study, learn_dense
+from boldkit.study import Study
 
 NO_CONFOUNDS = Confounds((), None)
 

@@ -20,10 +20,10 @@ from boldkit.comparison.resources import is_accelerated
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.errors import InputError
+from boldkit.geometry.atlas import check_count
 from boldkit.progress import console
 from boldkit.readers.limits import MAX_FACTORS
 from boldkit.study import Study, memo
-from boldkit.study.atlas import check_count
 from boldkit.study.inspection import Inspected
 from boldkit.terms import in_callers_terms
 

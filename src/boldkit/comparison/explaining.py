@@ -16,7 +16,8 @@ from boldkit.explaining.maps import projections
 from boldkit.explaining.reliance import MIN_SAMPLES, centred, reliance_rows
 from boldkit.explaining.stored import read_images, write_images
 from boldkit.files import read_json, write_array, write_json
-from boldkit.study import Attribution, Space, Study
+from boldkit.geometry import Attribution, Space
+from boldkit.study import Study
 
 RECORD = "explanation.json"
 _TABLES = ("regions", "edges")

@@ -13,14 +13,13 @@ from boldkit.comparison.splitters import users_splits
 from boldkit.confounds.adjustment import Confounds
 from boldkit.confounds.matching import check_matched, matched_strata
 from boldkit.errors import InputError, warn
-from boldkit.readers.names import some
-from boldkit.readers.tables import number
 from boldkit.sampling import Samples
 from boldkit.sampling.dependence import PERSON
 from boldkit.sampling.moments import Moments
 from boldkit.scoring.folds import assign_folds, strata_of
 from boldkit.scoring.tables import SMALLEST_FOLD, Scored
 from boldkit.study import Study
+from boldkit.text import number, some
 
 DEFAULT_FOLDS = 5
 MAX_REPEATS = 1000

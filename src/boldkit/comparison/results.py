@@ -15,8 +15,9 @@ from boldkit.comparison.subgroups import MAX_SUBGROUPS, within
 from boldkit.errors import InputError
 from boldkit.explaining.stored import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
+from boldkit.geometry import Attribution
 from boldkit.scoring.tables import SCORE_COLUMNS
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 _TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
 _SINCE_FORMAT_2 = ("subgroups", "confounds", "added_value")

@@ -13,10 +13,10 @@ import pandas as pd
 
 from boldkit.confounds.design import Design, measured_columns
 from boldkit.errors import InputError, warn
-from boldkit.readers.names import counted, some
 from boldkit.sampling.dependence import people_or_runs
 from boldkit.storable import storable
 from boldkit.study import Study
+from boldkit.text import counted, some
 
 SMALLEST_SITE = 3
 """People, or runs of one person. A smaller site's own mean would add more noise than it removes."""

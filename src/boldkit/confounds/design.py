@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError
-from boldkit.readers.names import some
 from boldkit.sampling.targets import as_columns
 from boldkit.storable import storable
 from boldkit.study import Study
+from boldkit.text import some
 
 _ALL_OF_THE_TARGET = 0.999
 

@@ -11,11 +11,11 @@ from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 from boldkit.confounds.adjustment import Confounds
 from boldkit.confounds.design import measured_columns
 from boldkit.errors import InputError
-from boldkit.readers.names import some
 from boldkit.sampling import Samples
 from boldkit.sampling.targets import are_classes, as_columns
 from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
+from boldkit.text import some
 
 _CALIPER = 1.5
 """Over the root of the number of groups, so that what a stratum leaves shrinks as fast as the interval."""

@@ -11,10 +11,11 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from boldkit.confounds.adjustment import Adjustment, Confounds
+from boldkit.geometry import Atlas, Geometry, learn_geometry
+from boldkit.geometry.copies import Copies
 from boldkit.storable import storable
-from boldkit.study import Atlas, Geometry, Scan, Study, learn_geometry
-from boldkit.study.copies import Copies
-from boldkit.study.geometry import relative, standardised
+from boldkit.study import Scan, Study
+from boldkit.study.scaling import relative, standardised
 
 _MOST_COMPONENTS = 200
 _MOST_FRAMES, _MOST_VALUES = 4_000, 2**26

@@ -12,19 +12,21 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
+from boldkit.checks.reference import Reference
 from boldkit.core.bundle import save_bundle
 from boldkit.core.influence import Influence
 from boldkit.core.registry import name_of, spec_for
 from boldkit.core.summary import FitSummary, History, Target
 from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
+from boldkit.geometry import Atlas, Parcels
+from boldkit.loading import as_study
 from boldkit.parameters import Count, Natural, Preset, choices_of
 from boldkit.sampling.holdout import Split, hold_out
 from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.provenance import Provenance
 from boldkit.storable import parts_of
-from boldkit.study import Atlas, Parcels, Study, as_study
-from boldkit.study.reference import Reference
+from boldkit.study import Study
 
 MAX_CANDIDATES = 200
 SEARCH_SHARE = 0.15

@@ -7,7 +7,7 @@ from typing import Any
 from boldkit.core.bundle import load
 from boldkit.core.registry import TASKS, spec_of, specs
 from boldkit.errors import InputError
-from boldkit.study import Atlas
+from boldkit.geometry import Atlas
 
 # One command line gives these to every model, and not every model has a use for them.
 SHARED = ("device", "devices", "precision", "atlas")

@@ -18,10 +18,12 @@ from boldkit.core.estimator import SEARCH_SHARE, Estimator, OnDevice, WithAtlas
 from boldkit.core.influence import leverage
 from boldkit.core.registry import name_of, spec_for
 from boldkit.errors import InputError
+from boldkit.geometry import Attribution
+from boldkit.loading import as_study
 from boldkit.sampling.dependence import people_of, people_or_runs, tuning_units
 from boldkit.sampling.holdout import Split, hold_out, inner_splits
 from boldkit.sampling.targets import as_columns, loss
-from boldkit.study import Attribution, Study, as_study
+from boldkit.study import Study
 
 _SMALLEST_PROBABILITY = 1e-6
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boldkit.study import Scan, Study, View
-from boldkit.study.copies import scratch_folder
-from boldkit.study.spaces import own_space
+from boldkit.geometry import View
+from boldkit.geometry.spaces import own_space
+from boldkit.study import Scan, Study
+from boldkit.study.store import scratch_folder
 
 REMOVES = {"swapped": "anatomy", "frozen": "activity", "shuffled": "temporal order"}
 _BYTES_AT_ONCE = 1_000_000_000

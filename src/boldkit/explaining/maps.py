@@ -12,9 +12,10 @@ from scipy.spatial import KDTree
 
 from boldkit.errors import InputError
 from boldkit.explaining.views import surface_views
+from boldkit.geometry import Atlas, Attribution, Parcels, Space, learn_dense
+from boldkit.geometry.surface import Surface
 from boldkit.readers.surfaces import STRUCTURES
-from boldkit.study import Atlas, Attribution, Parcels, Space, Study, learn_dense
-from boldkit.study.surface import Surface
+from boldkit.study import Study
 
 _KEYS = {"regions": ["region"], "edges": ["region", "other"]}
 _PEAKS, _MM_BETWEEN_PEAKS = 20, 20.0

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from boldkit.core.states import States
+from boldkit.geometry import Attribution, Geometry
 from boldkit.sampling import clocks
 from boldkit.sampling.dependence import people_of
 from boldkit.sampling.timeline import as_vectors, stretches
 from boldkit.scoring.state_tests import against_shifts, agreement, group_differences, locking
-from boldkit.study import Attribution, Geometry, Scan, Study
+from boldkit.study import Scan, Study
 
 _MOST_NODES, _MOST_CONDITIONS = 300, 60
 _SECONDS_BEFORE, _SECONDS_AFTER = 4, 16  # an event, whose response comes late

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from boldkit.files import read_output, write_table
-from boldkit.study import Attribution
-from boldkit.study.map_files import ENDINGS, read_map, write_map
-from boldkit.study.spaces import stacked, unstacked
+from boldkit.geometry import Attribution
+from boldkit.geometry.map_files import ENDINGS, read_map, write_map
+from boldkit.geometry.spaces import stacked, unstacked
 
 _TABLES = ("regions", "edges", "patterns", "edge_patterns")
 FILES = (

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from boldkit.study.surface import Surface
+from boldkit.geometry.surface import Surface
 
 _PIXELS_ACROSS, _CANDIDATES = 110, 12
 

@@ -10,9 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from boldkit.core.estimator import Parameterised
 from boldkit.errors import InputError
 from boldkit.features.maps import with_signs
+from boldkit.geometry import Attribution
+from boldkit.loading import as_study
 from boldkit.parameters import check_parameters
 from boldkit.storable import storable
-from boldkit.study import Attribution, Study, as_study
+from boldkit.study import Study
 
 
 class Features(TransformerMixin, Parameterised, auto_wrap_output_keys=None):

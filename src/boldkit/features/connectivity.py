@@ -17,12 +17,13 @@ from boldkit.features.maps import on_components, on_edges
 from boldkit.features.regions import RegionFeatures
 from boldkit.features.spectra import slow_part
 from boldkit.features.tangent_space import Connectome, shrunk, steady, tangent_vectors, whitener
+from boldkit.geometry import Attribution, learn_dense
+from boldkit.geometry.map_files import write_map
 from boldkit.parameters import Count, Natural
 from boldkit.progress import track
-from boldkit.study import Attribution, Scan, Study, learn_dense
-from boldkit.study.geometry import standardised
-from boldkit.study.map_files import write_map
+from boldkit.study import Scan, Study
 from boldkit.study.memo import remembered
+from boldkit.study.scaling import standardised
 
 # A matrix does not tell how many frames it came from, which Ledoit and Wolf's estimate needs.
 _GIVEN_SHRINKAGE = 0.1

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from boldkit.study.geometry import standardised
+from boldkit.study.scaling import standardised
 
 
 def correlation(series: np.ndarray) -> np.ndarray:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from boldkit.features.base import Features
+from boldkit.geometry import Geometry, Volume
+from boldkit.loading import as_study
 from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, over_windows
 from boldkit.nn.tff.inputs import extent_of
 from boldkit.nn.tff.maps import image_of
@@ -21,7 +23,7 @@ from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.parameters import Count
 from boldkit.progress import track
 from boldkit.sampling.kinds import check_kind, sample_kind
-from boldkit.study import Geometry, Scan, Study, Volume, as_study
+from boldkit.study import Scan, Study
 from boldkit.training import Runtime, seeded, weights_of
 
 _CPU = Runtime(torch.device("cpu"))

@@ -8,8 +8,9 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from boldkit.errors import InputError
-from boldkit.study import Atlas, Scan, Space
-from boldkit.study.surface import Surface
+from boldkit.geometry import Atlas, Space
+from boldkit.geometry.surface import Surface
+from boldkit.study import Scan
 
 # Group maps settle long before this many frames, so larger studies give a part of each scan.
 MAX_FRAMES = 12_000

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from boldkit.study import Attribution, Geometry, Parcels, Study
-from boldkit.study.spaces import space_of_image
+from boldkit.geometry import Attribution, Geometry, Parcels
+from boldkit.geometry.spaces import space_of_image
+from boldkit.study import Study
 
 # A region's few strongest edges should outweigh the noise in all its others.
 _EDGE_POWER = 4

@@ -13,9 +13,10 @@ from boldkit.features.base import Features
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.features.spectra import log_powers, on_the_clock
 from boldkit.files import write_table
+from boldkit.geometry import Attribution, Parcels, learn_dense
+from boldkit.geometry.map_files import write_map
 from boldkit.parameters import Count
-from boldkit.study import Attribution, Parcels, Study, learn_dense
-from boldkit.study.map_files import write_map
+from boldkit.study import Study
 
 
 class OnRegions(WithAtlas):

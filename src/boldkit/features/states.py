@@ -9,8 +9,9 @@ from boldkit.core.making import make_model
 from boldkit.core.states import statistics
 from boldkit.errors import InputError
 from boldkit.features.base import Features
+from boldkit.geometry import Attribution
 from boldkit.parameters import Count, Natural
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 
 class StateFeatures(WithAtlas, Features):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from boldkit.features.connectomes import edges
-from boldkit.study.geometry import standardised
+from boldkit.study.scaling import standardised
 
 _MIN_SHRINKAGE = 1e-3
 SMALLEST_SHARE = 1e-7  # of the largest eigenvalue. Below it, single precision cannot tell

@@ -9,9 +9,10 @@ from boldkit.features.base import Features
 from boldkit.features.connectivity import EdgeFeatures
 from boldkit.features.connectomes import edges
 from boldkit.features.spectra import USUAL_TR
+from boldkit.geometry import Attribution, Geometry, learn_geometry
 from boldkit.parameters import Count
-from boldkit.study import Attribution, Geometry, Study, learn_geometry
-from boldkit.study.geometry import standardised
+from boldkit.study import Study
+from boldkit.study.scaling import standardised
 
 LAG_SECONDS = 2.0
 _MOST_STEPS = 12

@@ -3,9 +3,10 @@
 import numpy as np
 
 from boldkit.features.base import Features
+from boldkit.geometry import Attribution, Space, View, learn_dense
 from boldkit.linear.heads import column_blocks
 from boldkit.sampling.kinds import check_kind, sample_kind
-from boldkit.study import Attribution, Scan, Space, Study, View, learn_dense
+from boldkit.study import Scan, Study
 
 SHADING_SIGMA_MM = 20.0
 SMOOTHING_SIGMA_VOXELS = 1.0

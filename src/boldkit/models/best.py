@@ -12,12 +12,13 @@ from boldkit.errors import InputError
 from boldkit.features.maps import blended
 from boldkit.features.regions import OnRegions
 from boldkit.files import write_table
+from boldkit.geometry import Attribution
 from boldkit.linear.heads import finished
 from boldkit.linear.tuning import calibrate
 from boldkit.models.members import Problem, fit_member
 from boldkit.sampling.kinds import check_kind, sample_kind
 from boldkit.sampling.targets import loss
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 ROUNDS = 20
 # An event with fewer frames has a response, but no connectivity worth estimating.

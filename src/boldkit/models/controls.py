@@ -12,11 +12,12 @@ from boldkit.confounds.design import Design, measured_columns
 from boldkit.core.registry import name_of
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
+from boldkit.geometry import Attribution
 from boldkit.linear.ridge import fit_ridge
 from boldkit.models.linear_model import LinearHead
 from boldkit.sampling.dependence import tuning_units
 from boldkit.sampling.targets import are_classes
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 MOTION = re.compile(
     r"(func_)?(mean|max|perc|num)?_?(fd|framewise_displacement|dvars|(head_)?motion)(_?(mean|max))?",

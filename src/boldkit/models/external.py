@@ -18,7 +18,8 @@ from boldkit.core.fingerprint import fingerprint
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
-from boldkit.study import Scan, Study, learn_geometry
+from boldkit.geometry import learn_geometry
+from boldkit.study import Scan, Study
 
 
 class External(WithAtlas, Supervised):

@@ -12,11 +12,12 @@ from boldkit.core.states import StateModel, state_influence
 from boldkit.core.summary import Embedding
 from boldkit.errors import InputError
 from boldkit.features.spectra import are_band_passed, state_components
+from boldkit.geometry import learn_geometry
+from boldkit.geometry.frames import spread_over
 from boldkit.linear.components import in_chunks, principal_components
 from boldkit.linear.regimes import Regression, fit_regimes
 from boldkit.parameters import Count
-from boldkit.study import Scan, Study, learn_geometry
-from boldkit.study.frames import spread_over
+from boldkit.study import Scan, Study
 
 _LONGEST_SEQUENCE = 500
 _FRAMES_FOR_COMPONENTS, _MOST_FRAMES = 12_000, 300_000

@@ -13,6 +13,7 @@ from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.core.supervised import Supervised
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
+from boldkit.geometry import Attribution
 from boldkit.linear.heads import Head, Tuned, finished
 from boldkit.linear.krylov import is_large
 from boldkit.linear.patterns import Pattern
@@ -21,7 +22,7 @@ from boldkit.linear.tuning import calibrate, calibration_slope, rescaled, with_c
 from boldkit.parameters import Positive
 from boldkit.sampling.dependence import tuning_units
 from boldkit.sampling.targets import squared_error
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 Refit = Callable[[np.ndarray], np.ndarray]
 """From the training samples' targets to the outputs for others."""

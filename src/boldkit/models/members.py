@@ -13,6 +13,7 @@ from boldkit.features import TangentFeatures, WindowFeatures
 from boldkit.features.base import Features
 from boldkit.features.regions import OnRegions
 from boldkit.features.voxels import FrameFeatures
+from boldkit.geometry import Attribution, Parcels
 from boldkit.linear.frame_ridge import fit_frame_ridge
 from boldkit.linear.heads import Tuned
 from boldkit.linear.ridge import fit_ridge, fit_sharp_ridge
@@ -22,7 +23,7 @@ from boldkit.models.linear_model import Readout
 from boldkit.sampling.dependence import tuning_units
 from boldkit.sampling.targets import are_classes
 from boldkit.storable import storable
-from boldkit.study import Attribution, Parcels, Study
+from boldkit.study import Study
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,14 @@ from boldkit.errors import InputError, warn
 from boldkit.features.connectomes import edges
 from boldkit.features.maps import on_edges, with_signs
 from boldkit.features.regions import OnRegions
+from boldkit.geometry import Attribution
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.series import SeriesSupervision, all_windows, coupling_gradients, mean_prediction
 from boldkit.nn.supervised import Labels
 from boldkit.parameters import Count, NonNegative, Positive, Range, Settings, Share
 from boldkit.sampling.holdout import hold_out
 from boldkit.sampling.targets import are_classes
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 from boldkit.training import Runtime, Schedule, load_weights, seeded, train, weights_of
 
 _LEAST_SPREAD = 1e-3  # of logits, or of standardised targets

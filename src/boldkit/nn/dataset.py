@@ -8,10 +8,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from boldkit.errors import InputError
+from boldkit.geometry import Atlas, Geometry, learn_geometry
+from boldkit.geometry.frames import Frames
+from boldkit.loading import as_study
 from boldkit.nn.series import cut
 from boldkit.sampling import Samples
-from boldkit.study import Atlas, Geometry, as_study, learn_geometry, windows
-from boldkit.study.frames import Frames
+from boldkit.study import windows
 
 
 class WindowDataset(Dataset):

@@ -8,17 +8,11 @@ from pathlib import Path
 from boldkit.errors import InputError
 from boldkit.readers.confounds import MOTION
 from boldkit.readers.keys import called_person
-from boldkit.readers.names import (
-    IMAGE_ENDINGS,
-    SERIES_ENDINGS,
-    SURFACE_ENDINGS,
-    TEXT_ENDINGS,
-    natural_order,
-    split_name,
-)
+from boldkit.readers.names import IMAGE_ENDINGS, SERIES_ENDINGS, SURFACE_ENDINGS, TEXT_ENDINGS, split_name
 from boldkit.readers.series import NoSeries, Series
 from boldkit.readers.sources import open_source
 from boldkit.readers.tables import PEOPLE, read_table
+from boldkit.text import natural_order
 
 _NO_SCAN = re.compile(
     r"(^|[_.])((brain)?mask|atlas|dseg|probseg|boldref|sbref|events|(head_?)?motion|(desc-)?confounds|readme|"

@@ -15,7 +15,8 @@ from boldkit.readers.disk import reading, require
 from boldkit.readers.events import read_events
 from boldkit.readers.lineage import lineage, made_by, preprocessed_beside, raw_above
 from boldkit.readers.matrices import read_matrix
-from boldkit.readers.names import entities, is_own_space, split_name, words
+from boldkit.readers.names import entities, split_name, words
+from boldkit.readers.own_spaces import UNNAMED_SPACE, is_own_space
 from boldkit.readers.records import Record
 from boldkit.readers.sources import open_source
 from boldkit.readers.timing import read_timing
@@ -26,9 +27,6 @@ _CONFOUNDS = [("timeseries", ".tsv"), ("regressors", ".tsv"), ("confounds", ".ts
 _RUNS = [("bold", ending) for ending in (".nii.gz", ".nii")]
 _MOTION = re.compile(r"motion|movement|displacement|realign|(^|[_-])(fd|mcf)|^rp_|\.par$", re.IGNORECASE)
 _NAMES_THE_COMPANION = {"desc-brain", "desc-confounds"}
-
-UNNAMED_SPACE = "boldref"
-"""fMRIPrep names every space but the scan's own."""
 
 _Index = dict[tuple[str, str, str], list[tuple[frozenset[str], str]]]
 

@@ -14,7 +14,7 @@ from boldkit.errors import InputError
 from boldkit.files import read_json
 from boldkit.readers.disk import require
 from boldkit.readers.matrices import read_matrix
-from boldkit.readers.names import some
+from boldkit.text import some
 
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 SHORTEST_STRETCH = 5

@@ -17,7 +17,7 @@ from boldkit.readers.folder import lone_record, read_folder
 from boldkit.readers.hcp import read_hcp
 from boldkit.readers.identities import assign_roles, split_visits, unify_people
 from boldkit.readers.manifest import read_manifest
-from boldkit.readers.names import TEXT_ENDINGS, heading, split_name
+from boldkit.readers.names import TEXT_ENDINGS, split_name
 from boldkit.readers.phenotypes import (
     ids_in,
     join_phenotypes,
@@ -25,13 +25,14 @@ from boldkit.readers.phenotypes import (
     join_sessions,
     join_table,
 )
-from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
 from boldkit.readers.selection import select_people, select_scans
 from boldkit.readers.series import read_text_series
 from boldkit.readers.surfaces import is_right_of_a_pair
 from boldkit.readers.tables import read_table
 from boldkit.readers.versions import FORMAT, chosen_space, drop_concatenations, select_versions
+from boldkit.text import columns_of, heading
 
 _MANIFESTS = [f"{stem}.{ending}" for stem in ("manifest", "scans") for ending in ("tsv", "csv", "xlsx")]
 
@@ -117,9 +118,7 @@ def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
         require(data)
         if _is_manifest(data):
             return read_manifest(data, companions, choice.columns, choice.held)
-        listing = read_abide(data.parent, [data]) or Listing(
-            data, "", [lone_record(data, split_name(data.name)[0])]
-        )
+        listing = read_abide(data.parent, [data]) or Listing(data, "", [lone_record(data)])
         listing.path, listing.layout = data, "one scan"
         return listing
     manifests = [data / name for name in _MANIFESTS if (data / name).exists()]

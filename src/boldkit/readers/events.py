@@ -9,7 +9,8 @@ import numpy as np
 
 from boldkit.errors import InputError
 from boldkit.readers.matrices import read_matrix
-from boldkit.readers.tables import number, read_table
+from boldkit.readers.tables import read_table
+from boldkit.text import number
 
 _FAR_BEYOND = 30
 _SUMMARY = re.compile(r"^all(_|$)|_(cor|err|nlr|resp|event)$")

@@ -7,22 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from boldkit.errors import InputError
+from boldkit.identifiers import identity, possible_ids
 from boldkit.readers.bids import entity_labels
 from boldkit.readers.by_products import sorted_out
-from boldkit.readers.names import (
-    IMAGE_ENDINGS,
-    counted,
-    identity,
-    possible_ids,
-    some,
-    split_name,
-)
+from boldkit.readers.names import IMAGE_ENDINGS, split_name
 from boldkit.readers.phenotypes import ids_in
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import without_hemisphere
 from boldkit.readers.versions import FORMAT, format_of, last_stages, report_lost
+from boldkit.text import counted, some
 
 _TABLE = re.compile(r"(participants|labels|.*phenotyp.*|oasis_cross.*)\.(tsv|csv|xlsx)(\.gz)?", re.IGNORECASE)
 _PERSON = re.compile(r"(?:^|_)(sub-[^_]+)")
@@ -63,7 +58,7 @@ def read_folder(root: Path, files: list[Path], labels: list[Path], named: Column
             record.confounds = twin  # as NIAK writes them, for COBRE
         record.labels[FORMAT] = format_of(Path(record.path))
         listing.records.append(record)
-    owned = [lone_record(file, split_name(file.name)[0]) for file in others if _PERSON.search(file.name)]
+    owned = [lone_record(file) for file in others if _PERSON.search(file.name)]
     report_lost(listing, owned, "has files, but no functional run among them")
     return listing
 
@@ -86,11 +81,11 @@ def _possible_ids(root: Path, files: list[Path]) -> list[list[str]]:
     return [possible_ids(place[:-1], place[-1]) for place in (_place(root, file) for file in files)]
 
 
-def lone_record(source: Path | list[Path], stem: str) -> Record:
+def lone_record(path: Path) -> Record:
     """A scan given by itself. It is its own person, unless its path says whose it is."""
-    folders = (source[0] if isinstance(source, list) else source).parts[-4:-1]
-    person = _named_person([*folders, stem]) or stem
-    return Record(source=source, participant_id=person, name=stem, labels=visit([], stem))
+    stem = split_name(path.name)[0]
+    person = _named_person([*path.parts[-4:-1], stem]) or stem
+    return Record(source=path, participant_id=person, name=stem, labels=visit([], stem))
 
 
 def visit(folders: list[str], stem: str) -> dict[str, str | None]:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from boldkit.errors import InputError
-from boldkit.readers.names import heading, identity, one_spelling, some, split_visit
-from boldkit.readers.records import Listing, columns_of
+from boldkit.identifiers import identity, one_spelling, split_visit
+from boldkit.readers.records import Listing
 from boldkit.readers.roles import NO_COLUMN, ROLES, Columns, families_of_relatives, find_role, is_standard
 from boldkit.readers.selection import find_column
+from boldkit.text import columns_of, heading, some
 
 
 def split_visits(listing: Listing) -> None:

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from boldkit.errors import InputError
-from boldkit.readers.names import calls_a_person, identity, some, spelling, split_visit, without_prefix
+from boldkit.identifiers import identity, spelling, split_visit, without_prefix
+from boldkit.readers.roles import calls_a_person
 from boldkit.readers.selection import find_column
 from boldkit.readers.tables import Row, Table
+from boldkit.text import some
 
 _NEARLY_ALL = 0.9
 _VISIT_WORD = re.compile(r"^(session|visit|wave|timepoint|tp|v)[\s_-]?(?=\d)")

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from boldkit.errors import InputError
+from boldkit.files import absolute
+from boldkit.identifiers import identity, possible_ids
 from boldkit.readers.companions import Companions
 from boldkit.readers.keys import called_person, person_column
-from boldkit.readers.names import absolute, calls_a_person, identity, possible_ids, some, split_name
+from boldkit.readers.names import split_name
 from boldkit.readers.phenotypes import with_visits
 from boldkit.readers.records import Listing, Record
-from boldkit.readers.roles import Columns
+from boldkit.readers.roles import Columns, calls_a_person
 from boldkit.readers.sources import frame_files
 from boldkit.readers.surfaces import is_right_of_a_pair, other_hemisphere, without_hemisphere
 from boldkit.readers.tables import Table, read_table
+from boldkit.text import some
 
 COMPANION_COLUMNS = ("mask", "confounds", "events")
 

@@ -9,7 +9,8 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading
 from boldkit.readers.limits import MAX_TABLE_CELLS
-from boldkit.readers.tables import MISSING, number, read_text
+from boldkit.readers.tables import MISSING, read_text
+from boldkit.text import number
 
 
 @dataclass(frozen=True)

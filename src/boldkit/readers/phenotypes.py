@@ -7,23 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from boldkit.errors import InputError
+from boldkit.identifiers import match_ids, spelling, split_visit
 from boldkit.readers.abide import decoded, is_abide_table
 from boldkit.readers.keys import called_person, person_column, visit_column, visit_form
-from boldkit.readers.names import (
-    counted,
-    heading,
-    match_ids,
-    some,
-    spelling,
-    split_name,
-    split_visit,
-    words,
-)
-from boldkit.readers.records import Exclusion, Listing, Record, columns_of
+from boldkit.readers.names import split_name, words
+from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.readers.roles import Columns
 from boldkit.readers.selection import find_column
 from boldkit.readers.tables import DOUBLED, PEOPLE, Row, Table, read_table
 from boldkit.readers.versions import acquisition
+from boldkit.text import columns_of, counted, heading, some
 
 _VISITS = ("session", "run", "task")
 _SYNONYMS = {"session_id": "session", "ses": "session", "run_id": "run", "repetition_time": "tr"}

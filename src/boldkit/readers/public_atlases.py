@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from boldkit.errors import InputError
-from boldkit.readers.names import some
+from boldkit.text import some
 
 _PREFIX = "fetch_atlas_"
 _CHOICES = (

@@ -1,6 +1,7 @@
 """What is known of a scan before its values are read, and what is wrong with it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 from boldkit.errors import InputError
 from boldkit.readers.limits import LONGEST_TR, SHORTEST_TR
+from boldkit.text import some
 
 Severity = Literal["error", "warning", "info"]
 
@@ -134,5 +136,15 @@ def repetition_time(value: Any, source: object) -> float:
     return seconds
 
 
-def columns_of(labels: Iterable[Mapping[str, object]]) -> list[str]:
-    return list(dict.fromkeys(column for row in labels for column in row))
+def summaries(problems: Iterable[Problem]) -> list[str]:
+    """One text for each kind of problem, however many files have it."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.kind or problem.message].append(problem)
+    texts = []
+    for first, *others in kinds.values():
+        text = first.message if first.message.startswith(first.path) else f"{first.path}: {first.message}"
+        if others:
+            text += f" Likewise {len(others)} more: {some((Path(other.path).name for other in others), 5)}."
+        texts.append(text)
+    return texts

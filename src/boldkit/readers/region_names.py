@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 
 from boldkit.errors import InputError
 from boldkit.readers.names import split_name, words
-from boldkit.readers.tables import number, read_table, read_text
+from boldkit.readers.tables import read_table, read_text
+from boldkit.text import number
 
 _ENDINGS = (".tsv", ".csv", ".txt", ".lut", ".xml")
 _USUAL_STEMS = ("regions", "labels")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from boldkit.errors import InputError
-from boldkit.readers.names import FAMILY, SITE, heading, identity, some
-from boldkit.readers.records import columns_of
+from boldkit.identifiers import identity
+from boldkit.text import columns_of, heading, some
 
 Role = Literal["family", "site"]
 ROLES: tuple[Role, ...] = ("family", "site")
@@ -19,6 +19,9 @@ _ID = r"(id|ids|identifier|no|nr|num|number|code|key|name|label|index)"
 _KIN = r"(fam|family|famil[il][a-z]{1,2}|household|hh|pedigree|kindred|kinship|sibship|litter|fid)"
 _RELATIVE = r"(twins?|twinpair|pair|sib|siblings?|dyad|mother|father|parent|maternal|paternal)"
 _PLACE = r"(site|scanner|centre|center|hospital|institution)"
+SITE = re.compile(r"(site|scanner|centre|center)(_?(id|name))?", re.IGNORECASE)
+FAMILY = re.compile(r"family(_?id)?", re.IGNORECASE)
+_PERSON = re.compile(r"(participant|subject|subj|sub)|(\w+_)?(participant|subject|subj|sub|person)_?(id|key)")
 _CODE = re.compile(r"[A-Za-z]+[_-]?\d{2,}|[A-Za-z]+[_-]\d+")
 _SERIAL = re.compile(r"(?!(19|20)\d\d$)[1-9]\d{3,}")  # and no year
 _ZYGOSITY = re.compile(r"(not)?[md]z[mfos]*$|(mono|di)zyg|identical$|fraternal$", re.IGNORECASE)
@@ -34,6 +37,13 @@ class Columns:
     session: str | None = None
     family: str | None = None
     site: str | None = None
+
+
+def calls_a_person(column: str) -> int:
+    """How clearly a heading does: 3 for BIDS's own, 2 as in `src_subject_id`, 1 for any other ID."""
+    if column == "participant_id":
+        return 3
+    return 2 if _PERSON.fullmatch(column) else int(bool(re.fullmatch(r"(.*_)?id|", column)))
 
 
 def is_standard(column: str) -> bool:

@@ -7,9 +7,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import bare, heading, match_ids, natural_order, some, split_visit
-from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.identifiers import bare, match_ids, split_visit
+from boldkit.readers.records import Listing, Record
 from boldkit.readers.tables import DOUBLED
+from boldkit.text import columns_of, heading, natural_order, some
 
 NONE = "none"
 

@@ -13,10 +13,10 @@ from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import LONGEST_TR, MAX_FRAMES, MAX_REGIONS, MAX_SERIES_VALUES, SHORTEST_TR
 from boldkit.readers.matrices import read_matrix
-from boldkit.readers.names import heading, some
 from boldkit.readers.region_labels import UNNAMED
 from boldkit.readers.surfaces import DenseSeries
-from boldkit.readers.tables import MISSING, number
+from boldkit.readers.tables import MISSING
+from boldkit.text import heading, number, some
 
 _WIDEST_KEY = 15
 _NOT_REGIONS = {"", "unnamed:_0", "index", "frame", "volume", "time", "timepoint", "tr", "file", "sub_brick"}

@@ -11,10 +11,11 @@ import pandas as pd
 from boldkit.errors import InputError
 from boldkit.readers.disk import require
 from boldkit.readers.images import FrameFiles, Volumes, load_image
-from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, natural_order, split_name
+from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, split_name
 from boldkit.readers.records import Record
 from boldkit.readers.series import Series, cifti_series, read_npy, read_text_series
 from boldkit.readers.surfaces import HemispherePair, Surfaces, is_hemisphere, is_right_of_a_pair
+from boldkit.text import natural_order
 
 Source = Volumes | Series | Surfaces
 

@@ -15,8 +15,8 @@ from typing import Any
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require
 from boldkit.readers.limits import MAX_TABLE_BYTES, MAX_TABLE_CELLS
-from boldkit.readers.names import calls_a_person, heading, some
-from boldkit.readers.roles import is_standard
+from boldkit.readers.roles import calls_a_person, is_standard
+from boldkit.text import heading, some
 
 MISSING = {"", "n/a", "na", "nan", "null", "#n/a", "<na>", "-9999", "-9999.0", "-", "–", "—", ".", "?"}
 MISSING |= {"#value!", "#div/0!", "#ref!"}
@@ -27,7 +27,6 @@ PEOPLE = ("participant_id", "")
 _ALWAYS_USED = ("duration", "participant_id", "path", "tr", "session", "run", "events", "confounds", "mask")
 _TITLE_ROWS = 30
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _EITHER_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -39,7 +38,7 @@ Lines = list[tuple[int, list[str]]]
 class Table:
     path: Path
     headings: dict[str, str]
-    """Each column's name, as `names.heading` spells it, and its heading as it was typed."""
+    """Each column's name, as `text.heading` spells it, and its heading as it was typed."""
     rows: list[Row]
     """Missing cells are None."""
     lines: list[int]
@@ -104,12 +103,6 @@ def read_table(path: Path, wanted: Sequence[str]) -> Table:
 def doubled_message(table: object, headings: str) -> str:
     name = heading(headings.partition(" and ")[0])
     return f"{table} has more than one column named {name}: {headings}. Rename or remove one."
-
-
-def number(text: str | None) -> float | None:
-    """The finite number that a cell holds, if it holds one."""
-    value = float(text) if text and _NUMBER.fullmatch(text) else None
-    return value if value is not None and abs(value) < float("inf") else None
 
 
 def read_text(path: Path) -> str:

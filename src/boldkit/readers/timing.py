@@ -11,7 +11,7 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.readers.matrices import read_matrix
 from boldkit.readers.records import Record
-from boldkit.readers.tables import number
+from boldkit.text import number
 
 _DROPPED = re.compile(
     r"(?=.*(dummy|discard|skip|drop|remov|trim|delet|(first|initial|lead).*(cut|exclu)|(cut|exclu).*(first|start)))"

@@ -7,18 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from boldkit.errors import InputError
-from boldkit.readers.names import (
-    SERIES_ENDINGS,
-    SURFACE_ENDINGS,
-    TEXT_ENDINGS,
-    is_own_space,
-    some,
-    split_name,
-)
+from boldkit.readers.names import SERIES_ENDINGS, SURFACE_ENDINGS, TEXT_ENDINGS, split_name
+from boldkit.readers.own_spaces import is_own_space
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.readers.selection import NONE, entity, values_of
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import is_hemisphere
+from boldkit.text import some
 
 FORMAT = "format"
 FORMATS = ("volume", "cifti", "gifti", "ptseries", "table")

@@ -10,9 +10,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from boldkit.explaining.views import surface_views
+from boldkit.geometry import Atlas, Attribution
+from boldkit.geometry.surface import Surface
 from boldkit.report.page import Picture, figure_style
-from boldkit.study import Atlas, Attribution, Grid
-from boldkit.study.surface import Surface
+from boldkit.study import Grid
 
 MOST_CLASSES = 8
 _EDGES_SHOWN = 20

@@ -10,13 +10,13 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.registry import spec_of
 from boldkit.core.states import StateModel
 from boldkit.core.supervised import Supervised
-from boldkit.readers.names import counted, some
+from boldkit.geometry import Parcels
+from boldkit.geometry.dense import Dense
 from boldkit.report.bundle import lead
 from boldkit.report.findings import Findings
 from boldkit.report.wording import METRIC_NAMES, number, people
 from boldkit.storable import parts_of
-from boldkit.study import Parcels
-from boldkit.study.dense import Dense
+from boldkit.text import counted, some
 
 CARD = "README.md"
 # The hub refuses a card whose licence is not one of its identifiers.

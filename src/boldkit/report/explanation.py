@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from boldkit.explaining.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
+from boldkit.geometry import Attribution
 from boldkit.report.brain import brain_pictures
 from boldkit.report.page import Picture, Section, figure_style, write_page
 from boldkit.report.wording import METRIC_NAMES, listed, number, place, unbroken, with_interval
-from boldkit.study import Attribution
 
 Row = Mapping[str, Any]
 

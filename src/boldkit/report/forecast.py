@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from boldkit.models.factors import Forecast
-from boldkit.readers.names import counted
 from boldkit.report.page import Picture, Section, figure_style, write_page
+from boldkit.text import counted
 
 _LINEAR = ("dmfa-linear", "autoregression")
 _WORTH_TELLING = 0.005

@@ -10,12 +10,12 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from boldkit.explaining.state_findings import StateMaps, around_events
-from boldkit.readers.names import counted
 from boldkit.report.brain import connectomes, fits_template, signed_maps
 from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
 from boldkit.report.wording import listed, number, p_value, stated_p
 from boldkit.scoring.state_tests import PERMUTATIONS
 from boldkit.study import Study
+from boldkit.text import counted
 
 _MOST_STATES, _MOST_SCANS, _MOST_PANELS, _ROWS_SHOWN = 12, 60, 9, 10
 Events = tuple[str, list[str], Sequence[np.ndarray]]

@@ -9,18 +9,18 @@ from itertools import pairwise
 
 import numpy as np
 
+from boldkit.checks.spellings import mixed_spellings
 from boldkit.errors import InputError, warn
+from boldkit.identifiers import bare
 from boldkit.progress import console
 from boldkit.readers.events import Event, other_unit
-from boldkit.readers.names import bare, counted, heading, some
-from boldkit.readers.records import Exclusion, columns_of, kind_of_reason
+from boldkit.readers.records import Exclusion, kind_of_reason
 from boldkit.readers.selection import find_column
-from boldkit.readers.tables import number
 from boldkit.sampling.samples import Samples
 from boldkit.study.scan import Scan
-from boldkit.study.spellings import mixed_spellings
 from boldkit.study.study import Study
 from boldkit.terms import in_callers_terms
+from boldkit.text import columns_of, counted, heading, number, some
 
 TASKS = ("classification", "regression")
 _MANY_VALUES = 10

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from boldkit.readers.names import identity
+from boldkit.identifiers import identity
 from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.moments import Moments, shared_moments
 from boldkit.sampling.timeline import RESPONSE_SECONDS, Spans, as_vectors, label_blocks, segments

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boldkit.files import digest
-from boldkit.readers.names import identity
+from boldkit.identifiers import identity
 from boldkit.sampling.course import Course
 from boldkit.sampling.dependence import cohort_of, people_of
 from boldkit.storable import storable

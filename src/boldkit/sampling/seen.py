@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from boldkit.errors import InputError
-from boldkit.readers.names import some
 from boldkit.sampling.provenance import Provenance
 from boldkit.sampling.samples import Samples
+from boldkit.text import some
 
 
 @dataclass(frozen=True)

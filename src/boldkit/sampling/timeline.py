@@ -6,9 +6,9 @@ from zlib import crc32
 
 import numpy as np
 
-from boldkit.readers.names import heading
 from boldkit.scoring.folds import combined
 from boldkit.study import Scan
+from boldkit.text import heading
 
 RESPONSE_SECONDS = 6.0
 """How long after an event's frames its response, and the noise that it shares with them, still matter."""

@@ -8,9 +8,8 @@ from typing import Any
 
 from boldkit.errors import InputError
 from boldkit.readers.events import Event
-from boldkit.readers.names import heading, some
 from boldkit.readers.selection import find_column
-from boldkit.readers.tables import number
+from boldkit.text import heading, number, some
 
 Codes = frozenset[tuple[str, float]]
 """Pairs of a column, or "" for every column, and a number."""

@@ -17,7 +17,6 @@ from boldkit.readers.confounds import Confounds
 from boldkit.readers.disk import stamp
 from boldkit.readers.events import Event, other_unit, read_events
 from boldkit.readers.images import Volumes
-from boldkit.readers.names import some
 from boldkit.readers.records import Record
 from boldkit.readers.sources import Source, open_record
 from boldkit.readers.surfaces import Surfaces
@@ -26,7 +25,8 @@ from boldkit.study.cleaning import Cleaning
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.masking import open_mask
 from boldkit.study.preparation import Preparation
-from boldkit.study.sampling import lattice
+from boldkit.study.resampling import lattice
+from boldkit.text import some
 
 _FD = "(fd|framewise_?displacement)"
 _MEAN_FD = re.compile(rf"(func_|rest_)?((mean|avg|average)_?{_FD}|{_FD}_?(mean|avg))(_?(power|mm))?", re.I)

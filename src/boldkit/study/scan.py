@@ -22,17 +22,24 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from boldkit.errors import InputError
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
-from boldkit.study.geometry import Geometry
 
 Labels = Mapping[str, str | None]
 _SMALL_BYTES = 2**16
+
+
+class Locations(Protocol):
+    """What a scan needs of a `Geometry`, to give its signal at other locations than its own."""
+
+    def signal(self, scan: "Scan") -> np.ndarray: ...
+
+    def mean(self, scan: "Scan") -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -79,7 +86,7 @@ class Scan:
     unit: int | None = None
     """Among one target's samples, those with the same number stay together in a model's inner folds."""
     preparation: Mapping[str, Any] = field(default_factory=dict)
-    geometry: Geometry | None = None
+    geometry: Locations | None = None
     """The locations of `np.asarray(scan)`, if not the scan's own."""
     copies: Any = None
     """Keeps the folder of an altered copy from being removed."""

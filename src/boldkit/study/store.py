@@ -9,8 +9,8 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,6 @@ from boldkit.readers.disk import content
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import Surfaces
-from boldkit.study.copies import remove_scans
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import close_maps
@@ -158,3 +157,17 @@ def _temporary_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="boldkit-")
     atexit.register(remove_scans, Path(folder))
     return Path(folder)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="boldkit-", dir=parent))
+    try:
+        yield folder
+    finally:
+        remove_scans(folder)
+
+
+def remove_scans(folder: Path) -> None:
+    close_maps()  # Windows removes no file that is mapped
+    shutil.rmtree(folder, ignore_errors=True)

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError, warn
+from boldkit.identifiers import identity, one_spelling
 from boldkit.readers.identities import respelled
-from boldkit.readers.names import identity, one_spelling, some
-from boldkit.readers.records import Exclusion, columns_of
+from boldkit.readers.records import Exclusion
 from boldkit.readers.roles import Role, find_role
 from boldkit.readers.selection import find_column
 from boldkit.study.codes import codes_message, suspect_codes
 from boldkit.study.scan import Scan
+from boldkit.text import columns_of, some
 
 
 class Study(Sequence[Scan]):

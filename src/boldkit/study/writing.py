@@ -18,14 +18,14 @@ from boldkit.readers.sources import open_record
 from boldkit.readers.surfaces import Surfaces
 from boldkit.study.censoring import has_no_signal, is_blank, probed
 from boldkit.study.cleaning import Cleaning
-from boldkit.study.geometry import standardised
 from boldkit.study.grid import Cortex
 from boldkit.study.inspection import cleaning_of
 from boldkit.study.masking import LEAD_FRAMES, brain_of
 from boldkit.study.mesh import Mesh
+from boldkit.study.neighbours import Neighbours
 from boldkit.study.preparation import Preparation
-from boldkit.study.sampling import Sampler
-from boldkit.study.surface import Surface
+from boldkit.study.resampling import Sampler
+from boldkit.study.scaling import standardised
 
 _BLOCK_VALUES = 1 << 22
 
@@ -125,15 +125,13 @@ def _write_surfaces(
         raise InputError(f"{source.name} holds only zeros or NaN. Export it again.")
     rows = rows[np.argsort(layout.places[rows])]
     grid = Cortex.of(layout, source.format, source.name)
-    space, hashed = (
-        Surface(replace(grid, given_mesh=mesh), layout.places[rows], layout.structures[rows]),
-        _hash_of((len(rows), source.n_frames)),
+    hashed, smoothed = _hash_of((len(rows), source.n_frames)), None
+    positions = (
+        replace(grid, given_mesh=mesh).points(layout.places[rows], 1) if preparation.smoothing else None
     )
-    smoothed = None
-    if preparation.smoothing:
-        smoothed = space.blurred(
-            values[rows].astype(np.float32), preparation.smoothing / np.sqrt(8 * np.log(2))
-        )
+    if preparation.smoothing and positions is not None:  # without a mesh, it has been refused
+        sigma_mm = preparation.smoothing / np.sqrt(8 * np.log(2))
+        smoothed = Neighbours(positions).blurred(values[rows].astype(np.float32), sigma_mm)
 
     def read(first: int, width: int) -> np.ndarray:
         block = values[rows[first : first + width]].astype(np.float32, copy=False)
@@ -142,8 +140,8 @@ def _write_surfaces(
 
     cleaning = plan(has_no_signal(values[probed(rows[None])[0]].T, blank))
     facts = _write_cleaned(source.name, read, len(rows), cleaning, folder)
-    _save(folder, "voxels", space.voxels)
-    _save(folder, "structures", space.structures)
+    _save(folder, "voxels", layout.places[rows])
+    _save(folder, "structures", layout.structures[rows])
     if models := grid.brain_models:
         _save(folder, "brain_models", np.stack([models.places, models.structures]).astype(np.int32))
     return facts | {

@@ -15,9 +15,11 @@ from boldkit.core.summary import Embedding, Embeds
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
+from boldkit.geometry import Atlas
+from boldkit.loading import Data, load_study
 from boldkit.outputs import check_spares, output_folder
-from boldkit.readers.names import heading
-from boldkit.study import Atlas, Data, Study, load_study
+from boldkit.study import Study
+from boldkit.text import heading
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 

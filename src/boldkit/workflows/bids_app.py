@@ -13,13 +13,14 @@ from typing import Any
 from boldkit import __version__
 from boldkit.errors import InputError
 from boldkit.files import read_json, write_json, write_text
+from boldkit.loading import prepare
+from boldkit.loading.prepared import SCANS
+from boldkit.loading.request import Request
+from boldkit.loading.studies import prepare_surveyed
+from boldkit.loading.survey import Survey
 from boldkit.readers.records import Listing
-from boldkit.study import Study, prepare
-from boldkit.study.loading import prepare_surveyed
-from boldkit.study.prepared import SCANS
-from boldkit.study.request import Request
+from boldkit.study import Study
 from boldkit.study.store import SCAN_FOLDER
-from boldkit.study.survey import Survey
 
 DESCRIPTION = "dataset_description.json"
 GROUP = "group"

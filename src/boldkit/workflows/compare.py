@@ -30,14 +30,15 @@ from boldkit.errors import InputError
 from boldkit.explaining.maps import check_atlas
 from boldkit.explaining.stored import FILES
 from boldkit.files import PathLike, digest, write_json
+from boldkit.geometry import Atlas
 from boldkit.launcher import launched_rank
+from boldkit.loading import Data
+from boldkit.loading.studies import load_if
 from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.sampling import labelled
-from boldkit.study import Atlas, Data
-from boldkit.study.loading import load_if
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import is_tracked, mesh_key, model_identity
 

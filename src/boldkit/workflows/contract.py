@@ -14,9 +14,10 @@ from boldkit.core.bundle import load
 from boldkit.core.making import make_model
 from boldkit.core.registry import ModelSpec, register, spec_of
 from boldkit.errors import BoldkitWarning
+from boldkit.loading import load_study
 from boldkit.sampling import labelled
 from boldkit.simulate import simulate_study
-from boldkit.study import Study, load_study
+from boldkit.study import Study
 
 _PEOPLE, _TRAIN, _TEST = 12, slice(0, 10), slice(10, 12)
 _TARGETS = {"classification": "group", "regression": "age"}

@@ -21,15 +21,16 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
 from boldkit.files import PathLike, write_json, write_table
+from boldkit.loading import Data
 from boldkit.outputs import Output, output_folder
-from boldkit.readers.names import heading, some
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
 from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import warn_of_shifts
 from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import score_tables
-from boldkit.study import Data, Study
+from boldkit.study import Study
+from boldkit.text import heading, some
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 

@@ -19,12 +19,14 @@ from boldkit.explaining.maps import located, space_of
 from boldkit.explaining.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
 from boldkit.explaining.stored import FILES, write_attribution
 from boldkit.files import PathLike, digest, write_table
+from boldkit.geometry import Atlas, Attribution
+from boldkit.loading import Data
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
 from boldkit.sampling import Samples, sample_kind
 from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
-from boldkit.study import Atlas, Attribution, Data, Study
+from boldkit.study import Study
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples

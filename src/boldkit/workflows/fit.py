@@ -20,16 +20,18 @@ from boldkit.core.registry import spec_of
 from boldkit.core.summary import Target
 from boldkit.errors import InputError
 from boldkit.files import PathLike, write_table
+from boldkit.geometry import Atlas
+from boldkit.geometry.map_files import ENDINGS
 from boldkit.launcher import launched_rank
+from boldkit.loading import Data
+from boldkit.loading.studies import load_if
 from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
-from boldkit.readers.names import counted
 from boldkit.report.bundle import write_bundle_report
 from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import profile_of
-from boldkit.study import Atlas, Data, Study
-from boldkit.study.loading import load_if
-from boldkit.study.map_files import ENDINGS
+from boldkit.study import Study
+from boldkit.text import counted
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import is_tracked, model_identity, study_identity
 

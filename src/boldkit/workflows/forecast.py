@@ -9,11 +9,12 @@ from boldkit.core.estimator import Estimator
 from boldkit.core.registry import name_of
 from boldkit.errors import BoldkitWarning, InputError, recorded_warnings, warn
 from boldkit.files import PathLike, write_table
+from boldkit.geometry.map_files import ENDINGS, write_map
+from boldkit.loading import Data
 from boldkit.models.factors import DMFA, Forecast
 from boldkit.outputs import output_folder
 from boldkit.report.forecast import write_forecast_report
-from boldkit.study import Data, Study
-from boldkit.study.map_files import ENDINGS, write_map
+from boldkit.study import Study
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from boldkit.errors import InputError, warn
+from boldkit.loading import Data, load_study
 from boldkit.sampling import Samples, labelled
 from boldkit.sampling.cutting import cut_samples
-from boldkit.study import Data, Study, load_study
+from boldkit.study import Study
 
 _UNLABELLED = "\0"
 

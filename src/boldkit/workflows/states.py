@@ -19,14 +19,15 @@ from boldkit.explaining.state_findings import (
     time_tests,
 )
 from boldkit.files import PathLike, write_array, write_table
+from boldkit.geometry.map_files import ENDINGS, write_map
+from boldkit.geometry.spaces import stacked
+from boldkit.loading import Data
 from boldkit.outputs import Output, output_folder
-from boldkit.readers.records import columns_of
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
 from boldkit.sampling import labelled
-from boldkit.study import Data, Study
-from boldkit.study.map_files import ENDINGS, write_map
-from boldkit.study.spaces import stacked
+from boldkit.study import Study
+from boldkit.text import columns_of
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 

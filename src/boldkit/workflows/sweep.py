@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 from boldkit.core.making import make_model, offered
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, read_json, write_json, write_table
+from boldkit.loading import Data, load_study
 from boldkit.models.factors import DMFA
 from boldkit.models.factors.base import FactorModel
 from boldkit.models.factors.reference import pca_errors
@@ -23,7 +24,7 @@ from boldkit.parameters import Count, Natural, Share, check_parameters
 from boldkit.progress import console
 from boldkit.report.sweep import write_sweep_report
 from boldkit.sampling.holdout import hold_out
-from boldkit.study import Data, Study, load_study
+from boldkit.study import Study
 from boldkit.training import resumable
 from boldkit.workflows.identity import model_identity, study_identity
 

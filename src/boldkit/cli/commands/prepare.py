@@ -16,8 +16,8 @@ def prepare(
     overwrite: Overwrite = False,
 ) -> None:
     """Build the memory-mapped study once, for reuse. Run it again to resume it or bring it up to date."""
-    import boldkit.study
-    from boldkit.readers.names import counted
+    import boldkit.loading
+    from boldkit.text import counted
 
-    study = boldkit.study.prepare(data, out, overwrite=overwrite, **options.arguments())
+    study = boldkit.loading.prepare(data, out, overwrite=overwrite, **options.arguments())
     print(f"Prepared {counted(len(study), 'scan')} in {out}")

@@ -16,6 +16,9 @@ from boldkit.core.estimator import Estimator, WithAtlas
 from boldkit.core.summary import Embedding, FactorSummary, FitSummary
 from boldkit.errors import InputError
 from boldkit.files import write_table
+from boldkit.geometry import Parcels, Volume, learn_geometry
+from boldkit.geometry.frames import spread_over
+from boldkit.geometry.map_files import write_map
 from boldkit.models.factors.gaussian import Normal, explained_energy, log_likelihood
 from boldkit.models.factors.kernel import FixedKernel, Kernel, fwhm_of, kernel_of
 from boldkit.models.factors.preview import preview_carpets, preview_slices
@@ -25,9 +28,7 @@ from boldkit.models.factors.stimuli import stimulus_influences
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
 from boldkit.readers.limits import MAX_FACTORS
-from boldkit.study import Parcels, Study, Volume, learn_geometry
-from boldkit.study.frames import spread_over
-from boldkit.study.map_files import write_map
+from boldkit.study import Study
 from boldkit.training import seeded
 
 # The bound's 100 samples: 10 draws of the factors, which are costly, each with 10 draws of the rest.

@@ -19,6 +19,7 @@ from boldkit.core.summary import FactorSummary, FitSummary
 from boldkit.errors import InputError, warn
 from boldkit.features.spectra import are_band_passed, is_band_passed
 from boldkit.files import write_table
+from boldkit.geometry import Parcels
 from boldkit.models.factors.base import Piece
 from boldkit.models.factors.dmfa_direct import DirectDMFA
 from boldkit.models.factors.dmfa_inference import FrozenDMFA
@@ -49,7 +50,7 @@ from boldkit.models.factors.sequences import Sequences
 from boldkit.models.factors.stimuli import check_stimuli, event_labels, stimulus_levels
 from boldkit.models.factors.variational import VariationalModel
 from boldkit.parameters import Count, Natural
-from boldkit.study import Parcels, Study
+from boldkit.study import Study
 from boldkit.training import load_weights, seeded, weights_of
 from boldkit.training.checkpoints import checkpointed
 

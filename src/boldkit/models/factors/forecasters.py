@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.geometry.frames import spread_over
 from boldkit.linear.autoregression import LONGEST, Autoregression, Lagged, Stretch
 from boldkit.linear.components import in_chunks, principal_components
 from boldkit.models.factors.scaled import ScaledScan
@@ -15,7 +16,6 @@ from boldkit.models.factors.stimuli import stimulus_input
 from boldkit.sampling.holdout import hold_out
 from boldkit.storable import storable
 from boldkit.study import Scan, Study
-from boldkit.study.frames import spread_over
 
 _HELD_SHARE = 0.2
 _FRAMES_FOR_COMPONENTS, _FRAMES_FOR_THE_REST, _MOST_FRAMES = 6_000, 2_000, 150_000

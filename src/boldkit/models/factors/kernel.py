@@ -15,7 +15,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from boldkit.study import Geometry, Volume
+from boldkit.geometry import Geometry, Volume
 
 CUTOFF = 1e-4
 _STEP_CUTOFF = 1e-3  # enough to aim a Gauss-Newton step

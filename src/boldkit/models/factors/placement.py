@@ -8,11 +8,12 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
+from boldkit.geometry import Volume
 from boldkit.linear.components import sketch
 from boldkit.models.factors.kernel import Kernel, log_width_of, spacing_of
 from boldkit.models.factors.refine import RIDGE, Solution, refine
 from boldkit.progress import track
-from boldkit.study import Grid, Volume
+from boldkit.study import Grid
 
 # Candidate widths, as shares of the distance between factors that are spread evenly over the mask.
 _WIDTHS = (0.3, 0.5, 0.8, 1.3)

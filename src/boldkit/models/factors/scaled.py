@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from boldkit.errors import InputError
+from boldkit.geometry import Parcels
 from boldkit.models.factors.kernel import Frames, Kernel
-from boldkit.study import Parcels, Scan
+from boldkit.study import Scan
 
 Scaling = Literal["voxel", "scan"]
 CHUNK_FRAMES = 256

@@ -14,13 +14,14 @@ from torch import Tensor
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.summary import Embedding, FitSummary
 from boldkit.errors import InputError
+from boldkit.geometry import Geometry
 from boldkit.models.tff.settings import PAPER_GRID, Parameters
 from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, mean_image, over_windows, restored
 from boldkit.nn.tff.network import Autoencoder, Embedder, Masker, learn_masker
 from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
 from boldkit.nn.tff.stages import for_inference, pretrain
 from boldkit.progress import track
-from boldkit.study import Geometry, Study
+from boldkit.study import Study
 from boldkit.training import Runtime, weights_of
 
 

@@ -9,6 +9,7 @@ from boldkit.core.estimator import WithAtlas
 from boldkit.core.summary import Embedding, FitSummary
 from boldkit.errors import InputError
 from boldkit.features.frame_components import FrameComponentFeatures, learn_components
+from boldkit.geometry import Attribution
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
 from boldkit.linear.heads import Head
 from boldkit.models.linear_model import LinearHead
@@ -22,7 +23,7 @@ from boldkit.nn.tff.inference import FittedEncoder
 from boldkit.nn.tff.maps import MapModel, fit_maps
 from boldkit.nn.tff.readouts import product_prior
 from boldkit.parameters import Count
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 from boldkit.training import Runtime
 
 

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from boldkit.core.summary import FitSummary
 from boldkit.errors import InputError
+from boldkit.geometry import Attribution
 from boldkit.models.tff.notes import map_notes
 from boldkit.models.tff.self_supervised import TFF
 from boldkit.models.tff.supervised import TFFSupervised
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.network import Embedder
 from boldkit.nn.tff.readouts import POOLINGS, pooled_embedding
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 
 
 class _PooledEmbedder(Embedder):

@@ -8,10 +8,11 @@ import numpy as np
 
 from boldkit.core.estimator import WithAtlas
 from boldkit.errors import InputError
+from boldkit.geometry import Atlas, Geometry, Volume, learn_geometry
 from boldkit.nn.tff.layers import CHANNELS_PER_GROUP
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.parameters import Count, Natural, NonNegative, Positive, Share
-from boldkit.study import Atlas, Geometry, Study, Volume, learn_geometry
+from boldkit.study import Study
 
 
 class Parameters(WithAtlas):

@@ -8,6 +8,7 @@ import numpy as np
 
 from boldkit.core.summary import FitSummary
 from boldkit.errors import InputError
+from boldkit.geometry import Attribution
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.notes import network_notes
 from boldkit.models.tff.self_supervised import TFF
@@ -27,7 +28,7 @@ from boldkit.nn.tff.stages import schedule_of
 from boldkit.parameters import Natural, NonNegative, Positive, Share
 from boldkit.sampling.cutting import unlabelled
 from boldkit.sampling.holdout import hold_out
-from boldkit.study import Attribution, Study
+from boldkit.study import Study
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from boldkit.errors import InputError, warn
+from boldkit.geometry import Atlas, Geometry, Parcels
 from boldkit.models.tff.base import TFFBase
 from boldkit.nn.tff.network import Masker
-from boldkit.readers.names import some
-from boldkit.study import Atlas, Geometry, Parcels, Study
+from boldkit.study import Study
+from boldkit.text import some
 
 _LEAST_MAPPED = 0.5
 _SAME_TR = 0.05

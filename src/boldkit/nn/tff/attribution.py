@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.geometry import Attribution
 from boldkit.nn.sampling import fixed_batches
 from boldkit.nn.tff.heads import LinearProbe, Predictor
 from boldkit.nn.tff.inputs import Windows
 from boldkit.nn.tff.maps import MapModel
 from boldkit.nn.tff.network import Masker
 from boldkit.progress import track
-from boldkit.study import Attribution, Scan, Study
-from boldkit.study.geometry import standardised
+from boldkit.study import Scan, Study
+from boldkit.study.scaling import standardised
 from boldkit.training import Runtime
 
 STEPS = 8

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.geometry import Attribution, Volume
 from boldkit.storable import storable
-from boldkit.study import Attribution, Scan, Volume
+from boldkit.study import Scan
 
 INTENSITY_QUANTILE = 0.8
 LARGEST_AMPLITUDE = 4.0

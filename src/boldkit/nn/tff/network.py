@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from boldkit.geometry import Geometry, Volume
 from boldkit.nn.tff.convolutional import Pyramid
 from boldkit.nn.tff.inputs import VolumeMasker, Windows, extent_of
 from boldkit.nn.tff.layers import MAX_FOLD
@@ -16,7 +17,7 @@ from boldkit.nn.tff.pooled import PooledMasker, Row
 from boldkit.nn.tff.readouts import Readout, frame_means
 from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
 from boldkit.nn.tff.transformer import Transformer
-from boldkit.study import Geometry, Scan, Volume
+from boldkit.study import Scan
 
 Masker = VolumeMasker | PooledMasker
 

@@ -11,10 +11,11 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from boldkit.geometry import Attribution, Geometry
+from boldkit.geometry.frames import Frames
 from boldkit.nn.tff.inputs import LARGEST_AMPLITUDE, Packed, Window, Windows, median_deviation
 from boldkit.storable import storable
-from boldkit.study import Attribution, Geometry, Scan
-from boldkit.study.frames import Frames
+from boldkit.study import Scan
 
 MOST_CELLS = 4_000
 

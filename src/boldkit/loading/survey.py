@@ -1,6 +1,5 @@
 """One pass over DATA that finds every problem, and prepares the scans that have none."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import Any, TypeVar
 
 from boldkit.errors import InputError, warn
 from boldkit.progress import track
-from boldkit.readers.names import counted, some
-from boldkit.readers.records import Exclusion, Listing, Problem, Record, columns_of
+from boldkit.readers.records import Exclusion, Listing, Problem, Record, summaries
 from boldkit.study.codes import Declared
 from boldkit.study.grid import grid_from
 from boldkit.study.inspection import Inspected, inspect
@@ -17,6 +15,7 @@ from boldkit.study.preparation import Preparation
 from boldkit.study.scan import Scan
 from boldkit.study.store import Store
 from boldkit.study.study import Study
+from boldkit.text import columns_of, counted
 
 T = TypeVar("T")
 
@@ -172,20 +171,6 @@ def scan_of(found: Inspected, folder: Path, facts: dict[str, Any]) -> Scan:
         events=found.events,
         preparation=facts["preparation"],
     )
-
-
-def summaries(problems: Iterable[Problem]) -> list[str]:
-    """One text for each kind of problem, however many files have it."""
-    kinds = defaultdict(list)
-    for problem in problems:
-        kinds[problem.kind or problem.message].append(problem)
-    texts = []
-    for first, *others in kinds.values():
-        text = first.message if first.message.startswith(first.path) else f"{first.path}: {first.message}"
-        if others:
-            text += f" Likewise {len(others)} more: {some((Path(other.path).name for other in others), 5)}."
-        texts.append(text)
-    return texts
 
 
 def _add(

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from boldkit.checks.agreement import compare_headers, turned_ones
 from boldkit.errors import InputError
+from boldkit.files import absolute
+from boldkit.loading.in_memory import as_files, setting_of
+from boldkit.loading.prepared import INDEX, is_prepared, open_prepared, read_index
+from boldkit.loading.survey import Survey
 from boldkit.readers.discovery import Choice, discover
-from boldkit.readers.names import absolute
 from boldkit.readers.records import repetition_time
 from boldkit.readers.roles import Columns
-from boldkit.study.agreement import compare_headers, turned_ones
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
-from boldkit.study.memory import as_files, setting_of
 from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation, differences
-from boldkit.study.prepared import INDEX, is_prepared, open_prepared, read_index
-from boldkit.study.survey import Survey
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-if TYPE_CHECKING:
-    from boldkit.study.scan import Scan
+from boldkit.study.scan import Scan
 
 
 @dataclass(frozen=True)
@@ -58,45 +57,32 @@ class Geometry(Protocol):
     def positions(self) -> Any:
         """The same, laid out so that the distance between two is that within the tissue."""
 
-    def view(self, scan: "Scan") -> Any:
+    def view(self, scan: Scan) -> Any:
         """One scan's `mean`, `std`, `covered`, and readers of its frames, at these locations."""
 
     def image(self, values: np.ndarray) -> Any:
         """(locations,) or (maps, locations) values, in the form that such data are stored in."""
 
-    def check(self, scans: Sequence["Scan"]) -> object:
+    def check(self, scans: Sequence[Scan]) -> object:
         """Refuse the scans that do not fit."""
 
-    def series(self, scans: Sequence["Scan"], scaled: bool = False) -> Iterator[np.ndarray]:
+    def series(self, scans: Sequence[Scan], scaled: bool = False) -> Iterator[np.ndarray]:
         """Each sample's (frames, locations) float32, z-scored over its whole scan. Empty locations read 0.
 
         If `scaled`, locations keep their amplitudes, in units of the scan's median one.
         """
 
-    def signal(self, scan: "Scan") -> np.ndarray:
+    def signal(self, scan: Scan) -> np.ndarray:
         """(frames, locations) in the scan's own units, with its mean."""
 
-    def mean(self, scan: "Scan") -> np.ndarray:
+    def mean(self, scan: Scan) -> np.ndarray:
         """(locations,) over the whole stored scan."""
 
-    def patches(self, most: int, scans: Sequence["Scan"] = ()) -> np.ndarray:
+    def patches(self, most: int, scans: Sequence[Scan] = ()) -> np.ndarray:
         """(locations,) numbers from 0, which join neighbours until about `most` groups are left."""
 
     def layout(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The fields and stored arrays of a scan whose columns are these locations."""
 
-    def to_brain(self, values: np.ndarray, scans: Sequence["Scan"]) -> Attribution:
+    def to_brain(self, values: np.ndarray, scans: Sequence[Scan]) -> Attribution:
         """(locations,) values as a map and a table, in the form that suits these scans."""
-
-
-def standardised(series: np.ndarray) -> np.ndarray:
-    """(frames, locations) z-scores, which are 0 where a location never changes."""
-    centred = series - series.mean(axis=0, dtype=np.float64)
-    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) / len(centred))
-    centred /= np.where(spread > 1e-9 * spread.max(), spread, np.inf)
-    return np.asarray(centred)
-
-
-def relative(spread: np.ndarray) -> np.ndarray:
-    """(locations,) standard deviations, in units of the median among those that vary."""
-    return np.asarray(spread / np.median(spread[spread > 0])) if spread.any() else spread

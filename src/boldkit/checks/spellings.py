@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from boldkit.readers.names import heading
-from boldkit.readers.tables import number
+from boldkit.text import heading, number
 
 _SHORT = {"male": "m", "man": "m", "female": "f", "woman": "f", "yes": "y", "no": "n"}
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.study.atlas import Atlas
-from boldkit.study.geometry import Geometry
-from boldkit.study.parcels import Parcels
+from boldkit.geometry.atlas import Atlas
+from boldkit.geometry.base import Geometry
+from boldkit.geometry.parcels import Parcels
+from boldkit.geometry.spaces import learn_dense
 from boldkit.study.scan import Scan
-from boldkit.study.spaces import learn_dense
 from boldkit.study.study import Study
 
 _VALUES_AT_ONCE = 2**23

@@ -8,17 +8,16 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from boldkit.errors import InputError
+from boldkit.geometry.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.readers.surfaces import STRUCTURES, Layout
 from boldkit.storable import storable
-from boldkit.study.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.study.grid import Cortex
 from boldkit.study.mesh import SPHERE_CENTRES
+from boldkit.study.neighbours import Neighbours
 from boldkit.study.scan import Scan
 
-_NEIGHBOURS = 6
 _FRAMES_TO_GROUP, _PROFILE = 400, 24
 _TEMPLATE = "MayBeFsaverage"
 
@@ -115,13 +114,9 @@ class Surface(Dense):
         first = self.grid.points(np.array([0, self.grid.vertices[0]]), 1)
         return list(zip(SPHERE_CENTRES, np.linalg.norm(first - SPHERE_CENTRES, axis=1).tolist(), strict=True))
 
-    @cached_property
+    @property
     def spacing(self) -> float:
-        if self.positions is None:
-            return 0.0
-        return float(
-            np.median(np.linalg.norm(self.positions[self._nearest[:, 1:]] - self.positions[:, None], axis=2))
-        )
+        return 0.0 if self.positions is None else self._neighbours.spacing
 
     def image(self, values: np.ndarray) -> Any:
         """CIFTI scalar maps, or `Hemispheres`, of (locations,) or (maps, locations) values."""
@@ -195,27 +190,18 @@ class Surface(Dense):
         return patch_of
 
     def neighbours(self) -> sparse.csr_matrix | None:
-        return None if self.positions is None else self._averaging
+        return None if self.positions is None else self._neighbours.averaging
 
     def blurred(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
         """(locations, …) values spread along the cortex, or without a mesh over a whole hemisphere."""
         if self.positions is None:
             parts = self.structures.clip(max=2)
             return (np.bincount(parts, values) / np.bincount(parts))[parts] if sigma_mm else values
-        steps = (sigma_mm / self.spacing) ** 2 * 2 * (_NEIGHBOURS + 1) / _NEIGHBOURS
-        for step in range(int(np.ceil(steps))):
-            values = values + min(steps - step, 1) * (self._averaging @ values - values)
-        return values
+        return self._neighbours.blurred(values, sigma_mm)
 
     @cached_property
-    def _nearest(self) -> np.ndarray:
-        return np.asarray(KDTree(self.positions).query(self.positions, _NEIGHBOURS + 1)[1])
-
-    @cached_property
-    def _averaging(self) -> sparse.csr_matrix:
-        size, count = self._nearest.shape
-        weights = np.full(size * count, 1 / count, np.float32)
-        return sparse.csr_matrix((weights, self._nearest.ravel(), np.arange(size + 1) * count), (size, size))
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.positions)
 
     @cached_property
     def axis(self) -> Any:

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from boldkit.errors import InputError
-from boldkit.study.geometry import Attribution, relative
+from boldkit.geometry.base import Attribution
+from boldkit.study.scaling import relative
 from boldkit.study.scan import Scan
 
 MIN_OVERLAP = 0.5

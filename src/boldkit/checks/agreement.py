@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from boldkit.readers.companions import UNNAMED_SPACE
+from boldkit.checks.reference import is_too_short
+from boldkit.geometry.dense import MIN_OVERLAP
 from boldkit.readers.headers import corners
-from boldkit.readers.names import counted, some
+from boldkit.readers.own_spaces import UNNAMED_SPACE
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.region_labels import UNNAMED, fit_together
-from boldkit.study.dense import MIN_OVERLAP
-from boldkit.study.geometry import standardised
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
-from boldkit.study.reference import is_too_short
+from boldkit.study.scaling import standardised
 from boldkit.study.scan import Scan
+from boldkit.text import counted, some
 
 _PROBES = 2000
 _SAME_RUN = 0.8

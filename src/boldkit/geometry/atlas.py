@@ -13,6 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from boldkit.errors import InputError
+from boldkit.geometry.soft_maps import Unmixing, as_rows, resampled, strongest
+from boldkit.geometry.spaces import Space
+from boldkit.geometry.surface import Hemispheres, Surface
+from boldkit.geometry.volume import Volume
 from boldkit.readers.disk import reading
 from boldkit.readers.images import Volumes, load_image
 from boldkit.readers.public_atlases import fetch_atlas
@@ -22,10 +26,6 @@ from boldkit.readers.surface_labels import ENDINGS, read_surface_labels
 from boldkit.readers.surfaces import Layout, hemispheres
 from boldkit.storable import encode, storable
 from boldkit.study.grid import Cortex, Grid
-from boldkit.study.soft_maps import Unmixing, as_rows, resampled, strongest
-from boldkit.study.spaces import Space
-from boldkit.study.surface import Hemispheres, Surface
-from boldkit.study.volume import Volume
 
 MAX_REGIONS = 2000
 _TEMPLATE = re.compile(r"^(?!sub-).*(tpl-|mni|talairach|icbm|colin|fsaverage|fs_?lr)", re.IGNORECASE)

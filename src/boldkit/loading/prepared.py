@@ -10,16 +10,17 @@ import numpy as np
 
 from boldkit.errors import InputError
 from boldkit.files import check_format, read_json, write_array, write_json
+from boldkit.loading.survey import Survey, scan_of
 from boldkit.readers.discovery import Choice, choose
 from boldkit.readers.disk import content, reading, stamp
 from boldkit.readers.events import Event
-from boldkit.readers.names import entities, is_own_space, some
+from boldkit.readers.own_spaces import own_space_in
 from boldkit.readers.records import Exclusion, Listing, Record
 from boldkit.study.inspection import Inspected
 from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation
 from boldkit.study.store import FORMAT, SCAN_FOLDER, read_scan
-from boldkit.study.survey import Survey, scan_of
+from boldkit.text import some
 
 INDEX = "study.json"
 SCANS = "scans"
@@ -81,8 +82,7 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
                 raise ValueError(f"{entry['folder']!r} is not a scan's folder")
             record = Record(source=Path(entry["path"]), **{name: entry[name] for name in _RECORD_FIELDS})
             record.headings = dict(entry.get("headings", {}))
-            space = entities(record.name).get("space", "")  # for a study that does not record it
-            record.own_space = entry.get("own_space", space if is_own_space(space) else "")
+            record.own_space = entry.get("own_space") or own_space_in(record.name)
             record.timing_error = entry.get("timing_error", "")
             record.real_codes = frozenset(map(tuple, entry.get("real_codes", ())))
             record.mesh, record.roles = mesh, dict(index.get("roles", {}))

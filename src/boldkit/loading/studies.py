@@ -11,27 +11,27 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from boldkit.checks.agreement import compare_brains, refuse_still, report_copies, report_versions
 from boldkit.errors import InputError, warn
-from boldkit.files import PathLike, digest
+from boldkit.files import PathLike, absolute, digest
+from boldkit.loading.prepared import INDEX, SCANS, is_prepared, read_index, write_index
+from boldkit.loading.request import Request
+from boldkit.loading.survey import Survey
 from boldkit.outputs import Output, output_folder
 from boldkit.readers.companions import Companions
 from boldkit.readers.discovery import name_apart
 from boldkit.readers.folder import lone_record
 from boldkit.readers.identities import named_roles
-from boldkit.readers.names import absolute, counted, some, split_name
-from boldkit.readers.records import Listing, Record, columns_of
+from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
 from boldkit.readers.sources import frame_files
-from boldkit.study.agreement import compare_brains, refuse_still, report_copies, report_versions
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation, differences
-from boldkit.study.prepared import INDEX, SCANS, is_prepared, read_index, write_index
-from boldkit.study.request import Request
 from boldkit.study.scan import Scan
 from boldkit.study.store import SCAN_FOLDER, Store
 from boldkit.study.study import Study
-from boldkit.study.survey import Survey
+from boldkit.text import columns_of, counted, some
 
 Data: TypeAlias = PathLike | pd.DataFrame | Sequence[Any]
 """A path, a manifest in memory, or a list of scans. A `Study` is such a list."""
@@ -235,7 +235,7 @@ def _record_of(item: Any, place: int, companions: Companions) -> Record:
     """An item that names nobody gets no ID here, and becomes a person of its own."""
     if isinstance(item, str | os.PathLike):
         path = absolute(Path(item))
-        record = lone_record(frame_files(path), split_name(path.name)[0])
+        record = replace(lone_record(path), source=frame_files(path))
         companions.complete(record)
         if record.participant_id == record.name and not record.name.startswith("sub-"):
             record.participant_id, record.origin = "", digest(path)

@@ -11,14 +11,15 @@ from scipy import sparse
 
 from boldkit.errors import InputError, warn
 from boldkit.files import digest
-from boldkit.readers.names import some
+from boldkit.geometry.atlas import Atlas, SoftAtlas, check_count
+from boldkit.geometry.base import Attribution
+from boldkit.geometry.spaces import Space, learn_dense, require_template
 from boldkit.readers.region_labels import UNNAMED, are_unnamed, fit_together, labels_in_atlas
 from boldkit.storable import storable
-from boldkit.study.atlas import Atlas, SoftAtlas, check_count
-from boldkit.study.geometry import Attribution, relative, standardised
 from boldkit.study.memo import remembered
+from boldkit.study.scaling import relative, standardised
 from boldkit.study.scan import Scan
-from boldkit.study.spaces import Space, learn_dense, require_template
+from boldkit.text import some
 
 MIN_COVERED = 0.1
 _CHUNK_FRAMES = 64

@@ -7,11 +7,11 @@ import nibabel as nib
 import numpy as np
 
 from boldkit.errors import InputError
-from boldkit.readers.names import identity
+from boldkit.geometry.surface import Surface
+from boldkit.geometry.volume import Volume
+from boldkit.identifiers import identity
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.scan import Scan
-from boldkit.study.surface import Surface
-from boldkit.study.volume import Volume
 
 Space = Volume | Surface
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boldkit.errors import InputError, warn
-from boldkit.readers.names import counted, identity, some
+from boldkit.geometry.spaces import require_template
+from boldkit.identifiers import identity
 from boldkit.storable import storable
-from boldkit.study.geometry import standardised
 from boldkit.study.grid import Grid
+from boldkit.study.scaling import standardised
 from boldkit.study.scan import Scan
-from boldkit.study.spaces import require_template
+from boldkit.text import counted, some
 
 _MOST_SCANS, _MOST_VOXELS, _MOST_REGIONS = 40, 1500, 60
 _OVERLAP_MARGIN, _LIKENESS_MARGIN = 0.12, 0.25

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError
+from boldkit.files import absolute
 from boldkit.readers.folder import lone_record
 from boldkit.readers.keys import called_person
 from boldkit.readers.manifest import COMPANION_COLUMNS
-from boldkit.readers.names import absolute, heading, split_name
 from boldkit.readers.tables import PEOPLE, read_table
 from boldkit.study.scan import Scan
 from boldkit.study.store import Store
+from boldkit.text import heading
 
 _FOLDER = "in-memory"
 _IMAGE = nib.filebasedimages.FileBasedImage
@@ -49,9 +50,7 @@ def _is_path(item: Any) -> bool:
 
 
 def _is_table(item: Any) -> bool:
-    return isinstance(item, pd.DataFrame | os.PathLike) or (
-        isinstance(item, str) and bool(split_name(item)[1])
-    )
+    return isinstance(item, pd.DataFrame | os.PathLike) or (isinstance(item, str) and bool(Path(item).suffix))
 
 
 def _frame(table: Any, what: str) -> pd.DataFrame:
@@ -110,7 +109,7 @@ def _owner(item: Any, place: int) -> str:
     """A scan that names nobody is a person of its own, and not the one at its place in another list."""
     if _is_path(item):
         path = absolute(item)
-        if (named := lone_record(path, split_name(path.name)[0]).participant_id).startswith("sub-"):
+        if (named := lone_record(path).participant_id).startswith("sub-"):
             return named
     return f"scan-{place + 1}-{joblib.hash(absolute(item) if _is_path(item) else item)[:8]}"
 

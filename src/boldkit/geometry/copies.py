@@ -1,18 +1,16 @@
 """Altered copies of scans, in a temporary folder that lasts as long as any of them."""
 
-import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from boldkit.study.geometry import Geometry
-from boldkit.study.scan import Scan, close_maps
+from boldkit.geometry.base import Geometry
+from boldkit.study.scan import Scan
+from boldkit.study.store import remove_scans
 
 
 class Copies:
@@ -37,17 +35,3 @@ class Copies:
         for name, array in (arrays | {"mean": mean.astype("f"), "std": std.astype("f")}).items():
             np.save(folder / f"{name}.npy", array)
         return fields | {"folder": folder, "copies": self, "is_uneven": False}
-
-
-@contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="boldkit-", dir=parent))
-    try:
-        yield folder
-    finally:
-        remove_scans(folder)
-
-
-def remove_scans(folder: Path) -> None:
-    close_maps()  # Windows removes no file that is mapped
-    shutil.rmtree(folder, ignore_errors=True)

@@ -8,7 +8,7 @@ import nibabel as nib
 import pandas as pd
 
 from boldkit.files import write_image, write_table
-from boldkit.study.surface import Hemispheres
+from boldkit.geometry.surface import Hemispheres
 
 ENDINGS = (".nii.gz", ".dscalar.nii", "_hemi-L.shape.gii", "_hemi-R.shape.gii")
 

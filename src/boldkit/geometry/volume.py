@@ -12,8 +12,8 @@ from nibabel.affines import apply_affine
 from scipy import ndimage, sparse
 
 from boldkit.errors import InputError, warn
+from boldkit.geometry.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.storable import storable
-from boldkit.study.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
 
