@@ -15,6 +15,7 @@ BENCHMARKS = {
     "data": "window_speed:run",
     "dmfa": "dmfa:run",
     "tfa": "tfa:run",
+    "trials": "trials:run",
 }
 
 

@@ -125,7 +125,12 @@ class TargetOptions:
         _target("The column of labels, or of events, to predict. compare takes several.", "COL"),
     ] = None
     task: Annotated[str | None, _target("classification or regression, if not evident.", "KIND")] = None
-    lag: Annotated[float, _target("Shift events by this much.", "SECONDS")] = 0.0
+    lag: Annotated[
+        float | None,
+        _target(
+            "Read each event's frames, shifted by this much. By default the response is modelled.", "SECONDS"
+        ),
+    ] = None
     classes: Annotated[str | None, _target("Use only these classes of the target.", "A,B")] = None
 
     def arguments(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from boldkit.comparison.confounds import added_value, confound_tests
 from boldkit.comparison.contenders import Contender
-from boldkit.comparison.explaining import FoldExplanation, outline, reliance_over_folds
+from boldkit.comparison.explaining import FoldExplanation, outline, records, reliance_over_folds
 from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.permutations import Permutations, with_p_values
 from boldkit.comparison.protocol import Protocol
@@ -23,6 +23,7 @@ from boldkit.comparison.results import (
 )
 from boldkit.comparison.subgroups import subgroup_table
 from boldkit.comparison.summary import summarise
+from boldkit.comparison.within import PEOPLE_COLUMNS, people_scores
 from boldkit.errors import warn
 from boldkit.explaining import reliance
 from boldkit.explaining.maps import located, over_folds, space_of
@@ -76,7 +77,9 @@ def conclude(
         column for one in finished if one.name == "covariates" for column in one.estimator.label_columns()
     ]
     adjusted = [one.name for one in models if one.estimator.confounds_in(protocol.study)]
+    people = people_scores(protocol, outputs, positive)
     tables = Tables(
+        people=people[PEOPLE_COLUMNS],
         confounds=confound_tests(protocol, {one.name: outputs[one.name] for one in models}, suspects),
         added_value=added_value(protocol, outputs, adjusted, positive, differences),
         scores=scores,
@@ -97,6 +100,7 @@ def conclude(
         maps={name: found.attribution for name, found in explained.items()},
     )
     return tables, summarise(protocol, contenders, outcomes, scored, tables) | {
+        "people": records(people.drop(columns="participant_id").sort_values(["model", "metric", "value"])),
         "permutations": tests,
         "maps": {name: found.outline for name, found in explained.items()},
         "jobs": {name: [job.folder.name for job in jobs] for name, jobs in complete.items()},

@@ -7,6 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from boldkit.comparison.confounds import checked_confounds
@@ -100,7 +101,9 @@ def make_contenders(
     names = Counter(contender.name.lower() for contender in contenders)
     if twice := [name for name, count in names.items() if count > 1]:
         raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
-    _check_fit(contenders, study)
+    people = protocol.samples.dependence.people * bool(protocol.within)
+    for person in np.unique(people):  # whose own models need no common space
+        _check_fit(contenders, study[people == person])
     return contenders
 
 

@@ -45,7 +45,7 @@ def rescored(model: Any, study: Study, intact: np.ndarray, scratch: Path) -> dic
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", BoldkitWarning)  # such as that every region is constant
-        altered = altered_outputs(predict, study, model.random_state, scratch)
+        altered = altered_outputs(predict, model.timed(study), model.random_state, scratch)
     return {name: centred(outputs) for name, outputs in {"intact": intact, **altered}.items()}
 
 

@@ -2,8 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import BoldkitWarning, InputError, warn
 from boldkit.files import digest, read_json, write_json
 from boldkit.sampling.shuffling import Shuffler, shuffler_of
+from boldkit.sampling.trials import retimed
 from boldkit.scoring.metrics import ERRORS
+from boldkit.study import Study
 
 MAX_PERMUTATIONS = 100_000
 _TIE = 1e-9
@@ -70,7 +73,7 @@ def null_scores(
     """The metrics of a cross-validation for each order of the labels."""
     outputs = np.zeros((len(orders), *protocol.output_shape))
     for split in protocol.splits:
-        refit = estimator.refitter(protocol.study[split.train], protocol.study[split.test])
+        refit = _refitter(estimator, protocol.study[split.train], protocol.study[split.test])
         for own, order in zip(outputs, orders, strict=True):
             own[split.test] = refit(protocol.samples.y[order][split.train])
     scores = []
@@ -79,6 +82,14 @@ def null_scores(
         metrics = scored.metrics(name, np.ones((1, len(scored.observed))))
         scores.append({key: None if np.isnan(value) else value.item() for key, value in metrics.items()})
     return scores
+
+
+def _refitter(estimator: Supervised, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+    """The timing of events is chosen from the labels, and so anew for each shuffle."""
+    if (search := estimator.timing_search(train)) is None:
+        return estimator.refitter(train, test)
+    at = cache(lambda timing: estimator.refitter(retimed(train, timing), retimed(test, timing)))
+    return lambda y: at(search(y))(y)
 
 
 def check_count(count: int) -> None:

@@ -53,6 +53,10 @@ class Protocol:
     """What made the folds, if the user's `cv` did."""
     matched: Mapping[str, Confounds] = field(default_factory=dict)
     """The models that are scored and shuffled only among samples of like confounds, and those confounds."""
+    is_crossed: bool = False
+    """Whether moments are held out as well as groups."""
+    within: str | None = None
+    """Where each person has models of their own: the column whose groups their folds keep whole."""
 
     @cached_property
     def strata(self) -> dict[str, np.ndarray]:
@@ -101,8 +105,18 @@ class Protocol:
         positive: int | None,
         rows: np.ndarray | None = None,
         order: np.ndarray | None = None,
+        **changes: Any,
     ) -> Scored:
-        design = {"folds": self.folds, "left_out": self.holds_out_groups, "strata": self.strata}
+        design: dict[str, Any] = {
+            "folds": self.folds,
+            "left_out": self.holds_out_groups,
+            "strata": self.strata,
+        }
+        dependence = self.samples.dependence
+        if self.within and dependence.people.max():
+            # People's models share no training samples, and so no luck unless they share a stimulus.
+            design |= {"is_by_person": True, "overlapping": dependence.moments is not None}
+        design |= changes
         return self.samples.scored(outputs, positive, self.tested if rows is None else rows, order, **design)
 
     def training_part(self, split: Split, share: float) -> np.ndarray:
@@ -143,7 +157,7 @@ def plan(
         raise InputError("cv makes the folds, so folds and leave_out cannot apply. Give only one of them.")
     if isinstance(cv, Integral):
         folds, cv = int(cv), None
-    _check_counts(folds, leave_out, repeats, seed)
+    check_counts(folds, leave_out, repeats, seed)
     if leave_out:
         leave_out = samples.study.column(leave_out)
         samples = replace(samples, study=samples.study.in_one_spelling(leave_out)).with_value_of(leave_out)
@@ -176,7 +190,9 @@ def plan(
         for fold, parts in enumerate(own, start=1)
     ]
     splitter = None if cv is None else type(cv).__name__ if hasattr(cv, "split") else "the user"
-    return Protocol(samples, leave_out, splits, seed, count, holds_out, splitter)
+    return Protocol(
+        samples, leave_out, splits, seed, count, holds_out, splitter, is_crossed=moments is not None
+    )
 
 
 def _remedy(samples: Samples, leave_out: str | None) -> str:
@@ -206,7 +222,7 @@ def _check_scorable(samples: Samples, column: str) -> None:
         )
 
 
-def _check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: int) -> None:
+def check_counts(folds: int | None, leave_out: str | None, repeats: int, seed: int) -> None:
     if folds is not None and folds < 2:
         raise InputError(f"--folds is {folds}. Give 2 or more.")
     if not 1 <= repeats <= MAX_REPEATS:

@@ -37,16 +37,18 @@ class Tables:
     added_value: pd.DataFrame
     failures: pd.DataFrame
     reliance: pd.DataFrame
+    people: pd.DataFrame
     maps: dict[str, Attribution]
 
     def write(self, folder: Path) -> None:
         for name, attribution in self.maps.items():
             write_attribution(folder / "maps" / name, attribution)
-        for name in reversed(TABLES):
+        for name in [*["people"] * (not self.people.empty), *reversed(TABLES)]:
             write_table(folder / f"{name}.tsv", getattr(self, name))
 
 
-TABLES = [field.name for field in fields(Tables) if field.name != "maps"]
+TABLES = [field.name for field in fields(Tables) if field.name not in ("maps", "people")]
+"""Those that every comparison writes."""
 
 
 def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:
@@ -113,11 +115,11 @@ def site_table(protocol: Protocol, outputs: Mapping[str, np.ndarray], positive: 
     return scores.rename(columns={"subgroup": "site"})[empty.columns]
 
 
-def read_tables(folder: Path, classes: Sequence[str] | None) -> dict[str, Any]:
+def read_tables(folder: Path, classes: Sequence[str] | None, is_within: bool) -> dict[str, Any]:
     """The fields of `Tables`, from what its `write` left."""
     text = [*_TEXT, *(["observed", "predicted"] if classes else [])]
-    tables: dict[str, Any] = {name: pd.DataFrame() for name in _SINCE_FORMAT_2}
+    tables: dict[str, Any] = {name: pd.DataFrame() for name in (*_SINCE_FORMAT_2, "people")}
     stored = [name for name in TABLES if name not in tables or (folder / f"{name}.tsv").exists()]
-    tables |= {name: read_output(folder / f"{name}.tsv", text) for name in stored}
+    tables |= {name: read_output(folder / f"{name}.tsv", text) for name in stored + ["people"] * is_within}
     maps = [path.parent for path in sorted(folder.glob("maps/*/regions.tsv"))]
     return tables | {"maps": {path.name: read_attribution(path) for path in maps}}

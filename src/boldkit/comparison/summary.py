@@ -82,7 +82,9 @@ def _from_format_2(summary: dict[str, Any]) -> None:
         model |= {"matched_on": None, "seen_moments": False, "seen_unchecked": False}
     if summary["permutations"]:
         summary["permutations"]["shuffled"] += " within each fold"
-    summary.update(stimulus=None, splits_runs=False, lacks_motion=False)
+    summary.update(
+        stimulus=None, splits_runs=False, lacks_motion=False, within=None, crossed=False, people=[]
+    )
 
 
 def stimulus_of(samples: Samples) -> dict[str, Any] | None:
@@ -128,6 +130,8 @@ def summarise(
         "stimulus": stimulus_of(samples),
         "lacks_motion": samples.kind != "3D images"
         and set(acquisition_columns(study)) <= {study.role("site")},
+        "within": protocol.within,
+        "crossed": protocol.is_crossed,
         "leave_out": protocol.leave_out,
         "splitter": protocol.splitter,
         "within_folds": scored.folds_of(0) is not None,

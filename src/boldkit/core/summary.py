@@ -14,7 +14,7 @@ class Target(TypedDict):
     """What `boldkit.fit` records of the target, so that new scans are cut and scored alike."""
 
     column: str
-    lag: float
+    lag: float | None
     events: bool
     positive: str | None
     heading: NotRequired[str]

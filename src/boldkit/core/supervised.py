@@ -20,10 +20,13 @@ from boldkit.core.registry import name_of, spec_for
 from boldkit.errors import InputError
 from boldkit.geometry import Attribution
 from boldkit.loading import as_study
+from boldkit.sampling.delay import DelaySearch
 from boldkit.sampling.dependence import people_of, people_or_runs, tuning_units
 from boldkit.sampling.holdout import Split, hold_out, inner_splits
 from boldkit.sampling.targets import as_columns, loss
+from boldkit.sampling.trials import is_open, retimed
 from boldkit.study import Study
+from boldkit.study.timing import Timing
 
 _SMALLEST_PROBABILITY = 1e-6
 
@@ -36,6 +39,8 @@ class Supervised(Estimator):
     harmonize: str | None = None
     adjusts_scans: ClassVar[bool] = True
     """False for a model that removes confounds from its features, or never looks at a scan."""
+    reads_events: ClassVar[bool] = True
+    """False for a control to which an event's timing is nothing."""
     has_fast_refit: ClassVar[bool] = False
     """Whether `refitter` learns only once what needs no labels."""
 
@@ -105,6 +110,19 @@ class Supervised(Estimator):
         """For permutations: from any labels of `train` to the `outputs` for `test` of a fit to them."""
         return lambda y: clone(self).fit(train, y).outputs(test)
 
+    def timing_search(self, study: Study) -> Callable[[np.ndarray], Timing] | None:
+        """From any labels of these samples to the timing that `fit` would choose, if it has a choice."""
+        if not (self.reads_scans and self.reads_events and is_open(study)):
+            return None
+        search = DelaySearch(study, self._given_atlas() if isinstance(self, WithAtlas) else None)
+        return lambda y: search.best(self._targets(y))
+
+    def timed(self, study: Study) -> Study:
+        """Events cut as the training events were, unless both were given a lag."""
+        if self.timing_ and (self.timing_.is_modelled or is_open(study)):
+            return retimed(study, self.timing_)
+        return study
+
     def confounds_in(self, study: Study) -> Confounds | None:
         """The columns of this study that `adjust` and `harmonize` name, if they name any."""
         covariates = tuple(map(study.column, named_columns(self.adjust)))
@@ -150,6 +168,9 @@ class Supervised(Estimator):
         targets = self._targets(y)
         if self.task == "classification":
             self.classes_ = np.unique(y)
+        search = self.timing_search(study)
+        self.timing_: Timing | None = search(y) if search else study[0].timing
+        study = self.timed(study)
         confounds = self.confounds_in(study)
         self._record_groups(study, targets, confounds)
         self.scan_adjustment_: ScanAdjustment | None = None
@@ -158,6 +179,7 @@ class Supervised(Estimator):
             self.scan_adjustment_, study = ScanAdjustment.learn(confounds, study, atlas, self.random_state)
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
+        self.settings_ |= {"timing": str(self.timing_)} if search else {}
 
     def _record_groups(self, study: Study, targets: np.ndarray, confounds: Confounds | None) -> None:
         """For an export: the fewest people behind a class or a level, and the most that one person weighs."""
@@ -184,7 +206,7 @@ class Supervised(Estimator):
         return self.label_columns()
 
     def _new_scans(self, X: Any) -> Study:
-        study = super()._new_scans(X)
+        study = self.timed(super()._new_scans(X))
         return self.scan_adjustment_.apply(study) if self.scan_adjustment_ else study
 
     def _as_targets(self, y: Any) -> np.ndarray | None:

@@ -32,7 +32,8 @@ def altered_outputs(
         donors = _donors(study, rng)
         changes["swapped"] = lambda samples: swapped(samples[0], donors[samples[0].participant_id])
     changes["frozen"] = lambda samples: frozen(samples[0])
-    changes["shuffled"] = lambda samples: shuffled(samples, rng)
+    if not ((timing := study[0].timing) and timing.is_modelled):  # whose order is the response's own shape
+        changes["shuffled"] = lambda samples: shuffled(samples, rng)
     scratch.mkdir(parents=True, exist_ok=True)
     return {name: _outputs(predict, study, change, scratch) for name, change in changes.items()}
 

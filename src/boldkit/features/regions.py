@@ -16,6 +16,7 @@ from boldkit.files import write_table
 from boldkit.geometry import Attribution, Parcels, learn_dense
 from boldkit.geometry.map_files import write_map
 from boldkit.parameters import Count
+from boldkit.sampling.trials import trial_patterns
 from boldkit.study import Study
 
 
@@ -126,12 +127,11 @@ class SpectrumFeatures(RegionFeatures):
 
 
 class ResponseFeatures(RegionFeatures):
-    """Each region's mean during an event.
+    """Each region's response to an event: its estimate, or with a `lag` the mean of its frames.
 
     Args:
         atlas, n_regions: As for `RegionFeatures`.
     """
 
-    def measure(self, series: np.ndarray, tr: float | None) -> np.ndarray:
-        """(regions,)."""
-        return np.asarray(series.mean(axis=0))
+    def _measured(self, study: Study) -> np.ndarray:
+        return trial_patterns(study, lambda run: next(self.regions_.series([run])))

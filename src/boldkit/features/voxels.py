@@ -6,6 +6,7 @@ from boldkit.features.base import Features
 from boldkit.geometry import Attribution, Space, View, learn_dense
 from boldkit.linear.heads import column_blocks
 from boldkit.sampling.kinds import check_kind, sample_kind
+from boldkit.sampling.trials import trial_patterns
 from boldkit.study import Scan, Study
 
 SHADING_SIGMA_MM = 20.0
@@ -13,7 +14,7 @@ SMOOTHING_SIGMA_VOXELS = 1.0
 
 
 class VoxelFeatures(Features):
-    """An event's mean response, a 3D image as it is, or a whole scan's mean and amplitude, in each voxel.
+    """An event's response, a 3D image as it is, or a whole scan's mean and amplitude, in each voxel.
 
     Args:
         anatomy_only: Whether to take the scan's mean image alone, whatever the sample.
@@ -43,15 +44,20 @@ class VoxelFeatures(Features):
         return self._maps(study) * self.scale_
 
     def _maps(self, study: Study) -> np.ndarray:
-        return np.array([self._map(self.space_.view(scan)) for scan in study], dtype=np.float32)
+        if self.anatomy_only or self.sample_kind_ != "events":
+            return np.array(
+                [self._joined(self._of_scan(self.space_.view(scan))) for scan in study], np.float32
+            )
+        patterns = trial_patterns(study, lambda run: self.space_.view(run).normalised())
+        return np.array([self._joined([one]) for one in patterns], np.float32) if self.smoothed else patterns
 
-    def _map(self, view: View) -> np.ndarray:
+    def _of_scan(self, view: View) -> list[np.ndarray]:
+        maps = _anatomy(view, self.space_)
         if self.anatomy_only or self.sample_kind_ == "3D images":
-            maps = _anatomy(view, self.space_)
-        elif self.sample_kind_ == "events":
-            maps = [view.normalised().mean(axis=0)]
-        else:
-            maps = [*_anatomy(view, self.space_), _relative(view.std, view.covered)]
+            return maps
+        return [*maps, _relative(view.std, view.covered)]
+
+    def _joined(self, maps: list[np.ndarray]) -> np.ndarray:
         sigma_mm = SMOOTHING_SIGMA_VOXELS * self.space_.spacing
         return np.concatenate([self.space_.blurred(one, sigma_mm) for one in maps] if self.smoothed else maps)
 

@@ -52,7 +52,7 @@ class Member(Readout):
         problem.hand_regions_to(features)
         measured, groups = features.fit_transform(problem.study), tuning_units(problem.study)
         values = self._adjusted(measured, problem.study, problem.confounds, problem.seed)
-        tuned = _fit_head(features, measured, values, groups, problem)
+        tuned = _fit_head(features, values, groups, problem)
         self._keep(features, values, tuned := with_calibrated_slope(tuned, problem.targets, groups))
         return (tuned.head.inverse_temperature or 1.0) * tuned.held_out
 
@@ -105,15 +105,12 @@ def fit_member(spec: ModelSpec, problem: Problem) -> tuple[Member | ModelMember,
     return (whole := ModelMember()), whole.fit_held_out(model, problem)
 
 
-def _fit_head(
-    features: Features, measured: np.ndarray, values: np.ndarray, groups: np.ndarray, problem: Problem
-) -> Tuned:
-    """`values` are the `measured` features, less any confounds."""
+def _fit_head(features: Features, values: np.ndarray, groups: np.ndarray, problem: Problem) -> Tuned:
     if isinstance(features, FrameFeatures):
 
         def frames(place: int, columns: np.ndarray) -> np.ndarray:
-            removed = measured[place, columns] - values[place, columns]
-            return features.frames(problem.study[place])[:, columns] - removed
+            series = features.frames(problem.study[place])[:, columns]
+            return np.asarray(series - series.mean(axis=0) + values[place, columns])
 
         return fit_frame_ridge(values, frames, problem.targets, groups, problem.seed)
     if isinstance(features, WindowFeatures):

@@ -30,6 +30,8 @@ class VoxelLinear(FeatureModel):
 class MeanImage(VoxelLinear):
     """Sees each scan with time averaged away, and so knows only anatomy and the scanner."""
 
+    reads_events = False
+
     def make_features(self) -> VoxelFeatures:
         """The mean image."""
         return VoxelFeatures(anatomy_only=True)

@@ -91,8 +91,8 @@ def _takes(model: Estimator) -> str:
         sentences = [f"Preprocessed scans, registered to the training scans' template ({spaces[0].grid})."]
     if times := model.repetition_times_:
         sentences.append(f"It was trained at a TR of {some(f'{tr:g}' for tr in times)} s.")
-    if (target := model.target_) and target["events"]:
-        sentences.append(f"A sample is one event of a scan's events table, shifted by {target['lag']:g} s.")
+    if isinstance(model, Supervised) and model.target_ and model.target_["events"]:
+        sentences.append(f"A sample is one event of a scan's events table, read with a {model.timing_}.")
     if isinstance(model, Supervised) and (model.adjust or model.harmonize):
         sentences.append("It needs the label columns that its settings name under adjust and harmonize.")
     return " ".join([*sentences, "boldkit prepares new scans as it did those:"])

@@ -16,6 +16,7 @@ from boldkit.report.confounds import confound_sections
 from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
 from boldkit.report.findings import Findings
 from boldkit.report.page import Section, fragment, write_page
+from boldkit.report.within import people_sections
 from boldkit.report.wording import (
     METRIC_NAMES,
     listed,
@@ -36,6 +37,7 @@ def write_comparison_report(folder: PathLike, figures: str = "svg", out: Path | 
     sections = [_failures(findings)] if findings["failures"] else []
     if findings["scores"]:
         sections.append(scores_section(findings))
+        sections += people_sections(findings)
         sections += confound_sections(findings)
         sections += [_maps(findings, Path(folder))] if findings["maps"] else []
         sections += (
@@ -180,13 +182,17 @@ def _maps(findings: Findings, folder: Path) -> Section:
         "mean. Agreement is the mean correlation between two folds' maps. Folds share training data, so "
         f"maps of mere noise can agree too: read it beside the score. {MAP_CAVEAT}"
     )
+    if findings["within"]:
+        note += " It is the group's map: every person's models count in it."
     return Section("Where the models look", [note], pictures, [pd.DataFrame(rows), *tables])
 
 
 def _sites(findings: Findings) -> Section:
     column = findings.heading(findings["site_column"])
     note = f"Each {column} was tested by models that had never seen it."
-    if not findings["leave_out"]:
+    if findings["within"]:
+        note = f"The mean of people's own scores at each {column}."
+    elif not findings["leave_out"]:
         note = (
             f"Models were trained on all sites. To see how they do at a new one, give --leave-out {column}."
         )

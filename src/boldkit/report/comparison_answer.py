@@ -6,6 +6,8 @@ from boldkit.report.confounds import added_sentences, dependence_sentences
 from boldkit.report.dependence import scope_sentences, seen_cautions
 from boldkit.report.explanation import reliance_sentences
 from boldkit.report.findings import Findings
+from boldkit.report.timing import timing_sentence
+from boldkit.report.within import within_sentences
 from boldkit.report.wording import METRIC_NAMES, listed, number, people, stated_p, with_interval
 
 
@@ -15,7 +17,9 @@ def answer(findings: Findings) -> list[str]:
     if models:
         sentences += [
             _best(findings, models[0]),
+            *within_sentences(findings, models[0]),
             *scope_sentences(findings, models[0]),
+            timing_sentence(findings) * findings.beats_chance(models[0]),
             *_rivals(findings, models),
         ]
     sentences += filter(None, (_against_simpler(findings, name, models) for name in models))
@@ -50,6 +54,10 @@ def _best(findings: Findings, best: str) -> str:
     )
     if (p := findings.scores[best, findings.metric].get("p")) is not None:
         score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
+    elif findings["within"] and (best, "constant") in findings.differences and findings.metric != "r2":
+        score += f" ({stated_p(findings.differences[best, 'constant']['p'] or 1)})"
+    if findings.scores.get((best, "r_within")) and not findings["within"]:
+        score += f". Within people, r is {findings.stated(best, 'r_within')}"
     alone = len(findings.ranked(control=False)) == 1
     if findings.beats_chance(best, findings.metric):
         claim = f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."

@@ -6,6 +6,7 @@ from boldkit.models.specs import DEPARTURES
 from boldkit.report.confounds import confound_methods
 from boldkit.report.dependence import held_apart, resampled
 from boldkit.report.findings import Findings
+from boldkit.report.timing import timing_sentence
 from boldkit.report.wording import METRIC_NAMES, listed, people
 from boldkit.scoring.intervals import RESAMPLES
 
@@ -121,6 +122,13 @@ def _preparation(findings: Findings) -> str:
     cleaned = f"In each scan on its own, {listed([*steps, 'every location was z-scored'])}."
     if findings["scored"] != "events" or "lag" not in findings.summary:
         return cleaned
+    if findings["lag"] is None:
+        return (
+            f"{cleaned} Each event had its own regressor with a double-gamma response, in a model with AR(1) "
+            "noise and a ridge penalty. Patterns were its estimates, and models of time read the frames that "
+            "covered the response. The response's delay, or else no delay and no model, and the penalty were "
+            f"chosen in each training set. {timing_sentence(findings)}"
+        )
     return f"{cleaned} A sample was the frames of one event, shifted by {findings['lag']:g} s."
 
 
@@ -130,6 +138,8 @@ def _folds(findings: Findings) -> str:
     scheme = f"{findings['folds']} stratified folds, grouped by {grouping}"
     if findings["leave_out"]:
         scheme = f"{findings['folds']} folds, each leaving out one {findings.heading(findings['leave_out'])}"
+    if column := findings["within"]:
+        scheme = f"folds: up to {findings['folds']} within each person, grouped by {findings.heading(column)}"
     if findings["splitter"]:
         scheme = f"{findings['folds']} folds, made by {findings['splitter']}, which split no {grouping}"
     repeated = f", in each of {findings['repeats']} repeats" if findings["repeats"] > 1 else ""
@@ -165,10 +175,17 @@ def _scoring(findings: Findings) -> str:
         f" The positive class was {findings['positive']}." if len(findings["classes"] or ()) == 2 else ""
     )
     where = "of all test folds together"
-    if findings["within_sites"]:
+    if findings["within"]:
+        where = "of each person apart, and averaged over people"
+    elif findings["within_sites"]:
         where = f"within each left-out {findings.heading(findings['site_column'])}, and then combined"
     elif findings["within_folds"]:
         where += f" ({'AUC' if findings['classes'] else 'r'} within each fold)"
+    widened = (
+        "their number"
+        if findings["within"] and findings["n_people"] > 1
+        else "the overlap between training sets"
+    )
     adjusted = (
         " Its p-value was adjusted for the number of pairs by Holm's method (Holm, 1979)."
         if any("p" in row for row in findings["differences"])
@@ -177,7 +194,7 @@ def _scoring(findings: Findings) -> str:
     return (
         f"{averaged}Scores were computed on the {findings['n_scored']} {findings['scored']} {where}{repeats}."
         f"{positive} The 95% intervals come from {RESAMPLES} bootstrap resamples of "
-        f"{resampled(findings)}, widened for the overlap between training sets. Two models were "
+        f"{resampled(findings)}, widened for {widened}. Two models were "
         f"said to differ when the interval of their paired difference in {METRIC_NAMES[findings.metric]} "
         f"excluded zero.{adjusted}"
     )

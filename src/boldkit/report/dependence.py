@@ -33,8 +33,8 @@ def scope_sentences(findings: Findings, model: str, held_out: bool = True) -> li
             f"Each {findings.target} occurs once in the stimulus, so the task is to recognise the moment. "
             "The score is about this stimulus, and says nothing of another."
         )
-    elif stimulus and held_out:
-        who = "Runs" if findings["people_split"] else "People"
+    elif stimulus and held_out and findings["crossed"]:
+        who = "Runs" if findings["people_split"] or findings["within"] else "People"
         how = "wholly" if stimulus["share"] > 0.95 else "partly"
         what = (
             f"the {findings.target} of each {stimulus['column']}"
@@ -59,7 +59,11 @@ def resampled(findings: Findings, by: str = "") -> str:
 def held_apart(findings: Findings) -> str:
     """For the methods: what folds kept from training besides the test groups."""
     sentences, stimulus = [], findings["stimulus"]
-    if stimulus and not stimulus["named_by_target"]:
+    if findings["within"]:
+        sentences += [
+            "Where a person's runs repeated the target's course, its parts were held out too."
+        ] * findings["crossed"]
+    elif stimulus and not stimulus["named_by_target"]:
         sentences.append(
             f"As groups shared {min(stimulus['share'], 1):.0%} of the target's variation over the "
             "stimulus, each fold was crossed with folds of its parts, and training had neither a test "

@@ -18,7 +18,9 @@ FORMAT_VERSION = 2
 def read_evaluation(folder: PathLike) -> dict[str, Any]:
     summary = read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
     if summary["format_version"] == 1:  # it knew no stimulus, and scored adjusted models among everybody
-        summary.update(format_version=2, stimulus=None, seen_moments=False, seen_unchecked=False)
+        summary.update(
+            format_version=2, stimulus=None, seen_moments=False, seen_unchecked=False, other_runs=0
+        )
         for model in summary["models"].values():
             model["matched_on"] = None
     return summary
@@ -29,7 +31,13 @@ def write_evaluation_report(folder: PathLike, figures: str = "svg", out: Path | 
     sections = [scores_section(findings), predictions_section(findings)]
     sections += [subgroups_section(findings)] if findings["subgroups"] else []
     sections.append(Section("Methods", [_methods(findings)]))
-    write_page(path, f"Predicting {findings.target} in another cohort", verdict(findings), sections, figures)
+    write_page(
+        path,
+        f"Predicting {findings.target} in {'other runs' if findings['other_runs'] else 'another cohort'}",
+        verdict(findings),
+        sections,
+        figures,
+    )
     return path
 
 
@@ -42,6 +50,11 @@ def verdict(findings: Findings) -> list[str]:
         f"{findings.stated(name).replace('(', '(95% interval ')} on {findings['n_scored']} "
         f"{findings['scored']}, where chance is {number(findings.chance)}."
     )
+    if count := findings["other_runs"]:
+        sentences.append(
+            f"These are other runs of people whom the model was trained on, or of relatives ({count} of "
+            f"{findings['n_people']}). The score is about those people, and says nothing of new ones."
+        )
     return [*sentences, *scope_sentences(findings, name, held_out=False), *findings["cautions"]]
 
 

@@ -15,6 +15,7 @@ from boldkit.report import comparison_figures as figures
 from boldkit.report.comparison import headline_html
 from boldkit.report.findings import Findings
 from boldkit.report.page import Picture
+from boldkit.report.within import each_person
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +26,7 @@ class Comparison(Tables):
         scores, sites, subgroups: Each model's metrics with their intervals: in all, by site, and by subgroup.
         differences: The same for each pair of models.
         confounds, added_value: The partial confounder tests, and what adjusted models add to the covariates.
+        people: With `within`, each person's metrics.
         predictions: For every model, repeat and sample.
         folds, cohort: Who was tested in which fold, and who was left out.
         failures: The jobs that failed. A model that lacks a fold's predictions is in no other table.
@@ -39,7 +41,7 @@ class Comparison(Tables):
 
         Args:
             kind: "scores", "predictions" (confusion matrices, or predicted against true), "roc",
-                "calibration" or "sites".
+                "calibration", "sites" or "people".
         """
         findings = Findings(self.summary)
         offered: dict[str, Callable[[Findings], Picture]] = {
@@ -49,6 +51,7 @@ class Comparison(Tables):
         offered |= {"roc": figures.roc} if findings["classes"] else {}
         offered |= {"calibration": figures.calibration} if findings.has_calibration else {}
         offered |= {"sites": figures.by_site} if findings["sites"] else {}
+        offered |= {"people": each_person} if findings["people"] else {}
         if not findings["scores"]:
             raise InputError("No model finished, so there is nothing to plot. See `failures`.")
         if kind not in offered:
@@ -69,4 +72,6 @@ def load_comparison(folder: PathLike) -> Comparison:
         folder: What `compare` was given as `out`.
     """
     summary = read_summary(folder)
-    return Comparison(**read_tables(Path(folder), summary["classes"]), summary=summary)
+    return Comparison(
+        **read_tables(Path(folder), summary["classes"], bool(summary["people"])), summary=summary
+    )

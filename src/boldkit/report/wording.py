@@ -17,6 +17,7 @@ METRIC_NAMES = {
     "nmse": "NMSE",
     "r2": "R²",
     "r": "r",
+    "r_within": "r within people",
 }
 
 

@@ -51,7 +51,7 @@ class Course:
     def seen(self, dependence: Dependence) -> np.ndarray:
         """For each sample, whether training met its moment, of a target whose course is this one."""
         study, seen = dependence.study, np.zeros(len(dependence.y), dtype=bool)
-        if not dependence.are_events:
+        if not dependence.is_timed:
             return seen
         for clock, values in _clocks(study, dependence.y, dependence.people):
             if clock.name not in self.moments or values.shape[1] != self.means[clock.name].shape[1]:

@@ -13,20 +13,23 @@ from boldkit.checks.spellings import mixed_spellings
 from boldkit.errors import InputError, warn
 from boldkit.identifiers import bare
 from boldkit.progress import console
-from boldkit.readers.events import Event, other_unit
+from boldkit.readers.events import other_unit
 from boldkit.readers.records import Exclusion, kind_of_reason
 from boldkit.readers.selection import find_column
 from boldkit.sampling.samples import Samples
+from boldkit.sampling.trials import USUAL_TIMING, frames_of
 from boldkit.study.scan import Scan
 from boldkit.study.study import Study
+from boldkit.study.timing import Timing
 from boldkit.terms import in_callers_terms
 from boldkit.text import columns_of, counted, heading, number, some
 
 TASKS = ("classification", "regression")
 _MANY_VALUES = 10
+_CLOSEST_SECONDS = 1.2
+"""Responses this far apart correlate at 0.93."""
 _NOT_CHOSEN = "is of a class that was not chosen"
 _GROUPED_DIGITS = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
-_MOMENT = 1e-6
 
 
 def labelled(
@@ -34,7 +37,7 @@ def labelled(
     target: str,
     *,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
 ) -> Samples:
     """The samples that have a value of `target`: events if it is a column of theirs, or else scans."""
@@ -68,7 +71,7 @@ def find_samples(
     target: str,
     *,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
 ) -> Samples:
     """`labelled`, without its warning."""
@@ -77,7 +80,7 @@ def find_samples(
             f"--task is '{task}', but must be classification or regression. "
             f"To choose a BIDS task, write --select task={task}."
         )
-    if not math.isfinite(lag):
+    if not math.isfinite(lag or 0):
         raise InputError(f"--lag is {lag}, but must be a number of seconds.")
     target, samples, excluded = cut_samples(study, target, lag)
     values, shown = [str(sample.labels[target]) for sample in samples], study.heading(target)
@@ -106,7 +109,9 @@ def find_samples(
     return Samples(kept, y, task, target)
 
 
-def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[Scan], list[Exclusion]]:
+def cut_samples(
+    study: Study, target: str, lag: float | None = None
+) -> tuple[str, list[Scan], list[Exclusion]]:
     """The target's own spelling, the samples that have a value of it, and those that do not."""
     if not isinstance(target, str | None):
         raise InputError('The target is the name of a column. Give values as in labels={"group": values}.')
@@ -114,6 +119,7 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
         raise InputError("This needs a --target: the column of labels, or of events, to predict.")
     target, by_event = _column(study, target)
     samples, excluded, shown = [], [], study.heading(target)
+    timing = USUAL_TIMING if lag is None else Timing(float(lag))
     for scan in study:
         if not by_event or scan.onset is not None:
             labels = (
@@ -132,13 +138,15 @@ def cut_samples(study: Study, target: str, lag: float = 0.0) -> tuple[str, list[
             continue
         # A person's site or age must not give way to a stimulus's.
         own = {name: value for name, value in scan.labels.items() if value is not None and name != target}
-        for event in scan.events:
-            start, stop = _frames_of(scan, times, event, lag)
+        for event_number, event in enumerate(scan.events):
+            start, stop = frames_of(scan, times, event, timing)
             sample = replace(
                 scan,
                 start=scan.start + start,
                 stop=scan.start + stop,
                 onset=event.onset,
+                timing=timing,
+                event_number=event_number,
                 labels={**scan.labels, **event.labels, **own},
             )
             if event.labels.get(target) is None:
@@ -179,17 +187,28 @@ def _column(study: Study, target: str) -> tuple[str, bool]:
 def doubts(data: Samples) -> list[str]:
     """What looks wrong with a target, and may be right."""
     shown, study = data.study.heading(data.target), data.study
-    found = []
-    shared = sum(
-        (one.name, one.participant_id) == (other.name, other.participant_id)
-        and label != next_label
-        and min(one.stop, other.stop) - other.start > 0.9 * min(one.n_frames, other.n_frames) > 1
+    pairs = [
+        (one, other)
         for (one, label), (other, next_label) in pairwise(zip(study, data.y, strict=True))
+        if (one.name, one.participant_id) == (other.name, other.participant_id) and label != next_label
+    ]
+    found, events = [], [[own.events[own.event_number] for own in pair] for pair in pairs if pair[0].timing]
+    shared = sum(
+        min(one.onset + one.duration - other.onset, other.duration)
+        > 0.9 * min(one.duration, other.duration)
+        > 1
+        for one, other in events
     )
+    gaps = [abs(other.onset - one.onset) + abs(other.duration - one.duration) for one, other in events]
     if data.task == "classification" and shared > len(study) / 10:
         found.append(
             f"{shared} events overlap one of another {shown}, and share its frames. If some summarise "
             "others, choose the conditions with --classes."
+        )
+    elif (close := sum(gap < _CLOSEST_SECONDS for gap in gaps)) > len(study) / 10:
+        found.append(
+            f"{close} events start within {_CLOSEST_SECONDS:g} s of one of another {shown}. Their responses "
+            "are too close to tell apart, so a low score says little of what the brain holds."
         )
     return found
 
@@ -218,20 +237,6 @@ def losses(excluded: Iterable[Exclusion], data: Samples | None) -> list[str]:
         ", ".join(f"{column} {labels.get(column) or 'n/a'}" for column in columns) for labels in known
     )
     return [f"{group or 'in all'}: {count}" for group, count in sorted(counts.items())]
-
-
-def _frames_of(scan: Scan, times: np.ndarray, event: Event, lag: float) -> tuple[int, int]:
-    """The frames timed within an event. One too brief to hold any takes the frame during which it falls."""
-    onset = event.onset + lag
-    start, stop = np.searchsorted(times + _MOMENT, [onset, onset + event.duration]).tolist()
-    if stop > start or not scan.tr:
-        return start, stop
-    # Slice timing correction dates a frame from the middle of its acquisition.
-    begins = times - (scan.start_time if 0 < scan.start_time < scan.tr else 0)
-    during = int(np.searchsorted(begins, onset + _MOMENT)) - 1
-    return (
-        (during, during + 1) if during >= 0 and onset < begins[during] + scan.tr - _MOMENT else (start, start)
-    )
 
 
 def _left_out(scan: Scan, reason: str) -> Exclusion:

@@ -15,6 +15,8 @@ from boldkit.scoring.folds import by_appearance, combined, merge_groups
 from boldkit.study import Scan, Study
 
 PERSON, COHORT = "participant_id", "cohort"
+RUNS = "whole runs"
+"""In place of a column: every run is a group."""
 FEWEST_TUNING_UNITS = 3
 
 
@@ -27,8 +29,14 @@ def people_of(scans: Sequence[Scan]) -> np.ndarray:
     return np.array([f"{identity(scan.participant_id)}\t{cohort_of(scan)}" for scan in scans])
 
 
+def runs_of(scans: Sequence[Scan]) -> np.ndarray:
+    return combined(people_of(scans), np.array([scan.name for scan in scans]))
+
+
 def named_groups(study: Study, column: str) -> np.ndarray:
     """Numbers for a column's values, however they are spelled. Someone without a value stands alone."""
+    if column == RUNS:
+        return runs_of(study)
     people = people_of(study)
     if column == PERSON:
         return merge_groups(combined(study.participant_ids, people), people)
@@ -52,6 +60,7 @@ class Dependence:
     y: np.ndarray
     grouped_by: str
     """The column whose groups are never split."""
+    may_share_course: bool = True
 
     @cached_property
     def people(self) -> np.ndarray:
@@ -60,15 +69,20 @@ class Dependence:
 
     @cached_property
     def runs(self) -> np.ndarray:
-        return combined(self.people, np.array([scan.name for scan in self.study]))
+        return runs_of(self.study)
 
     @cached_property
-    def are_events(self) -> bool:
+    def is_timed(self) -> bool:
         return sample_kind(self.study) == "events"
 
     @cached_property
     def is_trait(self) -> bool:
         return is_trait(self.people, self.y)
+
+    @cached_property
+    def changes_within_runs(self) -> bool:
+        """Whether the target belongs to events, in most runs of most people."""
+        return not self.is_trait and not is_trait(self.runs, self.y)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -82,7 +96,7 @@ class Dependence:
     @cached_property
     def splits_runs(self) -> bool:
         """Whether the column would put events of one run in different folds."""
-        return self.are_events and _splits(self._named, self.runs)
+        return self.is_timed and _splits(self._named, self.runs)
 
     @cached_property
     def splits_people(self) -> bool:
@@ -103,6 +117,8 @@ class Dependence:
     @cached_property
     def shared(self) -> Moments | None:
         """The stimulus, if the target's course through it is alike in different groups."""
+        if not self.may_share_course:
+            return None
         return shared_moments(self.study, self.y, self.groups, self.people, self.runs)
 
     @property
@@ -112,7 +128,7 @@ class Dependence:
 
     def units(self, y: np.ndarray) -> np.ndarray:
         """Numbers for what is scored, under these labels: each event, or a person's scans that share one."""
-        if self.are_events:
+        if self.is_timed:
             return np.arange(len(y))
         return combined(self.people, self.groups, y, *([self.moments.segments] if self.moments else []))
 
@@ -121,9 +137,9 @@ class Dependence:
         found = np.zeros(len(train), dtype=bool)
         if self.splits_runs:
             spans, scans = Spans.of(self.study), combined(np.array([scan.fingerprint for scan in self.study]))
-            shift = scans * (np.ptp([spans.starts, spans.stops]) + 2 * RESPONSE_SECONDS)
+            shift = scans * (np.ptp([spans.starts, spans.stops]) + 2 * self._reach)
             end_to_end = Spans(spans.starts + shift, spans.stops + shift)
-            found = end_to_end[train].near(end_to_end[test], RESPONSE_SECONDS)
+            found = end_to_end[train].near(end_to_end[test], self._reach)
         return found
 
     @cached_property
@@ -132,6 +148,11 @@ class Dependence:
         units = self.moments.segments if self.moments else self.groups
         scans = (replace(scan, unit=int(unit)) for scan, unit in zip(self.study, units, strict=True))
         return Study(scans, self.study.excluded)
+
+    @property
+    def _reach(self) -> float:
+        """Seconds. A modelled response is read from frames on either side of its peak."""
+        return RESPONSE_SECONDS * (2 if (timing := self.study[0].timing) and timing.is_modelled else 1)
 
     @cached_property
     def _named(self) -> np.ndarray:
@@ -147,7 +168,7 @@ class Dependence:
         spans, parts = Spans.of(self.study), self.blocks.copy()
         for rows in np.split(self.in_order, np.flatnonzero(np.diff(self.runs[self.in_order])) + 1):
             own = spans[rows]
-            if len(rows) > 1 and np.median(own.starts[1:] - own.stops[:-1]) < RESPONSE_SECONDS:
+            if len(rows) > 1 and np.median(own.starts[1:] - own.stops[:-1]) < self._reach:
                 parts[rows] = segments(own, self.blocks[rows])
         return combined(self.runs, parts)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError, warn
-from boldkit.sampling.dependence import PERSON, Dependence, is_trait, people_of
+from boldkit.sampling.dependence import PERSON, RUNS, Dependence, is_trait, people_of
 from boldkit.sampling.kinds import Kind, sample_kind
 from boldkit.scoring.tables import Scored
 from boldkit.study import Exclusion, Study
@@ -26,6 +26,7 @@ class Samples:
         task, target: "classification" or "regression", and the column.
         grouped_by: The column whose groups must not be split: by default the family, or else the person.
         known_classes: A finished model's classes, of which these samples may lack some.
+        may_share_course: False where groups are known not to meet like targets at like moments.
     """
 
     study: Study
@@ -34,6 +35,7 @@ class Samples:
     target: str
     grouped_by: str | None = None
     known_classes: list[str] | None = None
+    may_share_course: bool = True
 
     @property
     def X(self) -> Study:
@@ -52,9 +54,9 @@ class Samples:
     @cached_property
     def dependence(self) -> Dependence:
         column = self.grouped_by or self.study.role("family") or PERSON
-        if column != PERSON and (missing := int(self.study.labels[column].isna().sum())):
+        if column not in (PERSON, RUNS) and (missing := int(self.study.labels[column].isna().sum())):
             warn(f"{missing} samples have no {self.study.heading(column)}, and are grouped by person.")
-        return Dependence(self.study, self.y, column)
+        return Dependence(self.study, self.y, column, self.may_share_course)
 
     @cached_property
     def classes(self) -> list[str] | None:
@@ -79,6 +81,10 @@ class Samples:
             return self
         is_within_people = self.study.labels[leave_out].groupby(people).nunique().median() > 1
         return replace(self, grouped_by=leave_out) if is_within_people else self
+
+    def at(self, rows: np.ndarray) -> "Samples":
+        """Some of them, which keep the classes of all."""
+        return replace(self, study=self.study[rows], y=self.y[rows], known_classes=self.classes)
 
     def with_value_of(self, column: str) -> "Samples":
         """Without the samples that lack one, which join the study's `excluded`."""
@@ -105,7 +111,10 @@ class Samples:
         """
         targets, moments = self.targets if order is None else self.targets[order], self.dependence.moments
         segments = moments.segments if moments else None
-        every = Scored(targets, self.groups, dict(outputs), positive, segments=segments, **design)
+        people = self.dependence.people
+        has_several = people.max() > 0 and not self.dependence.is_trait
+        every = Scored(targets, self.groups, dict(outputs), positive, segments=segments)
+        every = replace(every, people=people if has_several else None, **design)
         return every.at(rows).averaged(self.dependence.units(targets)[rows])
 
     def __len__(self) -> int:

@@ -21,10 +21,17 @@ class Seen:
     """Whether the target takes the course that it took in training."""
     is_unchecked: bool = False
     """Whether the model lacks the record that would show more."""
+    other_runs: int = 0
+    """How many were trained on in other runs, which is a fair test of a target that changes within runs."""
 
 
 def check_unseen(
-    records: Sequence[Provenance], samples: Samples, subject: str, allow_seen: bool, other_people: bool
+    records: Sequence[Provenance],
+    samples: Samples,
+    subject: str,
+    allow_seen: bool,
+    other_people: bool,
+    accepts_other_runs: bool = False,
 ) -> Seen:
     """Refuse people, families and moments that `subject`, a model with these records, was trained on."""
     study, people = samples.study, samples.dependence.people
@@ -34,6 +41,9 @@ def check_unseen(
         found["moment"] |= record.course.seen(samples.dependence) if record.course else False
         for role in () if other_people else ("person", "family"):
             found[role] |= record.has_names(study, role)
+    is_accepted = accepts_other_runs and samples.dependence.changes_within_runs
+    again = (found["person"] | found["family"]) & ~found["scan"] & is_accepted
+    found |= {role: found[role] & ~again for role in ("person", "family")}
     apart = "If equal IDs are other people here, give --other-people, or a cohort column in both studies. "
     messages = {
         "scan": "was trained on {count} of these people ({names}), so they are no test of it. ",
@@ -58,4 +68,5 @@ def check_unseen(
         len(set(people[found["scan"] | found["person"] | found["family"]])),
         bool(found["moment"].any()),
         not other_people and not all(record.knows_names for record in records),
+        len(set(people[again])),
     )

@@ -26,7 +26,7 @@ class Spans:
     @classmethod
     def of(cls, events: Sequence[Scan]) -> "Spans":
         starts = np.array([scan.onset for scan in events], dtype=float)
-        return cls(starts, starts + [scan.n_frames * (scan.tr or 1) for scan in events])
+        return cls(starts, starts + list(map(_seconds, events)))
 
     def __getitem__(self, rows: np.ndarray) -> "Spans":
         return Spans(self.starts[rows], self.stops[rows])
@@ -48,6 +48,12 @@ class Spans:
         np.minimum.at(starts, blocks, self.starts)
         np.maximum.at(stops, blocks, self.stops)
         return Spans(starts[blocks], stops[blocks])
+
+
+def _seconds(scan: Scan) -> float:
+    if scan.timing and scan.timing.is_modelled:
+        return max(scan.events[scan.event_number].duration, scan.tr or 1)
+    return scan.n_frames * (scan.tr or 1)
 
 
 def as_vectors(y: np.ndarray) -> np.ndarray:

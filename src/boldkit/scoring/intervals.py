@@ -57,7 +57,7 @@ def score_interval(
     """
     inflation = _inflation(metric, n_groups) if overlapping and metric not in ERRORS else 1.0
     value, low, high = _bounds(values[0], _widened(values, inflation, n_groups))
-    least = 0.0 if metric in (*SHARES, *ERRORS) else -1.0 if metric == "r" else -np.inf
+    least = 0.0 if metric in (*SHARES, *ERRORS) else -1.0 if metric in ("r", "r_within") else -np.inf
     low, high = np.clip([low, high], least, np.inf if metric in ERRORS else 1.0).tolist()
     return value, low, high
 

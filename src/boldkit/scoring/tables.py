@@ -38,6 +38,10 @@ class Scored:
     """(units,) parts of a stimulus that people share, which are resampled as well as the groups."""
     strata: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For each model that is said to be free of confounds, (units,) numbers for those with like ones."""
+    people: np.ndarray | None = None
+    """(units,) numbers, where several people each have many values of the target."""
+    is_by_person: bool = False
+    """Whether each person had a model of their own, so that a score is the mean of theirs."""
 
     def averaged(self, units: np.ndarray) -> "Scored":
         """From one entry for each sample, by averaging the outputs within each of `units`."""
@@ -59,6 +63,7 @@ class Scored:
             outputs={model: values[:, rows] for model, values in self.outputs.items()},
             folds=None if self.folds is None else self.folds[:, rows],
             segments=None if self.segments is None else self.segments[rows],
+            people=None if self.people is None else self.people[rows],
             strata={model: own[rows] for model, own in self.strata.items()},
         )
 
@@ -75,16 +80,39 @@ class Scored:
         group_of: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         """For each metric, its (repeats, weightings) values. `weights` are of units, or of their groups."""
+        if self.is_by_person:
+            return self._mean_over_people(model, weights if group_of is None else weights[:, group_of])
         repeats = []
         for repeat, outputs in enumerate(self.outputs[model]):
             within = self.cells_of(model, repeat)
             if self.positive is None:
                 of_units = weights if group_of is None else weights[:, group_of]
                 repeats.append(regression_metrics(self.observed, outputs, of_units, *within))
+                if self.people is not None:
+                    cells = combined(self.people, *(cells for cells in within[:1] if cells is not None))
+                    repeats[-1]["r_within"] = regression_metrics(
+                        self.observed, outputs, of_units, cells, within[1]
+                    )["r"]
             else:
                 given = self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
                 repeats.append(classification_metrics(*given, *within, doubt, group_of))
         return {metric: np.array([repeat[metric] for repeat in repeats]) for metric in repeats[0]}
+
+    def _mean_over_people(self, model: str, weights: np.ndarray) -> dict[str, np.ndarray]:
+        sums: dict[str, np.ndarray] = {}
+        for rows, own in self._each_person:
+            share = weights[:, rows].mean(axis=1)
+            among_own = np.ones((1, len(rows))) if self.segments is None else weights[:, rows]
+            for metric, values in own.metrics(model, among_own).items():
+                sums[metric] = sums.get(metric, 0) + share * np.stack(
+                    [np.nan_to_num(values), np.isfinite(values)]
+                )
+        return {metric: total / np.where(count > 0, count, np.nan) for metric, (total, count) in sums.items()}
+
+    @cached_property
+    def _each_person(self) -> list[tuple[np.ndarray, "Scored"]]:
+        rows_of = pd.Series(self.observed).groupby(self.people).indices.values()
+        return [(rows, replace(self.at(rows), is_by_person=False)) for rows in rows_of]
 
     def cells_of(self, model: str, repeat: int) -> tuple[np.ndarray | None, Within]:
         """(units,) numbers for those that the model's score compares with one another, and what they are."""
@@ -165,7 +193,7 @@ def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np
         cells, within = scored.cells_of(model, 0)
         kept = 1.0 if cells is None else min(_kept_share(scored, cells, levels) for levels in scored.factors)
         for metric, values in metrics.items():
-            scale = step * np.sqrt(kept if within == "matched" or metric in ("auc", "r") else 1)
+            scale = step * np.sqrt(kept if within == "matched" or metric in ("auc", "r", "r_within") else 1)
             metrics[metric] = values[:, :1] + (values - values[:, :1]) / scale
     return found
 

@@ -29,6 +29,7 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
+from boldkit.study.timing import Timing
 
 Labels = Mapping[str, str | None]
 _SMALL_BYTES = 2**16
@@ -81,6 +82,9 @@ class Scan:
     events: tuple[Event, ...] = ()
     onset: float | None = None
     """Set where this is one event's frames."""
+    timing: Timing | None = None
+    event_number: int = 0
+    """How those frames were chosen, and the event's place in `events`."""
     n_cut: int = 0
     """How many events of its scan are samples, this one among them."""
     unit: int | None = None
@@ -157,9 +161,18 @@ class Scan:
         """(regions, regions), where that is what it holds."""
         return _mapped(self.folder, "connectome")
 
+    @property
+    def removed_series(self) -> np.ndarray:
+        """(frames, terms): the trend and confounds that cleaning regressed out, where it can be undone."""
+        if not (self.folder / "removed_series.npy").exists():
+            return np.zeros((self.n_frames, 0))
+        return _mapped(self.folder, "removed_series")[self.start : self.stop]
+
     def whole(self) -> "Scan":
         """The stored scan that these frames are part of."""
-        return replace(self, start=0, stop=len(_mapped(self.folder, "frame_numbers")), onset=None)
+        return replace(
+            self, start=0, stop=len(_mapped(self.folder, "frame_numbers")), onset=None, timing=None
+        )
 
     def parts(self, length: int) -> list["Scan"]:
         """These frames, up to `length` at a time."""
@@ -186,8 +199,8 @@ class Scan:
                 f"{self.name} was filtered or resampled in time, which mixes later frames into earlier ones "
                 "and cannot be undone. Prepare it without those steps."
             )
-        series = _mapped(self.folder, "removed_series")[self.start : self.stop][start:stop]
-        return self.signal(start, stop) + series @ _mapped(self.folder, "removed_weights")
+        removed = self.removed_series[start:stop] @ _mapped(self.folder, "removed_weights")
+        return np.asarray(self.signal(start, stop) + removed)
 
 
 def close_maps() -> None:

@@ -61,7 +61,7 @@ def check(
     *,
     target: str | None = None,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
     **options: Any,
 ) -> Findings:

@@ -24,6 +24,7 @@ from boldkit.comparison.results import TABLES, positive_class
 from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.subgroups import subgroup_columns
 from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.comparison.within import check_within, plan_within
 from boldkit.core.estimator import OnDevice
 from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
@@ -52,13 +53,14 @@ def compare(
     out: PathLike | None = None,
     *,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
     positive: str | None = None,
     folds: int | None = None,
     groups: str | None = None,
     leave_out: str | None = None,
     cv: Any = None,
+    within: str | None = None,
     repeats: int = 1,
     covariates: Sequence[str] | str | None = None,
     adjust: Sequence[str] | str | None = None,
@@ -99,6 +101,7 @@ def compare(
         groups: The column whose groups are never split: by default family, or else person.
         leave_out: A column, such as site, each of whose values is one fold.
         cv: A scikit-learn splitter to make the folds, or pairs of positions among the `samples`.
+        within: "participant", for a model of each person's own, cross-validated by run.
         covariates: The columns of that control: by default site and motion.
         adjust, harmonize: Covariates, and a site column, to remove inside each training fold.
         permutations: How often to do the cross-validation again with shuffled labels, for a `p` in `scores`.
@@ -117,6 +120,7 @@ def compare(
     """
     check_tensorboard(tensorboard)
     check_count(permutations)
+    check_within(within, cv)
     if launched_rank() is not None:
         raise InputError("compare shares out its own work. Start one task, with --jobs or --scheduler slurm.")
     settings = dict(settings or {})
@@ -134,13 +138,14 @@ def compare(
         "devices": devices,
         "precision": precision,
     }
+    written = _WRITTEN + ["people.tsv"] * bool(within)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
         check_spares(
-            [Path(data)] if isinstance(data, str | Path) else [], (folder / name for name in _WRITTEN)
+            [Path(data)] if isinstance(data, str | Path) else [], (folder / name for name in written)
         )
         maps = [f"maps/{name}/{file}" for name in kinds for file in FILES if explain]
-        output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*_WRITTEN, *maps]))
+        output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*written, *maps]))
         like = None if init is None else init.preparation_
         registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
         early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
@@ -152,11 +157,12 @@ def compare(
             jobs=jobs or 1,
             **regions_of(atlas) | study_options,
         )
-        output.spare(study.sources, _WRITTEN)
+        output.spare(study.sources, written)
         samples = labelled(study, target, task=task, lag=lag, classes=classes)
         samples, confounds = checked_confounds(samples, adjust, harmonize)
-        protocol = plan(
-            samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed, cv=cv
+        planner = plan_within if within else partial(plan, cv=cv)
+        protocol = planner(
+            samples, folds=folds, groups=groups, leave_out=leave_out, repeats=repeats, seed=seed
         )
         positive_place = positive_class(protocol.samples.classes, positive)
         columns = subgroup_columns(protocol.study, subgroups)
@@ -223,6 +229,11 @@ def _jobs(
     study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
     confounds = estimator.confounds_in(study)
     columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
+    runs = {scan.name: scan for scan in study}
+    designs = {
+        name: digest([run.start_time, [[one.onset, one.duration] for one in run.events]])
+        for name, run in runs.items()
+    }
     # A scan's folder is named after its source and preparation.
     samples = [
         [
@@ -232,6 +243,7 @@ def _jobs(
             scan.stop,
             scan.tr,
             scan.unit,
+            scan.timing and scan.timing.is_modelled and [scan.event_number, designs[scan.name]],
             mesh_key(scan),
             *map(scan.labels.get, columns),
         ]

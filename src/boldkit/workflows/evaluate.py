@@ -33,6 +33,7 @@ from boldkit.study import Study
 from boldkit.text import heading, some
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
+from boldkit.workflows.samples import lag_of
 
 _TABLES = ("scores", "predictions", "subgroups", "cohort")
 _WRITTEN = [EVALUATION, "report.html", *(f"{name}.tsv" for name in _TABLES)]
@@ -91,7 +92,9 @@ def evaluate(
     scans = scans_for(model, data, study_options)
     samples = _samples(model, scans, target).grouped(groups)
     columns = subgroup_columns(samples.study, subgroups, list(filter(None, [samples.site_column])))
-    seen = check_unseen(model.trained_on_, samples, "The model", allow_seen, other_people)
+    seen = check_unseen(
+        model.trained_on_, samples, "The model", allow_seen, other_people, accepts_other_runs=True
+    )
     found = _evaluated(model, samples, columns, seen, seed)
     if out is not None:
         with output_folder(out, EVALUATION, overwrite) as output:
@@ -121,7 +124,7 @@ def _samples(model: Supervised, study: Study, target: str | None) -> Samples:
         raise InputError("This model does not record its target's column. Name it with --target.")
     if target == record.get("column") and any(scan.events and scan.onset is None for scan in study):
         target = f"{'events' if record['events'] else 'participants'}.{target}"
-    samples = labelled(study, target, task=model.task, lag=record.get("lag", 0.0))
+    samples = labelled(study, target, task=model.task, lag=lag_of(model))
     if model.task == "regression":
         return samples
     known = {heading(str(name)): str(name) for name in model.classes_}
@@ -185,6 +188,7 @@ def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Se
         "repeats": 1,
         "stimulus": stimulus_of(samples),
         "seen_people": seen.people,
+        "other_runs": seen.other_runs,
         "seen_moments": seen.moments,
         "seen_unchecked": seen.is_unchecked,
         "left_out": len(study.excluded),

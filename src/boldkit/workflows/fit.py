@@ -60,7 +60,7 @@ def fit(
     *,
     target: str | None = None,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
     positive: str | None = None,
     adjust: Sequence[str] | str | None = None,
@@ -172,7 +172,7 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
     raise refusals[-1]
 
 
-def _target_record(samples: Samples, lag: float, positive: str | None) -> Target:
+def _target_record(samples: Samples, lag: float | None, positive: str | None) -> Target:
     names = sorted(set(samples.y.tolist())) if samples.task == "classification" else []
     place = positive_class(names or None, positive)
     is_stated = place is not None and (len(names) == 2 or positive is not None)

@@ -19,7 +19,7 @@ def samples(
     target: str,
     *,
     task: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     classes: Sequence[str] | None = None,
     groups: str | None = None,
     **study_options: Any,
@@ -30,7 +30,8 @@ def samples(
         data: As for `load_study`.
         target: A column of the labels, for whole scans, or of the events, for each event's frames.
         task: "classification" or "regression", if the values leave that open.
-        lag: Seconds by which the response follows an event.
+        lag: Seconds by which to shift an event's frames. Without it the response is modelled, and each model
+            chooses its delay from its training samples.
         classes: The classes to keep, if not all.
         groups: The column whose groups must not be split: by default family, or else person.
         **study_options: For `load_study`.
@@ -46,14 +47,19 @@ def new_samples(model: Any, study: Study) -> tuple[Study, list[str | None] | Non
         return study, None
     column = target["column"]
     if target["events"] and study[0].onset is None:
-        study = _events(study, column, target["lag"])
+        study = _events(study, column, lag_of(model))
     with suppress(InputError):  # new scans need not have the column, nor spell it in the same case
         column = study.column(column)
     labels = [{"participant_id": scan.participant_id, **scan.labels}.get(column) for scan in study]
     return study, [None if label == _UNLABELLED else label for label in labels]
 
 
-def _events(study: Study, column: str, lag: float) -> Study:
+def lag_of(model: Any) -> float | None:
+    """None where the model reads a modelled response, and so cuts its samples itself."""
+    return model.timing_.delay if model.timing_ and not model.timing_.is_modelled else None
+
+
+def _events(study: Study, column: str, lag: float | None) -> Study:
     filled = [
         replace(
             scan,

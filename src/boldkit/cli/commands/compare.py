@@ -26,6 +26,10 @@ class ComparisonOptions:
     leave_out: Annotated[
         str | None, _option("Protocol", "Test on one of these at a time, such as site.", metavar="COL")
     ] = None
+    within: Annotated[
+        str | None,
+        _option("Protocol", "A model for each person, cross-validated by run.", metavar="participant"),
+    ] = None
     repeats: Annotated[int, _option("Protocol", "Deal the folds this many times.", metavar="N")] = 1
     covariates: Annotated[
         str | None,

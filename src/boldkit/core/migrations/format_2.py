@@ -52,6 +52,8 @@ def _model(node: Node, arrays: Arrays) -> Node:
     )
     if "task" in parameters:
         fitted.setdefault("scan_adjustment_", None)
+        lag = {"delay": (fitted["target_"] or {}).get("lag", 0.0)}
+        fitted["timing_"] = {"$part": "Timing", "parameters": lag, "fitted": {}}
         fitted.setdefault("smallest_group_", {"$tuple": _smallest_group(fitted, arrays, n_people)})
     if name in ("tfa", "htfa", "ntfa", "dmfa"):
         fitted.setdefault("loadings_", None)
