@@ -18,6 +18,7 @@ from benchmarks.null_designs import DESIGNS, Design
 from boldkit.comparison.confounds import checked_confounds, confound_tests
 from boldkit.comparison.permutations import null_scores, shuffler_for, trainable_order
 from boldkit.comparison.protocol import plan
+from boldkit.comparison.within import plan_within
 from boldkit.features.base import Features
 from boldkit.loading import as_study
 from boldkit.models.connectivity import CorrelationSvm
@@ -60,7 +61,7 @@ def samples_of(design: Design) -> Samples:
     scans = []
     for place, row in enumerate(design.labels.to_dict("records")):
         person, onset = f"sub-{row.pop('participant_id')}", row.pop("onset", None)
-        name = f"scan-{place}" if onset is None else person
+        name = f"scan-{place}" if onset is None else f"{person}_{row.get('run')}"
         own = {"participant_id": person, "name": name, "fingerprint": name, "copies": design.features[place]}
         timing = (
             {} if onset is None else {"onset": onset, "start": int(onset) // 2, "stop": int(onset) // 2 + 2}
@@ -75,9 +76,9 @@ def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict
     """The score of order, AUC or r, and which of the tests call it a finding."""
     removed = {key: design.options.get(key) for key in ("adjust", "harmonize")}
     samples, confounds = checked_confounds(samples_of(design), **removed)
-    protocol = plan(
-        samples, seed=seed, **{key: design.options[key] for key in design.options.keys() - removed}
-    )
+    options = {"folds": None, "groups": None, "leave_out": None, "repeats": 1, "seed": seed}
+    options |= {key: value for key, value in design.options.items() if key in options}
+    protocol = (plan_within if "within" in design.options else plan)(samples, **options)
     protocol = protocol.matching({"model": confounds} if confounds.columns else {})
     model = Nonlinear(kernel="rbf", cost=4.0, edge_share=1.0) if design.nonlinear else Linear()
     model.set_params(task=samples.task, **removed)
@@ -94,7 +95,7 @@ def outcome(design: Design, seed: int, permutations: int = PERMUTATIONS) -> dict
         "score": scores["value"].iloc[1],
         "report": (scores["low"] > chance).any(),
         "interval": not scores["low"].iloc[1] <= chance <= scores["high"].iloc[1],
-        "moments held out": protocol.samples.dependence.moments is not None,
+        "moments held out": protocol.is_crossed,
     }
     if permutations:
         shuffler = shuffler_for(protocol, "model", positive)

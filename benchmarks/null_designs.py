@@ -99,6 +99,28 @@ def own_blocks(people: int, effect: float, rng: np.random.Generator, **options: 
     return _watching(y, _smooth(rng, people, 8 * count, FEATURES, width=3), effect, **options)
 
 
+def within_people(stimuli: str, effect: float, rng: np.random.Generator) -> Design:
+    """8 people have 3 runs of 32 events, and a model each.
+
+    Their runs hold "trials" or "blocks" in orders of their own, or else a rated film: "one film" again and
+    again, or "three films" that everyone sees.
+    """
+    if "film" in stimuli:
+        films = np.tile(np.arange(3) * (stimuli == "three films"), 8)
+        y, features = (
+            _smooth(rng, 3, 32)[films],
+            _smooth(rng, 3, 32, FEATURES)[films] + _smooth(rng, 24, 32, FEATURES),
+        )
+    else:
+        length = 4 if stimuli == "blocks" else 1
+        y = rng.permuted(np.tile(np.arange(32 // length) % 2, (24, 1)), axis=1).repeat(length, axis=1)
+        features = _smooth(rng, 24, 32, FEATURES)
+    design = _watching(y, features / features.std(), effect, within="participant")
+    runs = design.labels.pop("participant_id")
+    design.labels = design.labels.assign(participant_id=runs // 3, run=runs % 3)
+    return design
+
+
 def converters(effect: float, rng: np.random.Generator) -> Design:
     """20 of 80 people have a second scan, and by then 3 of them have changed their label."""
     people = np.r_[np.arange(80), np.arange(20)]
@@ -121,4 +143,8 @@ DESIGNS: dict[str, Callable[[float, np.random.Generator], Design]] = {
     "own blocks": partial(own_blocks, 5),
     "blocks of one run": partial(own_blocks, 1, groups="trial"),
     "converters": converters,
+    "within, trials": partial(within_people, "trials"),
+    "within, blocks": partial(within_people, "blocks"),
+    "within, one film again": partial(within_people, "one film"),
+    "within, three films": partial(within_people, "three films"),
 }

@@ -54,7 +54,7 @@ def _best(findings: Findings, best: str) -> str:
     )
     if (p := findings.scores[best, findings.metric].get("p")) is not None:
         score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
-    elif findings["within"] and (best, "constant") in findings.differences and findings.metric != "r2":
+    elif findings["within"] and findings.beats_chance(best, findings.metric) and findings.metric != "r2":
         score += f" ({stated_p(findings.differences[best, 'constant']['p'] or 1)})"
     if findings.scores.get((best, "r_within")) and not findings["within"]:
         score += f". Within people, r is {findings.stated(best, 'r_within')}"
