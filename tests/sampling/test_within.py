@@ -94,9 +94,7 @@ def test_the_group_interval_is_a_t_interval_over_people():
     rng, people = np.random.default_rng(0), np.arange(12).repeat(30)
     observed = rng.normal(size=360)
     predicted = observed * rng.normal(0.5, 0.4, 12)[people] + rng.normal(size=360)
-    scored = Scored(
-        observed, people, {"m": predicted[None]}, people=people, is_by_person=True, overlapping=False
-    )
+    scored = Scored(observed, people, {"m": predicted[None]}, people=people, is_by_person=True)
     found = score_tables(scored, 0)[0].set_index("metric").loc["r", ["low", "high"]]
     each = [np.corrcoef(observed[people == n], predicted[people == n])[0, 1] for n in range(12)]
     assert found.tolist() == pytest.approx(stats.ttest_1samp(each, 0).confidence_interval(), abs=0.02)

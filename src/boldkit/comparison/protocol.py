@@ -112,11 +112,7 @@ class Protocol:
             "left_out": self.holds_out_groups,
             "strata": self.strata,
         }
-        dependence = self.samples.dependence
-        if self.within and dependence.people.max():
-            # People's models share no training samples, and so no luck unless they share a stimulus.
-            design |= {"is_by_person": True, "overlapping": dependence.moments is not None}
-        design |= changes
+        design |= {"is_by_person": bool(self.within and self.samples.dependence.people.max()), **changes}
         return self.samples.scored(outputs, positive, self.tested if rows is None else rows, order, **design)
 
     def training_part(self, split: Split, share: float) -> np.ndarray:

@@ -124,7 +124,7 @@ def people_scores(
     dependence, tables = protocol.samples.dependence, []
     parts = dependence.blocks if dependence.is_timed else np.arange(len(protocol.study))
     for rows in pd.Series(parts).groupby(dependence.people).indices.values() if protocol.within else ():
-        scored = protocol.scored(outputs, positive, rows, groups=parts, is_by_person=False, overlapping=True)
+        scored = protocol.scored(outputs, positive, rows, groups=parts, is_by_person=False)
         table = score_tables(replace(scored, segments=None), protocol.seed, paired=False)[0]
         tables.append(table.assign(participant_id=protocol.study[int(rows[0])].participant_id))
     columns = [*PEOPLE_COLUMNS, "low"]

@@ -1,6 +1,7 @@
 """95% intervals and p-values for cross-validated scores, from resampling whole groups."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -20,21 +21,29 @@ _TINY = 1e-12
 _LINEAR, _THRESHOLDED = 2.0, 1 + 2 / np.pi
 
 
+@dataclass(frozen=True)
+class Factor:
+    """What is resampled, such as people, or the parts of a stimulus that they share."""
+
+    count: int
+    is_overlapping: bool
+    """Whether those that were tested also trained the models that tested the others."""
+
+
 def weightings(
-    factors: Sequence[np.ndarray], n_units: int, seed: int, step: float = 1.0
+    levels: Sequence[np.ndarray], n_units: int, seed: int, step: float = 1.0
 ) -> Iterator[np.ndarray]:
     """Blocks of (weightings, cells): first the data as they are, then how often each resample drew each.
 
-    Each factor gives every cell's level, such as its person and its part of a film. Levels are drawn for each
-    factor apart, and the weights go that `step` of the way from 1 to each count.
+    `levels` has each cell's level of every factor, and the resamples draw one factor after the other. The
+    weights go that `step` of the way from 1 to each count.
     """
     rng, block = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // n_units)
     for done in range(0, RESAMPLES, block):
-        draws = np.ones((min(block, RESAMPLES - done), len(factors[0])))
-        for levels in factors:
-            count = levels.max() + 1
-            drawn = rng.multinomial(count, np.full(count, 1 / count), len(draws))
-            draws *= (1 + step * (drawn - 1))[:, levels]
+        draws = np.empty((min(block, RESAMPLES - done), len(levels[0])))
+        for turn, own in enumerate(levels):
+            rows, count = draws[(turn - done) % len(levels) :: len(levels)], own.max() + 1
+            rows[:] = (1 + step * (rng.multinomial(count, np.full(count, 1 / count), len(rows)) - 1))[:, own]
         yield np.vstack([np.ones((int(done == 0), draws.shape[1])), draws])
 
 
@@ -48,25 +57,21 @@ def doubts(classes: int, seed: list[int]) -> np.ndarray:
     return weights
 
 
-def score_interval(
-    values: np.ndarray, metric: str, n_groups: int, overlapping: bool = True
-) -> tuple[float, float, float]:
-    """The score and its bounds, from its `values` under `weightings`.
-
-    `overlapping` says whether the people who were tested also trained the models that tested the others.
-    """
-    inflation = _inflation(metric, n_groups) if overlapping and metric not in ERRORS else 1.0
-    value, low, high = _bounds(values[0], _widened(values, inflation, n_groups))
+def score_interval(values: np.ndarray, metric: str, factors: Sequence[Factor]) -> tuple[float, float, float]:
+    """The score and its bounds, from its `values` under `weightings`."""
+    value, low, high = _bounds(
+        values[0], _widened(values, factors, 0 if metric in ERRORS else _shared(metric))
+    )
     least = 0.0 if metric in (*SHARES, *ERRORS) else -1.0 if metric in ("r", "r_within") else -np.inf
     low, high = np.clip([low, high], least, np.inf if metric in ERRORS else 1.0).tolist()
     return value, low, high
 
 
 def difference_test(
-    differences: np.ndarray, metric: str, n_groups: int, overlapping: bool = True
+    differences: np.ndarray, metric: str, factors: Sequence[Factor]
 ) -> tuple[float, float, float, float]:
     """The difference, its bounds, and the two-sided p-value at which a bound would reach zero."""
-    spread = _widened(differences, _inflation(metric, n_groups) if overlapping else 1.0, n_groups)
+    spread = _widened(differences, factors, _shared(metric))
     value, low, high = _bounds(differences[0], spread)
     beyond = np.sum(spread * np.sign(value) <= _TINY)
     p = min(2 * (beyond + 1) / (len(spread) + 1), 1.0) if len(spread) else np.nan
@@ -86,18 +91,24 @@ def verdict(low: float, high: float, metric: str) -> str:
     return higher if low > _TINY else lower if high < -_TINY else "cannot tell apart"
 
 
-def _inflation(metric: str, n_groups: int) -> float:
-    """What two groups share does not show in their spread, which matters where there are few."""
-    shared = (_THRESHOLDED if metric in SHARES and metric != "auc" else _LINEAR) - 1
-    return 1 + shared * n_groups / max(n_groups - 2, 1)
+def _shared(metric: str) -> float:
+    return (_THRESHOLDED if metric in SHARES and metric != "auc" else _LINEAR) - 1
 
 
-def _widened(values: np.ndarray, inflation: float, n_groups: int) -> np.ndarray:
+def _widened(values: np.ndarray, factors: Sequence[Factor], shared: float) -> np.ndarray:
     """The resampled values, moved further from the first."""
-    if n_groups < 2 or not np.isfinite(values[0]):
+    if min(factor.count for factor in factors) < 2 or not np.isfinite(values[0]):
         return values[:0]
-    moves = values[1:][np.isfinite(values[1:])] - values[0]
-    return np.asarray(values[0] + _for_few(n_groups) * np.sqrt(inflation) * moves)
+    # What two groups share does not show in their spread, which matters where there are few.
+    gains = [
+        _for_few(factor.count) ** 2
+        * (1 + factor.is_overlapping * shared * factor.count / max(factor.count - 2, 1))
+        for factor in factors
+    ]
+    turns = [values[1 + turn :: len(factors)] - values[0] for turn in range(len(factors))]
+    # Both factors' variances hold the noise of single samples. Taking it out of one made too many findings.
+    moves = sum(np.sqrt(gain) * own for gain, own in zip(gains, turns, strict=True))
+    return np.asarray(values[0] + moves)[np.isfinite(moves)]
 
 
 @cache

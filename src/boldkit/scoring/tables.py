@@ -10,7 +10,15 @@ import numpy as np
 import pandas as pd
 
 from boldkit.scoring.folds import combined
-from boldkit.scoring.intervals import difference_test, doubts, holm, score_interval, verdict, weightings
+from boldkit.scoring.intervals import (
+    Factor,
+    difference_test,
+    doubts,
+    holm,
+    score_interval,
+    verdict,
+    weightings,
+)
 from boldkit.scoring.metrics import Within, classification_metrics, regression_metrics
 
 SMALLEST_FOLD = 4
@@ -148,19 +156,24 @@ def score_tables(
     Without the `prior` of `doubts`, identical predictions differ by exactly nothing.
     """
     values: dict[str, dict[str, np.ndarray]] = {}
-    n, n_groups, scores = len(scored.observed), min(int(levels.max()) + 1 for levels in scored.factors), []
+    # People's own models share no training samples, and so no luck but that of a stimulus.
+    overlaps = (scored.overlapping and not scored.is_by_person, scored.overlapping)
+    factors = [
+        Factor(int(own.max()) + 1, overlap) for own, overlap in zip(scored.factors, overlaps, strict=False)
+    ]
+    n, scores = len(scored.observed), []
     for model, metrics in _resampled(scored, seed, prior).items():
         values[model] = {}
         for metric, by_repeat in metrics.items():
             values[model][metric] = by_repeat.mean(axis=0)
-            interval = score_interval(values[model][metric], metric, n_groups, scored.overlapping)
+            interval = score_interval(values[model][metric], metric, factors)
             spread = by_repeat[:, 0].std(ddof=1) if len(by_repeat) > 1 else np.nan
             scores.append((model, metric, *interval, n, spread))
     differences = []
     for model, other in permutations(values, 2) if paired else ():
         for metric in values[model]:
             gaps = values[model][metric] - values[other][metric]
-            value, low, high, p = difference_test(gaps, metric, n_groups, scored.overlapping)
+            value, low, high, p = difference_test(gaps, metric, factors)
             differences.append((model, other, metric, value, low, high, verdict(low, high, metric), p, p))
     table = pd.DataFrame(differences, columns=DIFFERENCE_COLUMNS)
     return pd.DataFrame(scores, columns=SCORE_COLUMNS), _adjusted(table)
