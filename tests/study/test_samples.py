@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from boldkit.checks import findings as checking
 from boldkit.errors import BoldkitWarning, InputError
 from boldkit.loading import as_study, load_study
 from boldkit.sampling import labelled
@@ -149,7 +148,7 @@ def cohort(tmp_path):
 
 @pytest.mark.parametrize("trial_scans", [0, 1000])
 def test_check_lists_scans_problems_and_losses_even_when_it_fails(cohort, cli, monkeypatch, trial_scans):
-    monkeypatch.setattr(checking, "_TRIAL_SCANS", trial_scans)
+    monkeypatch.setattr("boldkit.workflows.check._TRIAL_SCANS", trial_scans)
     before = sorted(cohort.parent.rglob("*"))
     finished = cli("check", cohort, "--json", "--target", "diagnosis")
     found = json.loads(finished.out)
@@ -185,7 +184,7 @@ def test_check_prints_json_for_data_that_is_not_there_and_names_an_unknown_colum
 
 @pytest.mark.parametrize("trial_scans", [0, 1000])
 def test_one_scan_filed_under_two_people_is_reported(cohort, monkeypatch, trial_scans):
-    monkeypatch.setattr(checking, "_TRIAL_SCANS", trial_scans)
+    monkeypatch.setattr("boldkit.workflows.check._TRIAL_SCANS", trial_scans)
     shutil.copy(cohort.with_name("a.nii.gz"), cohort.with_name("c.nii.gz"))
     assert "filed under two people, a and c" in told(cohort, "warning")
     assert check(cohort).ok
