@@ -104,7 +104,7 @@ def _check_has_map(model: Any, name: str) -> None:
 
 
 def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.DataFrame | None:
-    labels = pd.Series(observed, dtype=object)
+    labels = pd.Series(observed, range(len(study)), dtype=object)  # all missing, where none were observed
     if is_classifier(model):
         targets = labels.map({str(name): code for code, name in enumerate(model.classes_)})
     else:
