@@ -92,7 +92,7 @@ def frames_by_class(data):
 
 
 def test_events_are_used_where_they_cover_frames_and_otherwise_listed(task_run):
-    data = labelled(load_study(task_run), "trial_type")
+    data = labelled(load_study(task_run), "trial_type", lag=0)
     assert frames_by_class(data) == {
         "early": [0, 1],
         "plain": [1, 2, 3],
@@ -114,7 +114,7 @@ def test_events_are_used_where_they_cover_frames_and_otherwise_listed(task_run):
 
 def test_events_lost_for_one_cause_are_counted_together(task_run):
     with pytest.warns(BoldkitWarning, match="commonest reason: has an event that covers no frame"):
-        labelled(load_study(task_run), "trial_type")
+        labelled(load_study(task_run), "trial_type", lag=0)
 
 
 def test_lag_and_dropped_frames_keep_the_events_clock(task_run):
