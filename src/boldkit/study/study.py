@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError, warn
-from boldkit.identifiers import identity, one_spelling
+from boldkit.identifiers import one_spelling
 from boldkit.readers.identities import respelled
 from boldkit.readers.records import Exclusion
 from boldkit.readers.roles import Role, find_role
@@ -71,11 +71,6 @@ class Study(Sequence[Scan]):
     @cached_property
     def _ids(self) -> np.ndarray:
         return np.array([scan.participant_id for scan in self])
-
-    @cached_property
-    def people(self) -> np.ndarray:
-        """For each scan, a name that is the same for every spelling of its participant's ID."""
-        return np.array([identity(scan.participant_id) for scan in self])
 
     def in_one_spelling(self, column: str) -> "Study":
         """With one spelling for each of a column's groups."""
