@@ -45,7 +45,8 @@ def read_summary(folder: PathLike) -> dict[str, Any]:
     summary = read_stored(path, FORMAT_VERSION)
     for migrate in (_from_format_1, _from_format_2)[summary["format_version"] - 1 :]:
         migrate(summary)
-    return summary | {"format_version": FORMAT_VERSION}
+    summary["format_version"] = FORMAT_VERSION
+    return summary
 
 
 def _from_format_1(summary: dict[str, Any]) -> None:

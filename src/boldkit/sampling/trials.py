@@ -22,8 +22,7 @@ def frames_of(run: Scan, times: np.ndarray, event: Event, timing: Timing) -> tup
         first, last, _ = shape(round(event.duration, 1), timing.delay)
         length = max(round((last - first) / (tr := run.tr or 1)), 1) * tr
         onset = event.onset + (first + last - length) / 2
-        if event.onset <= times[-1]:  # the run may end before the response does
-            onset = min(onset, times[-1] + tr / 2 - length)
+        onset = max(min(onset, times[-1] + tr / 2 - length), event.onset)  # the run may end before it does
     else:
         onset, length = event.onset + timing.delay, event.duration
     start, stop = np.searchsorted(times + _INSTANT, [onset, onset + length]).tolist()
