@@ -17,7 +17,7 @@ from boldkit.study import Scan
 
 _MAX_CELLS = 6_000
 _FEWEST_GROUPS = 10
-_MIN_EVIDENCE_Z = 3.0
+_MIN_EVIDENCE_Z = 4.0  # noise reaches 3 in up to 1 study in 20, and this in about 1 in 100
 
 
 def image_of(kind: str, masker: Masker, scan: Scan) -> np.ndarray:
