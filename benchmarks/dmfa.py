@@ -9,9 +9,10 @@ import torch
 
 from benchmarks.factor_data import dense_products, ellipsoid, noisy, oscillating, plant, source_maps, study_of
 from benchmarks.harness import paired
+from boldkit.factors.dmfa_network import DMFAObjective
+from boldkit.factors.dmfa_variational import dmfa_objective
+from boldkit.factors.kernel import fwhm_of
 from boldkit.models.factors import DMFA
-from boldkit.models.factors.dmfa_network import DMFAObjective
-from boldkit.models.factors.kernel import fwhm_of
 from boldkit.training import Runtime, seeded
 from boldkit.training.batches import on_device
 from boldkit.training.loop import Loop
@@ -20,6 +21,7 @@ from boldkit.training.ranks import make_fabric
 N_FACTORS, N_VOXELS, N_FRAMES, N_SCANS = 100, 70_000, 150, 4
 # 100 factors that are spread evenly over this mask lie 27 mm apart, so these overlap and cover all of it.
 FWHM_MM = (25, 40)
+SIZES = {"state_size": 32, "transition_width": 32, "emission_width": 56, "batch_size": 8, "noise": 0.7}
 
 
 class DenseTask(DMFAObjective):
@@ -61,12 +63,17 @@ def simulated_study(folder, n_people, n_voxels=N_VOXELS, n_sources=N_FACTORS, n_
     )
 
 
+def objective_of(study, **parameters):
+    """What the published form trains, at its start."""
+    model = DMFA(preset="paper", scaling="voxel", **parameters)
+    settings = model._begin(study)
+    return dmfa_objective(model._sequences(study, settings), settings, seed=0)
+
+
 def run(arguments):
     runtime = Runtime.choose(arguments.device, arguments.precision)
     with tempfile.TemporaryDirectory() as folder, seeded(0):
-        model = DMFA(n_factors=N_FACTORS, anneal_epochs=0)
-        model._begin(study := simulated_study(folder, N_SCANS))
-        task = model._task(study)
+        task = objective_of(simulated_study(folder, N_SCANS), n_factors=N_FACTORS, **SIZES)
         ours, fp32 = epoch_of(task, runtime), Runtime(runtime.device)
         result, tuned = (
             paired(

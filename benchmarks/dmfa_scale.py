@@ -6,30 +6,36 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.dmfa import simulated_study
+from benchmarks.dmfa import SIZES, simulated_study
 from benchmarks.harness import peak_private_memory
 from boldkit.allocator import keep_freed_memory
+from boldkit.factors.dmfa_network import DMFAObjective
 from boldkit.models.factors import DMFA
 from boldkit.study import Study
 
 EPOCHS = 4
 
 
-class TimedDMFA(DMFA):
-    def _train(self, task):
-        start = time.process_time()
-        history = super()._train(task)
-        self.epoch_seconds = (time.process_time() - start) / EPOCHS
-        return history
-
-
 def measure(scans):
     """The peak private megabytes of a whole fit, and an epoch's CPU seconds."""
     keep_freed_memory()
     DMFA(n_factors=2, epochs=1).fit(scans[:1])  # torch imports much on its first step
-    model = TimedDMFA(n_factors=30, epochs=EPOCHS, anneal_epochs=0)
-    return peak_private_memory(lambda: model.fit(Study(scans))), model.epoch_seconds
+    model, seconds, fit = (
+        DMFA(preset="paper", scaling="voxel", n_factors=30, epochs=EPOCHS, **SIZES),
+        [],
+        DMFAObjective.fit,
+    )
+
+    def timed(*arguments):
+        start = time.process_time()
+        result = fit(*arguments)
+        seconds.append((time.process_time() - start) / EPOCHS)
+        return result
+
+    with patch.object(DMFAObjective, "fit", timed):
+        return peak_private_memory(lambda: model.fit(Study(scans))), seconds[0]
 
 
 def main():

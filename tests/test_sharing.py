@@ -203,8 +203,8 @@ def test_a_cluster_of_one_person_is_not_exported(tmp_path):
     series[0, :5] += 30
     model = boldkit.DMFA(n_factors=4, epochs=0).fit(list(series))
     assert model.clusters_["cluster"].tolist() == [0, 1, 1, 1, 1, 1]
-    centres = boldkit.export(model, tmp_path).openings_.centres
-    np.testing.assert_array_equal(centres, model.openings_.centres[[1, 1]])
+    centres = boldkit.export(model, tmp_path).chain_.initial_clusters.centres
+    np.testing.assert_array_equal(centres, model.chain_.initial_clusters.centres[[1, 1]])
 
 
 @pytest.mark.parametrize("name", ["tff", "dmfa", "ntfa", "best"])

@@ -8,8 +8,8 @@ import pytest
 
 from boldkit import load
 from boldkit.errors import BoldkitWarning, InputError
+from boldkit.factors.dmfa_network import DMFAObjective
 from boldkit.models.factors import DMFA, HTFA, NTFA, TFA
-from boldkit.models.factors.dmfa_network import DMFAObjective
 from boldkit.nn.transition import TransitionObjective
 from boldkit.training import loop, resumable
 
@@ -104,7 +104,7 @@ def test_settings_that_the_scans_cannot_meet_are_refused(turning, settings, mess
 
 def test_the_paper_preset_has_the_published_sizes(turning):
     model = DMFA(preset="paper", n_factors=5, epochs=1).fit(turning.study)
-    assert model.network_["emission_layers.2.weight"].shape == (30, 15)
+    assert model.chain_.weights["emission_layers.2.weight"].shape == (30, 15)
     assert model.embed(turning.study[:1]).extras["states"].shape == (80, 2)
     assert model.noise_ == pytest.approx(0.07)
     with pytest.raises(InputError, match="shorter than a sequence"):
@@ -137,7 +137,8 @@ def test_unknown_stimuli_are_warned_of(turning):
 
 
 @pytest.mark.parametrize(
-    ("objective", "form"), [(DMFAObjective, {"anneal_epochs": 0}), (TransitionObjective, {})]
+    ("objective", "form"),
+    [(DMFAObjective, {"preset": "paper", "sequence_length": 40}), (TransitionObjective, {})],
 )
 def test_an_interrupted_dmfa_resumes_to_the_same_model(objective, form, turning, tmp_path, monkeypatch):
     def fitted():
@@ -158,6 +159,8 @@ def test_an_interrupted_dmfa_resumes_to_the_same_model(objective, form, turning,
         resumed = fitted()
     assert steps[4] == steps[5] and len(set(steps)) == len(steps) - 1  # only the broken step is repeated
     assert resumed.history_ == undisturbed.history_
-    networks = [model.network_ if form else model.dynamics_.network for model in (resumed, undisturbed)]
+    networks = [
+        model.chain_.weights if form else model.chain_.dynamics.network for model in (resumed, undisturbed)
+    ]
     np.testing.assert_equal(*networks)
     np.testing.assert_array_equal(resumed.centers_, undisturbed.centers_)

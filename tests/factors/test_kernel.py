@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from benchmarks.factor_data import dense_products, ellipsoid
+from boldkit.factors.kernel import ROUGH_CUTOFF, Frames, Kernel, fwhm_of, log_width_of
 from boldkit.geometry import Volume
-from boldkit.models.factors.kernel import ROUGH_CUTOFF, Frames, Kernel, fwhm_of, log_width_of
 from boldkit.study import Grid
 
 seeds = st.integers(0, 2**31)

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.distributions import MultivariateNormal, kl_divergence
 
+from benchmarks.dmfa import objective_of
 from benchmarks.factor_data import ellipsoid, study_of
-from boldkit.models.factors import DMFA
-from boldkit.models.factors.filtering import Observations, run_filter
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.variational import Posteriors
+from boldkit.factors.filtering import Observations, run_filter
+from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.variational import Posteriors
 from boldkit.training import seeded
 
 seeds = st.integers(0, 2**31)
@@ -84,9 +84,8 @@ def test_rows_of_posteriors_follow_adam_and_the_others_stay():
 def task(tmp_path_factory):
     space, rng = ellipsoid(150), np.random.default_rng(0)
     study = study_of(tmp_path_factory.mktemp("noise"), space, rng.normal(size=(2, 12, len(space.voxels))))
-    model = DMFA(n_factors=3, sequence_length=6, shared_factors=True, epochs=1, anneal_epochs=0).fit(study)
     with seeded(0):
-        return model._task(study)
+        return objective_of(study, n_factors=3, sequence_length=6, shared_factors=True, noise=1.0)
 
 
 @pytest.fixture

@@ -46,7 +46,11 @@ def test_htfa_finds_fifty_centres_and_each_persons_own(tmp_path):
     assert np.median(np.linalg.norm(own[:, None] - (centres + shifts[3]), axis=2).min(0)) < 0.5
 
 
-@pytest.mark.parametrize("form", [{}, {"anneal_epochs": 0}], ids=["default", "variational"])
+VARIATIONAL = {"preset": "paper", "scaling": "voxel", "noise": 0.05, "batch_size": 10, "learning_rate": 0.003}
+VARIATIONAL |= {"state_size": 13, "transition_width": 13, "emission_width": 19}
+
+
+@pytest.mark.parametrize("form", [{}, VARIATIONAL], ids=["default", "variational"])
 def test_dmfa_clusters_the_synthetic_design(form, tmp_path):
     study = load_study(simulate_sources(tmp_path, n_people=2, voxel_size=12, seed=1))
     truth = pd.read_csv(tmp_path / "truth" / "sequences.tsv", sep="\t")

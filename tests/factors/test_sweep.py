@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from boldkit.models.factors import TFA
-from boldkit.models.factors.reference import pca_errors
 from boldkit.workflows import sweep as workflow
 from boldkit.workflows.sweep import sweep
 
@@ -71,4 +70,4 @@ def test_streamed_pca_matches_the_exact_one(turning):
     components = np.linalg.svd(np.concatenate(frames[:3]), full_matrices=False).Vh[:5]
     exact = 1 - np.square(frames[3] @ components.T).sum() / np.square(frames[3]).sum()
     model = TFA(n_factors=5).fit(turning.study[:3])
-    assert pca_errors(model, turning.study[:3], turning.study[3:]) == pytest.approx([exact], abs=1e-3)
+    assert model.pca_errors(turning.study[:3], turning.study[3:]) == pytest.approx([exact], abs=1e-3)

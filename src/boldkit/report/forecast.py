@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from scipy import stats
 
-from boldkit.models.factors import Forecast
+from boldkit.factors.forecast import Forecast
 from boldkit.report.page import Picture, Section, figure_style, write_page
 from boldkit.text import counted
 

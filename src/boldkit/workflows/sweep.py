@@ -17,7 +17,6 @@ from boldkit.files import PathLike, read_json, write_json, write_table
 from boldkit.loading import Data, load_study
 from boldkit.models.factors import DMFA
 from boldkit.models.factors.base import FactorModel
-from boldkit.models.factors.reference import pca_errors
 from boldkit.models.specs import SPECS
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
@@ -182,7 +181,7 @@ def _scores(model: Any, training: Study, test: Study) -> dict[str, float]:
     """Averaged within each held-out person, and then over people."""
     scans = model.evaluate(test).drop(columns="scan")
     if isinstance(model, FactorModel):
-        scans.insert(2, "pca_error", pca_errors(model, training, test))
+        scans.insert(2, "pca_error", model.pca_errors(training, test))
     scores = scans.groupby("participant_id").mean().mean().to_dict()
     if isinstance(model, DMFA):
         try:

@@ -8,9 +8,25 @@ from typing import Any
 import numpy as np
 
 from boldkit.core.migrations.format_2_tff import split_tff
-from boldkit.core.migrations.nodes import Arrays, Node, keep_parameters, new_array, parts_in, rename, without
+from boldkit.core.migrations.nodes import (
+    Arrays,
+    Node,
+    keep_parameters,
+    new_array,
+    part,
+    parts_in,
+    rename,
+    without,
+)
 
 _PARTS = {"Box": "VolumeMasker", "Cells": "PooledMasker", "Openings": "InitialClusters", "Usual": "Reference"}
+_OF_BASELINES = {
+    "mixing_": "mixing",
+    "linear_": "of_factors",
+    "principal_": "principal",
+    "autoregression_": "of_principal",
+}
+_OF_SWITCHING = {"dynamics_": "dynamics", "openings_": "initial_clusters", "spread_": "spread"}
 _PROVENANCE: Node = {"n_dropped": 0, "names": [], "knows_names": False, "course": None}
 
 
@@ -59,9 +75,26 @@ def _model(node: Node, arrays: Arrays) -> Node:
         fitted.setdefault("loadings_", None)
     if name == "htfa" and "weight_spread_" not in fitted:  # everyone had the template's weights
         fitted["weight_spread_"] = new_array(0 * arrays[fitted["weight_prior_"]["$array"]], arrays)
+    if name == "dmfa":
+        _choose_dmfa(fitted)
     if name == "state-ridge":
         keep_parameters(node, without(parameters, "n_regions"))
     return split_tff(node, arrays) if name in ("tff", "tff-vanilla", "tff-linear") else node
+
+
+def _choose_dmfa(fitted: Node) -> None:
+    """One class had the attributes of either form. Release 0.1.0 fitted no linear baselines."""
+    common = {"shapes": fitted["shapes_"], "noise": fitted["noise_"], "baselines": None}
+    if "linear_" in fitted:
+        moved = {new: fitted.pop(old) for old, new in _OF_BASELINES.items()}
+        common["baselines"] = part("LinearBaselines", shapes=fitted["shapes_"], **moved)
+    if "dynamics_" in fitted:
+        form, moved = "Switching", {new: fitted.pop(old) for old, new in _OF_SWITCHING.items()}
+    else:
+        form, moved = "Variational", {"weights": fitted.pop("network_")}
+    idle = ("n_states", "memory") if form == "Variational" else ()  # a search may have recorded them
+    settings = part(f"{form}Settings", **without(fitted["settings_"], "preset", *idle))
+    fitted["chain_"] = part(f"{form}DMFA", settings=settings, **common, **moved)
 
 
 def _unchecked(fitted: Node, arrays: Arrays, n_people: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,17 @@ from torch import Tensor
 from boldkit.core.estimator import Estimator, WithAtlas
 from boldkit.core.summary import Embedding, FactorSummary, FitSummary
 from boldkit.errors import InputError
+from boldkit.factors.gaussian import Normal, explained_energy, log_likelihood
+from boldkit.factors.kernel import FixedKernel, Kernel, fwhm_of, kernel_of
+from boldkit.factors.piece import Piece
+from boldkit.factors.preview import preview_carpets, preview_slices
+from boldkit.factors.reference import free_loadings, pca_errors
+from boldkit.factors.scaled import ScaledScan, in_space_order
+from boldkit.factors.settings import FactorSettings, Scaling
 from boldkit.files import write_table
 from boldkit.geometry import Parcels, Volume, learn_geometry
 from boldkit.geometry.frames import spread_over
 from boldkit.geometry.map_files import write_map
-from boldkit.models.factors.gaussian import Normal, explained_energy, log_likelihood
-from boldkit.models.factors.kernel import FixedKernel, Kernel, fwhm_of, kernel_of
-from boldkit.models.factors.preview import preview_carpets, preview_slices
-from boldkit.models.factors.reference import free_loadings
-from boldkit.models.factors.scaled import ScaledScan, Scaling, in_space_order
-from boldkit.models.factors.stimuli import stimulus_influences
 from boldkit.parameters import Count, Positive
 from boldkit.progress import track
 from boldkit.readers.limits import MAX_FACTORS
@@ -33,17 +34,6 @@ from boldkit.training import seeded
 
 # The bound's 100 samples: 10 draws of the factors, which are costly, each with 10 draws of the rest.
 _SHAPE_DRAWS, _WEIGHT_DRAWS = 10, 10
-
-
-@dataclass(frozen=True)
-class Piece:
-    """What was inferred for frames `start` to `stop` of a scan, which have one set of factors."""
-
-    start: int
-    stop: int
-    shapes: Tensor
-    weights: Tensor
-    latents: dict[str, Any] = field(default_factory=dict)
 
 
 class FactorModel(WithAtlas, Estimator):
@@ -56,23 +46,19 @@ class FactorModel(WithAtlas, Estimator):
     _PREVIEW_FRAMES = 40
 
     def _fit(self, study: Study, y: Any) -> None:
-        self._begin(study)
-        self.noise_: float
-        self.influences_ = stimulus_influences(
-            study, self.settings_.get("stimulus"), self.settings_.get("stimuli", [])
-        )
+        settings = self._begin(study)
         with seeded(self.random_state):
-            self._learn(study)
+            self._learn(study, settings)
+        self.settings_ = asdict(settings)
         first = replace(study[0], stop=min(study[0].stop, study[0].start + self._PREVIEW_FRAMES))
         with torch.no_grad():
             scaled = self._scaled(first)
             self.preview_ = self._preview(scaled, self._infer(scaled), study)
 
     def forget_people(self) -> None:
+        """For an export: also drop what the report shows of the first training scan."""
         super().forget_people()
         self.preview_ = {}
-        if self.settings_.get("stimulus") == "participant_id":
-            raise InputError("This model has a stimulus for each person. Fit it with another stimulus.")
 
     def summary(self) -> FitSummary:
         """The resolved settings, the loss curves, and what a report draws of the factors."""
@@ -171,45 +157,50 @@ class FactorModel(WithAtlas, Estimator):
             rows.append(self._keys(scaled, **scores))
         return pd.concat(rows, ignore_index=True)
 
+    def pca_errors(self, training: Study, held_out: Study) -> list[float]:
+        """Each held-out scan's `reconstruction_error` under as many principal components of `training`."""
+        return pca_errors(map(self._scaled, training), map(self._scaled, held_out), len(self.shapes_))
+
     def score(self, X: Any, y: Any = None) -> float:
         """The predictive bound at a noise of 1, averaged within each person and then over people."""
         return float(self.evaluate(X).groupby("participant_id")["log_likelihood"].mean().mean())
 
-    def _begin(self, study: Study) -> None:
-        """Learn the space, and settle the settings."""
+    def _begin(self, study: Study) -> Any:
+        """Learn the space, and return the settings."""
         atlas = self._given_atlas() or self.get_atlas()
-        self.loadings_: np.ndarray | None = None
         self.space_: Any = learn_geometry(study, atlas if study[0].regions else None)
         n_voxels, is_series = self.space_.n_locations, isinstance(self.space_, Parcels)
-        common: dict[str, Any] = {"n_factors": None, "scaling": "voxel", "noise": None}
+        preset = self._preset(study)
         if self.preset == "paper":
-            common |= {"n_factors": 100, "scaling": "scan"}
+            preset = replace(preset, n_factors=100, scaling="scan")
         if is_series:
             self.space_.check(study)
-            common |= {
-                "n_factors": min(n_voxels, common["n_factors"] or max(24, min(n_voxels // 2, 100))),
-                "scaling": "voxel",
-            }
-        self.settings_ = self._resolve(common | self._preset(study))
-        if (n_factors := self.settings_["n_factors"] or 0) > min(n_voxels, MAX_FACTORS):
+            count = min(n_voxels, preset.n_factors or max(24, min(n_voxels // 2, 100)))
+            preset = replace(preset, n_factors=count, scaling="voxel")
+        settings = type(preset).of(self._resolve(asdict(preset)))
+        if (n_factors := settings.n_factors) > min(n_voxels, MAX_FACTORS):
             limit = (
                 f"the {n_voxels} {'regions' if is_series else 'voxels'} in the scans"
                 if n_factors > n_voxels
                 else f"{MAX_FACTORS}, the limit"
             )
             raise InputError(f"n_factors is {n_factors}: more factors than {limit}. Lower it with --set.")
+        self.loadings_: np.ndarray | None = None
         if self.space_.positions is None:
             some = spread_over(study, min(50_000, 2**28 // n_voxels))
             parts = [part for scan in some for part in scan.parts(2**24 // n_voxels)]
             loadings = free_loadings(self.space_.series(parts), n_factors or min(50, n_voxels))
             self.loadings_ = np.ascontiguousarray(loadings)  # to round as a loaded bundle does
-            self.settings_["n_factors"] = len(self.loadings_)
+            settings.n_factors = len(self.loadings_)
+        self.settings_ = asdict(settings)
+        return settings
 
-    def _preset(self, study: Study) -> dict[str, Any]:
+    def _preset(self, study: Study) -> FactorSettings:
         raise NotImplementedError
 
-    def _learn(self, study: Study) -> None:
-        """Set `shapes_`, `noise_` and whatever else the model keeps."""
+    def _learn(self, study: Study, settings: Any) -> None:
+        """Set `shapes_`, `noise_` and whatever else the model keeps, and fill in the settings' sizes."""
+        self.noise_: float
         raise NotImplementedError
 
     def _infer(self, scaled: ScaledScan) -> list[Piece]:

@@ -1,5 +1,6 @@
 """Neural topographic factor analysis (Sennesh et al., 2020)."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,22 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from boldkit.core.summary import FactorSummary
+from boldkit.factors.gaussian import Normal, laplace, weight_posterior
+from boldkit.factors.ntfa_network import NTFANetwork, NTFAObjective, start_ntfa, stimulus_codes
+from boldkit.factors.piece import Piece
+from boldkit.factors.pooled import adapt, ridge_inverse
+from boldkit.factors.preview import labelled_points
+from boldkit.factors.refine import units_of
+from boldkit.factors.scaled import ScaledScan, sequence_starts
+from boldkit.factors.sequences import Sequences
+from boldkit.factors.settings import NTFASettings
+from boldkit.factors.spatial import LinearisedSpatial
+from boldkit.factors.stimuli import stimulus_columns, stimulus_levels
 from boldkit.files import write_table
-from boldkit.models.factors.base import Piece
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.ntfa_network import NTFANetwork, NTFAObjective, start_ntfa, stimulus_codes
-from boldkit.models.factors.pooled import adapt, ridge_inverse
-from boldkit.models.factors.preview import labelled_points
-from boldkit.models.factors.refine import units_of
-from boldkit.models.factors.scaled import ScaledScan
-from boldkit.models.factors.sequences import Sequences
-from boldkit.models.factors.spatial import LinearisedSpatial
-from boldkit.models.factors.stimuli import check_stimuli, stimulus_columns, stimulus_levels
-from boldkit.models.factors.variational import VariationalModel
+from boldkit.models.factors.trained import TrainedFactorModel, sequence_length_for
 from boldkit.parameters import Count, NonNegative
 from boldkit.sampling.dependence import people_of
 from boldkit.study import Study
@@ -32,7 +33,7 @@ _USUAL_COLUMNS = ("trial_type", "stimulus", "task")
 REST = "(rest)"
 
 
-class NTFA(VariationalModel):
+class NTFA(TrainedFactorModel):
     """Embeddings of participants and stimuli, from which networks give the factors and their weights.
 
     `stimulus` names a column of the events or a label of the scans. By default it is the first present of
@@ -57,46 +58,51 @@ class NTFA(VariationalModel):
     def stimulus_embeddings_(self) -> pd.DataFrame:
         return _embedding_table("stimulus", *self.embeddings_["stimuli"])
 
-    def _preset(self, study: Study) -> dict[str, Any]:
-        present = stimulus_columns(study)
+    def _preset(self, study: Study) -> NTFASettings:
+        present, length = stimulus_columns(study), sequence_length_for(study)
         column = self.stimulus or next((name for name in _USUAL_COLUMNS if name in present), None)
-        preset = self._training_preset(study) | {"embedding_size": 2, "lag": 0.0}
-        if self.preset == "paper":
-            preset |= {"noise": 0.1, "epochs": 1000, "learning_rate": 0.005}
-        return preset | {"stimulus": column, "stimuli": stimulus_levels(study, column)}
+        batch_size = max(1, min(10, 640 // length, 2**26 // (length * self.space_.n_locations)))
+        n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
+        steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))
+        preset = NTFASettings(
+            sequence_length=length,
+            epochs=min(100, max(20, 300 // steps)),
+            batch_size=batch_size,
+            learning_rate=0.003,
+            stimulus=column,
+            stimuli=stimulus_levels(study, column),
+        )
+        return (
+            replace(preset, noise=0.1, epochs=1000, learning_rate=0.005) if self.preset == "paper" else preset
+        )
 
-    def _learn(self, study: Study) -> None:
-        settings = self.settings_
-        sequences = Sequences(study, self._kernel, settings["scaling"], settings["sequence_length"])
+    @property
+    def _settings(self) -> NTFASettings:
+        return NTFASettings.of(self.settings_)
+
+    def _learn(self, study: Study, settings: NTFASettings) -> None:
+        sequences = Sequences(study, self._kernel, settings.scaling, settings.sequence_length)
         scans = np.array([index for index, _ in sequences.places])
         owners = pd.factorize(people_of(study)[scans])[0]
         people = study.participant_ids[scans[np.unique(owners, return_index=True)[1]]]
         task = NTFAObjective(start_ntfa(sequences, owners, settings), sequences, owners, settings)
-        self.history_ = {"NTFA": self._train(task)}
-        network = task.module.network
-        self.network_, self.noise_ = weights_of(network), network.noise.item()
-        template = network.in_millimetres(task.module.shapes.means.mean(0))
-        self.shapes_ = self._kernel.confine(template.double()).numpy()
+        self.history_["NTFA"], self.shapes_ = task.fit(self._runtime(), self.random_state)
+        self.network_, self.noise_ = weights_of(task.module.network), task.module.network.noise.item()
         shown = np.unique(np.concatenate([stimulus_codes(scan, settings).unique() for scan in study]))
         self.embeddings_ = {
             "participants": (np.array(people, dtype=str), task.module.participants.means.numpy().copy()),
-            "stimuli": (np.array([REST, *settings["stimuli"]])[shown], self.network_["stimulus_mean"][shown]),
+            "stimuli": (np.array([REST, *settings.stimuli])[shown], self.network_["stimulus_mean"][shown]),
         }
 
     def _network(self) -> NTFANetwork:
         with torch.random.fork_rng(devices=[]):
-            network = NTFANetwork(self.settings_)
+            network = NTFANetwork(self._settings)
         load_weights(network, self.network_)
         return network.double().requires_grad_(False)
 
-    def _applicable(self, X: Any) -> Study:
-        study = super()._applicable(X)
-        check_stimuli(study, self.settings_["stimulus"], self.settings_["stimuli"])
-        return study
-
     def _infer(self, scaled: ScaledScan) -> list[Piece]:
-        network, codes = self._network(), stimulus_codes(scaled.scan, self.settings_)
-        spatial = LinearisedSpatial(network, network.spatial, self.settings_["embedding_size"])
+        network, codes = self._network(), stimulus_codes(scaled.scan, self._settings)
+        spatial = LinearisedSpatial(network, network.spatial, self._settings.embedding_size)
         shapes = adapt(self._kernel, scaled.chunks, spatial.prior, self.noise_).shapes
         projections, gram, _ = scaled.products(shapes)
         inverse = ridge_inverse(gram)
@@ -111,7 +117,7 @@ class NTFA(VariationalModel):
             )
             return 0.5 * embedding.square().sum() - evidence
 
-        participant = _laplace(cost, spatial.latent(shapes).mean)
+        participant = laplace(cost, spatial.latent(shapes).mean)
         prior = network.weights(participant.mean, network.stimulus_mean[codes])
         weights = weight_posterior(projections, gram, prior, self.noise_).mean
         latents = {"participant": participant, "codes": codes, "network": network}
@@ -143,6 +149,7 @@ class NTFA(VariationalModel):
         return super()._preview(scaled, pieces, study) | {"participants": points}
 
     def forget_people(self) -> None:
+        """For an export: also drop the participants' embeddings."""
         super().forget_people()
         self.embeddings_["participants"] = np.array([], dtype=str), np.zeros((0, self.embedding_size))
 
@@ -151,21 +158,6 @@ class NTFA(VariationalModel):
         if len(people := self.participant_embeddings_):
             write_table(folder / "participant_embeddings.tsv", people)
         write_table(folder / "stimulus_embeddings.tsv", self.stimulus_embeddings_)
-
-
-def _laplace(cost: Any, start: Tensor) -> Normal:
-    """A diagonal Gaussian at the minimum of a negative log posterior with a standard normal prior."""
-
-    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient, value = torch.func.grad_and_value(cost)(torch.tensor(point))
-        return value.item(), gradient.numpy()
-
-    mode = minimize(value_and_gradient, start.numpy(), jac=True, method="L-BFGS-B", options={"maxiter": 30}).x
-    mode, steps = torch.tensor(mode), 0.05 * torch.eye(len(start))
-    curvature = (
-        torch.stack([cost(mode + step) + cost(mode - step) - 2 * cost(mode) for step in steps]) / 0.05**2
-    )
-    return Normal(mode, -0.5 * curvature.clamp_min(1).log())
 
 
 def _embedding_table(key: str, names: np.ndarray, values: np.ndarray) -> pd.DataFrame:

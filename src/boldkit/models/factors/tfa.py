@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.models.factors.base import FactorModel, Piece
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.pooled import WeightMoments, adapt, fit_hierarchy, fit_pooled
-from boldkit.models.factors.refine import ShapePrior
-from boldkit.models.factors.scaled import ScaledScan
+from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.piece import Piece
+from boldkit.factors.pooled import WeightMoments, adapt, fit_hierarchy, fit_pooled
+from boldkit.factors.refine import ShapePrior
+from boldkit.factors.scaled import ScaledScan
+from boldkit.factors.settings import FactorSettings, HTFASettings
+from boldkit.models.factors.base import FactorModel
 from boldkit.parameters import Count
 from boldkit.sampling.dependence import people_or_runs
 from boldkit.study import Scan, Study
@@ -30,16 +32,16 @@ class TFA(FactorModel):
         random_state: Seeds every random draw.
     """
 
-    def _preset(self, study: Study) -> dict[str, Any]:
-        return {"noise": 0.1} if self.preset == "paper" else {}
+    def _preset(self, study: Study) -> FactorSettings:
+        return FactorSettings(noise=0.1 if self.preset == "paper" else None)
 
-    def _learn(self, study: Study) -> None:
-        solution, moments = fit_pooled(self._kernel, partial(self._chunks, study), self.settings_)
-        self._keep(solution.shapes, moments)
+    def _learn(self, study: Study, settings: Any) -> None:
+        solution, moments = fit_pooled(self._kernel, partial(self._chunks, study), settings)
+        self._keep(solution.shapes, moments, settings.noise)
 
-    def _keep(self, shapes: Tensor, moments: WeightMoments) -> None:
+    def _keep(self, shapes: Tensor, moments: WeightMoments, noise: float | None) -> None:
         self.shapes_ = shapes.numpy()
-        self.noise_ = self.settings_["noise"] or moments.noise
+        self.noise_ = noise or moments.noise
         self.weight_prior_ = torch.stack(moments.prior).numpy()
 
     def _infer(self, scaled: ScaledScan) -> list[Piece]:
@@ -72,22 +74,20 @@ class HTFA(TFA):
 
     rounds: Count | None = None
 
-    def _preset(self, study: Study) -> dict[str, Any]:
-        return super()._preset(study) | {"rounds": 10 if self.preset == "paper" else 5}
+    def _preset(self, study: Study) -> HTFASettings:
+        return HTFASettings(noise=0.1, rounds=10) if self.preset == "paper" else HTFASettings()
 
-    def _learn(self, study: Study) -> None:
-        super()._learn(study)
+    def _learn(self, study: Study, settings: HTFASettings) -> None:
+        super()._learn(study, settings)
         groups = people_or_runs(study)
         members = [
             partial(self._chunks, study[np.flatnonzero(groups == group)]) for group in dict.fromkeys(groups)
         ]
-        hierarchy = fit_hierarchy(
-            self._kernel, members, self._template, self.noise_, self.settings_["rounds"]
-        )
+        hierarchy = fit_hierarchy(self._kernel, members, self._template, self.noise_, settings.rounds)
         own = [WeightMoments(len(self.shapes_)) for _ in members]
         for moments, read, shapes in zip(own, members, hierarchy.members, strict=True):
             moments.add(self._kernel, read, shapes)
-        self._keep(hierarchy.template, WeightMoments.joined(own))
+        self._keep(hierarchy.template, WeightMoments.joined(own), settings.noise)
         self.spread_ = hierarchy.spread.numpy()
         found = torch.stack([torch.stack(moments.prior) for moments in own])
         errors = torch.stack([moments.uncertainty for moments in own]).mean(0)

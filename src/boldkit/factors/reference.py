@@ -1,13 +1,12 @@
 """Principal components: what the best linear code of the same size makes of held-out scans."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
 
+from boldkit.factors.scaled import ScaledScan
 from boldkit.linear.components import in_chunks, principal_components, varimax
-from boldkit.study import Study
 
 _SPARE = 5  # the streamed decomposition keeps several times the components that it is asked for
 
@@ -21,15 +20,14 @@ def free_loadings(series: Iterable[np.ndarray], count: int) -> np.ndarray:
     return (turned / turned[np.arange(count), np.abs(turned).argmax(axis=1)][:, None]).astype(np.float32)
 
 
-def pca_errors(model: Any, training: Study, held_out: Study) -> list[float]:
-    """Each held-out scan's `reconstruction_error`, with the model's voxels, scaling and number of factors."""
-    n_factors = len(model.shapes_)
-    chunks = (rows for scan in training for rows in model._scaled(scan).chunks())
+def pca_errors(training: Iterable[ScaledScan], held_out: Iterable[ScaledScan], n_factors: int) -> list[float]:
+    """The share of each held-out scan's sum of squares that the training scans' components leave."""
+    chunks = (rows for scan in training for rows in scan.chunks())
     components = torch.nn.functional.normalize(principal_components(chunks, n_factors, _SPARE * n_factors))
     errors = []
     for scan in held_out:
         kept = energy = 0.0
-        for rows in model._scaled(scan).chunks():
+        for rows in scan.chunks():
             kept += float((rows @ components.T).square().sum())
             energy += float(rows.square().sum())
         errors.append(max(1 - kept / energy, 0))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from boldkit.factors.forecasters import LinearForecaster
+from boldkit.factors.running import running
+from boldkit.factors.scaled import ScaledScan
 from boldkit.linear.autoregression import Lagged
-from boldkit.models.factors.forecasters import LinearForecaster
-from boldkit.models.factors.running import running
-from boldkit.models.factors.scaled import ScaledScan
 
 PREDICTORS = (
     "dmfa",

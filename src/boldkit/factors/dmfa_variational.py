@@ -1,45 +1,77 @@
-"""Applying a frozen DMFA to one scan. Nothing here is random, and no other scan takes part."""
+"""The published DMFA: trained on its ELBO, and applied through a Kalman filter and smoother."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from boldkit.factors.dmfa_base import FittedDMFA, LinearBaselines, Span, maps_of, orthonormaliser, within
+from boldkit.factors.dmfa_network import SPATIAL_SIZE, DMFANetwork, DMFAObjective
+from boldkit.factors.dmfa_start import start_dmfa
+from boldkit.factors.filtering import Filtered, Observations, States, mixture_of, run_filter
+from boldkit.factors.forecast import Predictor
+from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.piece import Piece
+from boldkit.factors.pooled import adapt
+from boldkit.factors.scaled import ScaledScan, covering_sequences, in_space_order
+from boldkit.factors.sequences import Sequences
+from boldkit.factors.settings import VariationalSettings
+from boldkit.factors.spatial import LinearisedSpatial
+from boldkit.factors.stimuli import stimulus_input
 from boldkit.linear.autoregression import Lagged
-from boldkit.models.factors.base import Piece
-from boldkit.models.factors.dmfa_network import SPATIAL_SIZE, DMFANetwork
-from boldkit.models.factors.filtering import Filtered, Observations, States, mixture_of, run_filter
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.pooled import adapt
-from boldkit.models.factors.scaled import ScaledScan, covering_sequences
-from boldkit.models.factors.spatial import LinearisedSpatial
-from boldkit.models.factors.stimuli import stimulus_input
+from boldkit.storable import storable
 from boldkit.study import Scan
+from boldkit.training import History, Runtime, load_weights, weights_of
 
 OPENING_FRAMES = 8  # later frames say next to nothing about a sequence's first state
 _SEQUENCES_AT_ONCE = 64
-Span = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class FrozenDMFA:
-    network: DMFANetwork
-    template: Tensor
-    noise: float
-    settings: dict[str, Any]
+def dmfa_objective(sequences: Sequences, settings: VariationalSettings, seed: int) -> DMFAObjective:
+    owners = np.arange(len(sequences)) * (not settings.shared_factors)
+    return DMFAObjective(start_dmfa(sequences, settings, seed), sequences, owners, settings)
+
+
+@storable
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VariationalDMFA(FittedDMFA):
+    settings: VariationalSettings
+    weights: dict[str, np.ndarray]
+
+    @classmethod
+    def learn(
+        cls, sequences: Sequences, settings: VariationalSettings, runtime: Runtime, seed: int
+    ) -> tuple[Self, History]:
+        objective = dmfa_objective(sequences, settings, seed)
+        (history, shapes), network = objective.fit(runtime, seed), objective.module.network
+        fitted = cls(
+            settings=settings,
+            shapes=shapes,
+            noise=network.noise.item(),
+            baselines=LinearBaselines.learn(sequences, shapes, settings, seed)[0],
+            weights=weights_of(network),
+        )
+        return fitted, history
+
+    @cached_property
+    def network(self) -> DMFANetwork:
+        with torch.random.fork_rng(devices=[]):
+            network = DMFANetwork(self.settings, len(self.settings.stimuli))
+        load_weights(network, self.weights)
+        return network.double().requires_grad_(False)
 
     @cached_property
     def spatial(self) -> LinearisedSpatial:
         return LinearisedSpatial(self.network, self.network.spatial, SPATIAL_SIZE)
 
-    def stimuli(self, scan: Scan, frame_numbers: np.ndarray) -> Tensor:
+    def _stimuli_at(self, scan: Scan, frame_numbers: np.ndarray) -> Tensor:
         """The input to the transitions into those frames."""
-        before = stimulus_input(scan, frame_numbers - 1, self.settings["stimulus"], self.settings["stimuli"])
+        before = stimulus_input(scan, frame_numbers - 1, self.settings.stimulus, self.settings.stimuli)
         return torch.from_numpy(before).double()
 
     def clusters(self, scaled: ScaledScan, spans: Sequence[Span]) -> tuple[Tensor, Tensor]:
@@ -53,7 +85,7 @@ class FrozenDMFA:
             observed, _ = self._observe(scaled, openings, [self.template] * len(openings))
             runs = [
                 self._filter(observed, torch.full((len(openings),), cluster))
-                for cluster in range(self.settings["n_clusters"])
+                for cluster in range(self.settings.n_clusters)
             ]
             probabilities = torch.stack([run.evidence for run in runs], 1).softmax(1)
             firsts = torch.stack([run.smoothed().mean[:, 0] for run in runs], 1)
@@ -61,7 +93,7 @@ class FrozenDMFA:
         return torch.cat([part for part, _ in results]), torch.cat([part for _, part in results])
 
     def infer(self, scaled: ScaledScan) -> list[Piece]:
-        spans = covering_sequences(scaled.scan, self.settings["sequence_length"])
+        spans = covering_sequences(scaled.scan, self.settings.sequence_length)
         batches = (
             spans[first : first + _SEQUENCES_AT_ONCE] for first in range(0, len(spans), _SEQUENCES_AT_ONCE)
         )
@@ -81,17 +113,39 @@ class FrozenDMFA:
         present[steps] = True if seen is None else seen
         # A mean of n frames is off by about 1/n of their variance, which a sharp model takes for a jolt.
         centring_error = None if seen is None else 1 / (1 + present.double().cumsum(0))
-        stimuli = self.stimuli(scan, numbers)
+        stimuli = self._stimuli_at(scan, numbers)
         observed = Observations.of(timeline[None], gram[None], self.noise, present[None], stimuli[None])
         return run_filter(self.network, observed, *mixture_of(self.network.clusters), centring_error), steps
 
-    def expected_weights(self, before: States, stimuli: Tensor, n_draws: int) -> Normal:
+    def expected_weights(
+        self, scaled: ScaledScan, pieces: list[Piece]
+    ) -> list[Callable[[int], dict[str, Normal]]]:
         """Draw each previous state from its posterior and the next from the transition, and emit."""
-        return self.network.emission(self.network.transition(before.sample(n_draws), stimuli).sample())
+        linear = self.baselines.expected_weights(scaled, self.stimuli(scaled.scan)) if self.baselines else {}
+        filtered, steps = self.follow(scaled.scan, *scaled.products(self.template)[:2])
 
-    def predictor(self, scaled: ScaledScan, basis: Tensor) -> Callable[..., np.ndarray]:
-        """From the causally scaled components of a scan's frames, from its second on, to their forecasts."""
-        maps = scaled.kernel.maps(self.template.float()).double()
+        def draw(piece: Piece, n_draws: int) -> dict[str, Normal]:
+            before, smoothed, network = steps[piece.start : piece.stop], piece.latents["states"], self.network
+            previous = {
+                "log_likelihood": States(
+                    filtered.states.mean[0, before], filtered.states.covariance[0, before]
+                ),
+                "log_likelihood_smoothed": States(smoothed.mean[:-1], smoothed.covariance[:-1]),
+            }
+            drawn = {
+                name: network.emission(
+                    network.transition(states.sample(n_draws), piece.latents["stimuli"]).sample()
+                )
+                for name, states in previous.items()
+            }
+            return drawn | within(piece, linear)
+
+        return [partial(draw, piece) for piece in pieces]
+
+    def predictor(self, scaled: ScaledScan) -> tuple[Predictor, int]:
+        """It filters the causally scaled components of the scan's frames, from the second on."""
+        maps = maps_of(scaled.kernel, self.shapes)
+        basis, maps = torch.from_numpy(orthonormaliser(maps)).float() @ maps, maps.double()
         to_projections = basis.double() @ maps.T
         # With `scaling=scan` the weights also draw the anatomy, which the first frame shows.
         first = scaled.view.uncleaned(0, 1)[0, scaled.kernel.order]
@@ -109,37 +163,31 @@ class FrozenDMFA:
             weights = self.network.emission(filtered.predicted.mean[0, steps[1:]]).mean
             return (weights @ to_projections.T - anatomy).float().numpy()
 
-        return predict
+        return Predictor(in_space_order(scaled.kernel, basis), predict, None), 1
 
     def smoothed(self, pieces: list[Piece]) -> Iterator[Tensor]:
-        """The authors' prediction of each piece's weights, from states that were fitted to all of it."""
         for piece in pieces:
             expected = self.network.transition(piece.latents["states"].mean[:-1], piece.latents["stimuli"])
             yield self.network.emission(expected.mean).mean
 
-    def own_shapes(self, piece: Piece | None) -> Tensor:
-        """A draw of the factors: near a piece's own, or from the prior."""
-        if self.settings["shared_factors"]:
+    def draw_shapes(self, piece: Piece | None) -> Tensor:
+        if self.settings.shared_factors:
             return self.template
-        return self.draw_shapes(
-            self.spatial.latent(piece.shapes).sample() if piece else torch.randn(SPATIAL_SIZE).double()
-        )
+        latent = self.spatial.latent(piece.shapes).sample() if piece else torch.randn(SPATIAL_SIZE).double()
+        return self.network.in_millimetres(self.network.spatial(latent).sample())
 
     def sample(self, n_frames: int, cluster: int) -> Tensor:
         states, rest = (
             [self.network.clusters.sample()[cluster]],
-            torch.zeros(len(self.settings["stimuli"])).double(),
+            torch.zeros(len(self.settings.stimuli)).double(),
         )
         for _ in range(n_frames):
             states.append(self.network.transition(states[-1], rest).sample())
         return self.network.emission(torch.stack(states[1:])).sample()
 
-    def draw_shapes(self, latent: Tensor) -> Tensor:
-        return self.network.in_millimetres(self.network.spatial(latent).sample())
-
     def _infer(self, scaled: ScaledScan, spans: list[Span]) -> list[Piece]:
         shapes = [self.template] * len(spans)
-        if not self.settings["shared_factors"]:
+        if not self.settings.shared_factors:
             prior = self.spatial.prior
             shapes = [
                 adapt(scaled.kernel, partial(scaled.chunks, *span), prior, self.noise).shapes
@@ -160,7 +208,7 @@ class FrozenDMFA:
         self, scaled: ScaledScan, spans: Sequence[Span], shapes: Sequence[Tensor]
     ) -> tuple[Observations, list[tuple[Tensor, ...]]]:
         products = [scaled.products(own, *span)[:2] for span, own in zip(spans, shapes, strict=True)]
-        stimuli = [self.stimuli(scaled.scan, scaled.scan.frame_numbers[slice(*span)]) for span in spans]
+        stimuli = [self._stimuli_at(scaled.scan, scaled.scan.frame_numbers[slice(*span)]) for span in spans]
         seen = [torch.ones(stop - start, dtype=torch.bool) for start, stop in spans]
         observed = Observations.of(
             pad_sequence([projections for projections, _ in products], batch_first=True),

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from boldkit.factors.gaussian import MIN_NOISE, Normal, explained_energy
+from boldkit.factors.kernel import FixedKernel, Frames, Kernel
+from boldkit.factors.placement import find_factors, prune
+from boldkit.factors.refine import RIDGE, ShapePrior, Solution, refine, units_of
+from boldkit.factors.settings import FactorSettings
 from boldkit.linear.components import sketch
-from boldkit.models.factors.gaussian import MIN_NOISE, Normal, explained_energy
-from boldkit.models.factors.kernel import FixedKernel, Frames, Kernel
-from boldkit.models.factors.placement import find_factors, prune
-from boldkit.models.factors.refine import RIDGE, ShapePrior, Solution, refine, units_of
 from boldkit.progress import track
 
 Reader = Callable[[], Iterable[Tensor]]
@@ -73,20 +73,20 @@ def ridge_inverse(gram: Tensor) -> Tensor:
     return torch.linalg.inv(gram + torch.diag(RIDGE * gram.diagonal() + 1e-6))
 
 
-def fit_pooled(kernel: Kernel, read: Reader, settings: dict[str, Any]) -> tuple[Solution, WeightMoments]:
-    """If `n_factors` is None, it becomes the number of factors that explain clearly more than noise."""
+def fit_pooled(kernel: Kernel, read: Reader, settings: FactorSettings) -> tuple[Solution, WeightMoments]:
+    """If `n_factors` is 0, it becomes the number of factors that explain clearly more than noise."""
     if isinstance(kernel, FixedKernel):
         solution = refine(
             kernel, sketch(read(), len(kernel.loadings)), torch.zeros(len(kernel.loadings), 4), steps=0
         )
         return solution, _moments(kernel, read, solution)
-    most = settings["n_factors"] or min(_MOST_BY_DEFAULT, math.isqrt(kernel.n_voxels))
+    most = settings.n_factors or min(_MOST_BY_DEFAULT, math.isqrt(kernel.n_voxels))
     rows = sketch(read(), most)
     solution = find_factors(kernel, rows, most)
     moments = _moments(kernel, read, solution)
-    if settings["n_factors"] is None:
+    if not settings.n_factors:
         solution = _without_spares(kernel, rows, solution, _LEAST_WORTH * moments.n_frames * moments.noise**2)
-        settings["n_factors"] = len(solution.shapes)
+        settings.n_factors = len(solution.shapes)
         if len(solution.shapes) < most:
             moments = _moments(kernel, read, solution)
     return solution, moments

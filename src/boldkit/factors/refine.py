@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from boldkit.models.factors.kernel import Kernel
+from boldkit.factors.kernel import Kernel
 
 # Charges each factor for its own weights, or else two would merge and cancel to mimic another shape.
 RIDGE = 1e-3

@@ -17,6 +17,8 @@ OPENING_FRAMES = 5
 @storable
 @dataclass(frozen=True, eq=False)
 class InitialClusters:
+    """K-means on the first frames of sequences."""
+
     centres: np.ndarray
     """(clusters, frames, components)."""
     variance: float

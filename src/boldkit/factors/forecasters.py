@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.factors.scaled import ScaledScan
+from boldkit.factors.stimuli import stimulus_input
 from boldkit.geometry.frames import spread_over
 from boldkit.linear.autoregression import LONGEST, Autoregression, Lagged, Stretch
 from boldkit.linear.components import in_chunks, principal_components
-from boldkit.models.factors.scaled import ScaledScan
-from boldkit.models.factors.stimuli import stimulus_input
 from boldkit.sampling.holdout import hold_out
 from boldkit.storable import storable
 from boldkit.study import Scan, Study

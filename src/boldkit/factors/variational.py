@@ -9,29 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.core.estimator import OnDevice
-from boldkit.errors import InputError, warn
-from boldkit.launcher import launched_rank
-from boldkit.models.factors.base import FactorModel
-from boldkit.models.factors.gaussian import (
+from boldkit.factors.gaussian import (
     MIN_NOISE,
     Normal,
     explained_energy,
     log_likelihood,
     weight_posterior,
 )
-from boldkit.models.factors.kernel import CUTOFF, ROUGH_CUTOFF, Frames
-from boldkit.models.factors.pooled import WeightMoments
-from boldkit.models.factors.refine import Solution, units_of
-from boldkit.models.factors.scaled import longest_stretch, sequence_starts
-from boldkit.models.factors.sequences import Sequences
-from boldkit.parameters import Count, Natural, Positive
-from boldkit.study import Study
+from boldkit.factors.kernel import CUTOFF, ROUGH_CUTOFF, Frames
+from boldkit.factors.pooled import WeightMoments
+from boldkit.factors.refine import Solution, units_of
+from boldkit.factors.sequences import Sequences
+from boldkit.factors.settings import TrainingSettings
 from boldkit.training import History, Objective, Runtime, Schedule, Terms, train
 from boldkit.training.objective import backward
 
 POSTERIOR_RATE = 0.01
-_LONGEST_DEFAULT = 75
 _ROUGH_NOISE, _BF16_RIDGE = 0.25, 2**-8
 
 
@@ -88,19 +81,21 @@ class FactorObjective(Objective):
     mixed_precision = False  # only the kernel's products gain from it, and they ask for it themselves
     module: Any
 
-    def __init__(self, module: nn.Module, sequences: Sequences, owners: np.ndarray, settings: dict[str, Any]):
+    def __init__(
+        self, module: nn.Module, sequences: Sequences, owners: np.ndarray, settings: TrainingSettings
+    ):
         self.module, self.sequences, self.owners, self.settings = module, sequences, owners, settings
         self.owned = np.bincount(owners)
         self.kernel, self.cutoff, self.bf16 = sequences.kernel, CUTOFF, False
         self.schedule = Schedule(
-            epochs=settings["epochs"], learning_rate=settings["learning_rate"], final_rate=0.05
+            epochs=settings.epochs, learning_rate=settings.learning_rate, final_rate=0.05
         )
 
     def plan(self, rng: np.random.Generator) -> list[list[int]]:
         order = rng.permutation(len(self.sequences))
         return [
             sorted(keys.tolist())
-            for keys in np.array_split(order, -(-len(order) // self.settings["batch_size"]))
+            for keys in np.array_split(order, -(-len(order) // self.settings.batch_size))
         ]
 
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
@@ -142,6 +137,13 @@ class FactorObjective(Objective):
         """Cut factors off early and take up any bf16, unless the noise is too faint to hide either."""
         if self.module.network.noise.item() > _ROUGH_NOISE:
             self.cutoff, self.bf16 = ROUGH_CUTOFF, runtime.bf16
+
+    def fit(self, runtime: Runtime, seed: int) -> tuple[History, np.ndarray]:
+        """Train, and return the losses and the (factors, 4) template that the posteriors average to."""
+        self.use(runtime)
+        history = train(self, self.schedule, runtime, seed)
+        template = self.module.network.in_millimetres(self.module.shapes.means.mean(0))
+        return history, self.kernel.confine(template.double()).numpy()
 
     def products(self, frames: Frames, shapes: Tensor) -> tuple[Tensor, Tensor]:
         projections, gram = self.kernel.products(frames, shapes, self.cutoff, self.bf16)
@@ -196,44 +198,3 @@ class FactorNetwork(nn.Module):
         return Normal(
             self.weight_mean + self.weight_scale * mean, log_std.clamp(-5, 2) + self.weight_scale.log()
         )
-
-
-class VariationalModel(OnDevice, FactorModel):
-    """A factor model with networks."""
-
-    epochs: Natural | None = None
-    batch_size: Count | None = None
-    learning_rate: Positive | None = None
-    stimulus: str | None = None
-
-    def _begin(self, study: Study) -> None:
-        if launched_rank() is not None:
-            raise InputError(
-                f"{type(self).__name__} trains in one process. Do not start it with several ranks."
-            )
-        super()._begin(study)
-
-    def _training_preset(self, study: Study, length: int | None = None) -> dict[str, Any]:
-        """A sequence length that wastes few frames of the shortest scan, and a schedule to match."""
-        stretches = [longest_stretch(scan) for scan in study]
-        shortest = min(stretches)
-        if length is None and 2 * shortest < min(float(np.median(stretches)), _LONGEST_DEFAULT):
-            warn(
-                f"{study[stretches.index(shortest)].name} has only {shortest} frames in a row, so all are "
-                "cut into sequences of that length. For longer ones, leave out the short scans."
-            )
-        length = length or shortest // math.ceil(shortest / _LONGEST_DEFAULT)
-        n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
-        batch_size = max(1, min(10, 640 // length, 2**26 // (length * self.space_.n_locations)))
-        steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))
-        epochs = min(100, max(20, 300 // steps))
-        return {"sequence_length": length, "epochs": epochs, "batch_size": batch_size, "learning_rate": 0.003}
-
-    def _train(self, task: FactorObjective) -> History:
-        task.use(Runtime.choose(self.device, self.precision))
-        return self._run(task, task.schedule)
-
-    def _run(self, objective: Objective, schedule: Schedule) -> History:
-        if self.devices > 1:
-            warn(f"{type(self).__name__} trains on one device, so --devices {self.devices} has no effect.")
-        return train(objective, schedule, Runtime.choose(self.device, self.precision), self.random_state)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boldkit.models.factors.scaled import ScaledScan
+from boldkit.factors.scaled import ScaledScan
 
 _VALUES_AT_ONCE = 2**21
 _MEMORY = 0.95

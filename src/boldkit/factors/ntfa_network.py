@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.perceptron import Perceptron
-from boldkit.models.factors.pooled import fit_hierarchy
-from boldkit.models.factors.refine import units_of
-from boldkit.models.factors.sequences import Sequences
-from boldkit.models.factors.stimuli import stimulus_input
-from boldkit.models.factors.variational import FactorNetwork, FactorObjective, Posteriors, shape_uncertainty
+from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.perceptron import Perceptron
+from boldkit.factors.pooled import fit_hierarchy
+from boldkit.factors.refine import units_of
+from boldkit.factors.sequences import Sequences
+from boldkit.factors.settings import NTFASettings
+from boldkit.factors.stimuli import stimulus_input
+from boldkit.factors.variational import FactorNetwork, FactorObjective, Posteriors, shape_uncertainty
 from boldkit.study import Scan
 from boldkit.training import Terms
 
 
-def stimulus_codes(scan: Scan, settings: dict[str, Any]) -> Tensor:
-    """Each frame's place in `settings["stimuli"]`, counting from 1. 0 is rest."""
-    on = stimulus_input(scan, scan.frame_numbers, settings["stimulus"], settings["stimuli"], settings["lag"])
+def stimulus_codes(scan: Scan, settings: NTFASettings) -> Tensor:
+    """Each frame's place in `settings.stimuli`, counting from 1. 0 is rest."""
+    on = stimulus_input(scan, scan.frame_numbers, settings.stimulus, settings.stimuli, settings.lag)
     return torch.from_numpy(np.column_stack([np.full(len(on), 0.5), on]).argmax(1))
 
 
@@ -51,12 +52,12 @@ class SkipPerceptron(nn.Module):
 
 
 class NTFANetwork(FactorNetwork):
-    def __init__(self, settings: dict[str, Any]) -> None:
-        n_factors, size = settings["n_factors"], settings["embedding_size"]
+    def __init__(self, settings: NTFASettings) -> None:
+        n_factors, size = settings.n_factors, settings.embedding_size
         super().__init__(n_factors)
         self.spatial_layers = SkipPerceptron(size, 8 * n_factors)
         self.weight_layers = SkipPerceptron(2 * size, 2 * n_factors)
-        self.stimulus_mean = nn.Parameter(torch.zeros(1 + len(settings["stimuli"]), size))
+        self.stimulus_mean = nn.Parameter(torch.zeros(1 + len(settings.stimuli), size))
         self.stimulus_log_std = nn.Parameter(torch.full_like(self.stimulus_mean, -2.0))
 
     @property
@@ -82,6 +83,7 @@ class NTFAModule(nn.Module):
 
 class NTFAObjective(FactorObjective):
     name = "NTFA"
+    settings: NTFASettings
 
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
         sequences = self.sequences
@@ -102,14 +104,14 @@ class NTFAObjective(FactorObjective):
         return network.spatial(drawn), weights, divergences
 
 
-def start_ntfa(sequences: Sequences, owners: np.ndarray, settings: dict[str, Any]) -> NTFAModule:
+def start_ntfa(sequences: Sequences, owners: np.ndarray, settings: NTFASettings) -> NTFAModule:
     """An HTFA, with embeddings from the principal components of how people and stimuli differ in it."""
     solution, moments = sequences.pooled(settings)
     keys = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
     members = [partial(sequences.rows, own.tolist()) for own in keys]
     hierarchy = fit_hierarchy(sequences.kernel, members, solution.shapes, moments.noise, rounds=2)
-    network, size = NTFANetwork(settings), settings["embedding_size"]
-    network.set_units(hierarchy.template, moments, settings["noise"])
+    network, size = NTFANetwork(settings), settings.embedding_size
+    network.set_units(hierarchy.template, moments, settings.noise)
     units = units_of(hierarchy.template)
     offsets, spread = (hierarchy.members - hierarchy.template) / units, hierarchy.spread / units
 

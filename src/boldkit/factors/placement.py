@@ -8,10 +8,10 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
+from boldkit.factors.kernel import Kernel, log_width_of, spacing_of
+from boldkit.factors.refine import RIDGE, Solution, refine
 from boldkit.geometry import Volume
 from boldkit.linear.components import sketch
-from boldkit.models.factors.kernel import Kernel, log_width_of, spacing_of
-from boldkit.models.factors.refine import RIDGE, Solution, refine
 from boldkit.progress import track
 from boldkit.study import Grid
 

@@ -4,7 +4,7 @@ The state is the last few frames' leading components. A linear forecast comes fi
 network correct it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from boldkit.factors.forecasters import LinearForecaster, TrainingFrames
+from boldkit.factors.settings import SwitchingSettings
 from boldkit.features.spectra import state_components
 from boldkit.linear.autoregression import LONGEST, Lagged, Stretch
 from boldkit.linear.markov import Decoded
 from boldkit.linear.regimes import Regimes, Regression, fit_regimes
-from boldkit.models.factors.forecasters import LinearForecaster, TrainingFrames
 from boldkit.nn.transition import SwitchingTransition, TransitionObjective
 from boldkit.storable import storable
-from boldkit.training import History, Objective, Schedule, load_weights, seeded, weights_of
+from boldkit.training import History, Runtime, Schedule, load_weights, seeded, train, weights_of
 
 _LONGEST_SEQUENCE, _MOST_HELD_FRAMES = 400, 8_000
-_MEMORY, _PATIENCE = 4, 6
+_PATIENCE = 6
 # Each earlier frame enters more faintly, or a small study's network learns them by heart.
 _FADING = 0.5
 
@@ -115,36 +116,37 @@ class Dynamics:
 def fit_dynamics(
     frames: TrainingFrames,
     linear: LinearForecaster,
-    settings: dict[str, Any],
-    train: Callable[[Objective, Schedule], History],
+    settings: SwitchingSettings,
+    runtime: Runtime,
     seed: int,
 ) -> tuple[Dynamics, History]:
     """Also fills in those `settings` that are sized from the data."""
     n_frames, variances = sum(map(len, frames.train)), frames.covariance.diagonal()
-    most = state_components(n_frames, settings["states_read_no_past"])
-    size = settings["state_size"] = int(min(settings["state_size"] or most, len(variances)))
+    most = state_components(n_frames, settings.states_read_no_past)
+    size = settings.state_size = int(min(settings.state_size or most, len(variances)))
     relevance = _relevance(variances, linear.components.innovation.diagonal())[:size]
     shortest = max(int(np.median([len(one) for one in frames.train])) // 3, 1)
-    memory = settings["memory"] = min(settings["memory"] or _MEMORY, shortest, LONGEST)
-    width = settings["transition_width"] = settings["transition_width"] or 48
+    memory = settings.memory = min(settings.memory, shortest, LONGEST)
     unit = float(np.sqrt(variances[:size] @ variances[:size] / (variances[:size].sum() or 1))) or 1.0
-    dynamics = Dynamics(linear, size, memory, unit, relevance, len(settings["stimuli"]), width=width)
+    dynamics = Dynamics(
+        linear, size, memory, unit, relevance, len(settings.stimuli), width=settings.transition_width
+    )
     parts = [_Prepared(dynamics, part) for part in (frames.train, _some(frames.held or frames.train))]
-    dynamics = _with_regimes(dynamics, parts[0], settings["n_states"], settings["states_read_no_past"], seed)
+    dynamics = _with_regimes(dynamics, parts[0], settings.n_states, settings.states_read_no_past, seed)
     known, held = (part.regression(dynamics) for part in parts)
-    objective = TransitionObjective(dynamics.untrained(seed), known, held, settings["batch_size"])
+    objective = TransitionObjective(dynamics.untrained(seed), known, held, settings.batch_size)
     start, before = weights_of(objective.module), objective.validate(torch.device("cpu"))["validation_loss"]
     schedule = Schedule(
-        epochs=settings["epochs"],
-        learning_rate=settings["learning_rate"],
+        epochs=settings.epochs,
+        learning_rate=settings.learning_rate,
         warmup=0.01,
         final_rate=0.02,
-        patience=_PATIENCE + settings["epochs"] // 10,
+        patience=_PATIENCE + settings.epochs // 10,
         clip_norm=5.0,
     )
-    history = train(objective, schedule) if settings["epochs"] else []
-    settings["training_gain"] = max([before - row["validation_loss"] for row in history] + [0.0])
-    dynamics = replace(dynamics, network=weights_of(objective.module) if settings["training_gain"] else start)
+    history = train(objective, schedule, runtime, seed) if settings.epochs else []
+    settings.training_gain = max([before - row["validation_loss"] for row in history] + [0.0])
+    dynamics = replace(dynamics, network=weights_of(objective.module) if settings.training_gain else start)
     held_out = parts[1]
     correction = dynamics.follow(held_out.past, held_out.values, held_out.lengths)[0] - held_out.linear
     trust = np.sum(correction * (held_out.values - held_out.linear)) / (np.sum(correction**2) + 1e-12)

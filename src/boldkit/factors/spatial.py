@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from boldkit.models.factors.gaussian import Normal
-from boldkit.models.factors.refine import ShapePrior, units_of
-from boldkit.models.factors.variational import FactorNetwork
+from boldkit.factors.gaussian import Normal
+from boldkit.factors.refine import ShapePrior, units_of
+from boldkit.factors.variational import FactorNetwork
 
 
 class LinearisedSpatial:

@@ -9,8 +9,8 @@ import torch
 from nibabel.orientations import apply_orientation, io_orientation
 from torch import Tensor
 
-from boldkit.models.factors.kernel import Kernel
-from boldkit.models.factors.scaled import in_space_order
+from boldkit.factors.kernel import Kernel
+from boldkit.factors.scaled import in_space_order
 from boldkit.study import Scan
 
 _MAX_LEVELS = 20

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,17 +15,17 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor, nn
 
-from boldkit.models.factors.dmfa_network import DMFAModule, DMFANetwork
-from boldkit.models.factors.gaussian import Normal, weight_posterior
-from boldkit.models.factors.pooled import WeightMoments, fit_hierarchy
-from boldkit.models.factors.refine import units_of
-from boldkit.models.factors.sequences import Sequences
-from boldkit.models.factors.stimuli import stimulus_input
-from boldkit.models.factors.variational import shape_uncertainty
+from boldkit.factors.dmfa_network import DMFAModule, DMFANetwork
+from boldkit.factors.gaussian import Normal, weight_posterior
+from boldkit.factors.pooled import WeightMoments, fit_hierarchy
+from boldkit.factors.refine import units_of
+from boldkit.factors.sequences import Sequences
+from boldkit.factors.settings import VariationalSettings
+from boldkit.factors.stimuli import stimulus_input
+from boldkit.factors.variational import shape_uncertainty
 
 _AHEAD = 4
 _SAMPLE_FRAMES = 12_000
-_MAX_STATE_SIZE = 32
 _MIN_STD = 0.1  # of a state or weight whose own deviation is 1; training may go lower
 _CLOSED_GATE = -3.0
 
@@ -42,23 +41,17 @@ class _Excerpt:
     has_before: bool
 
 
-def start_dmfa(sequences: Sequences, settings: dict[str, Any], seed: int) -> DMFAModule:
-    """Also fills in those `settings` that are sized from the weights."""
+def start_dmfa(sequences: Sequences, settings: VariationalSettings, seed: int) -> DMFAModule:
     solution, moments = sequences.pooled(settings)
     excerpts = partial(_excerpts, sequences, solution.shapes, moments, settings)
-    keys = sequences.spread_out(max(_SAMPLE_FRAMES, 5 * settings["n_clusters"] * sequences.length))
+    keys = sequences.spread_out(max(_SAMPLE_FRAMES, 5 * settings.n_clusters * sequences.length))
     sample = list(excerpts(keys))
-    linear = _LinearModel(sample, settings["state_size"], moments.noise)
-    size = settings["state_size"] = linear.encoder.shape[1]
-    settings["transition_width"] = settings["transition_width"] or max(5, size)
-    settings["emission_width"] = settings["emission_width"] or max(
-        size, math.isqrt(size * len(solution.shapes))
-    )
+    linear = _LinearModel(sample, settings.state_size, moments.noise)
 
-    network = DMFANetwork(settings, len(settings["stimuli"]))
-    network.set_units(solution.shapes, moments, settings["noise"])
+    network = DMFANetwork(settings, len(settings.stimuli))
+    network.set_units(solution.shapes, moments, settings.noise)
     spread = torch.full((4,), 0.1, dtype=torch.float64)
-    if not settings["shared_factors"]:
+    if not settings.shared_factors:
         members = [partial(sequences.rows, [key]) for key in keys[:: -(-len(keys) // 6)]]
         hierarchy = fit_hierarchy(sequences.kernel, members, solution.shapes, moments.noise, rounds=2)
         spread = (hierarchy.spread / units_of(hierarchy.template)).median(0).values
@@ -69,11 +62,11 @@ def start_dmfa(sequences: Sequences, settings: dict[str, Any], seed: int) -> DMF
         head.weight.mul_(0.3 * spread.min())
         head.bias.zero_().view(2, -1, 4)[1] = spread.log()
 
-    states = torch.empty(len(sequences), 1 + sequences.length, size)
+    states = torch.empty(len(sequences), 1 + sequences.length, settings.state_size)
     everything = sample if len(sample) == len(sequences) else excerpts(range(len(sequences)))
     for row, excerpt in zip(states, everything, strict=True):
         row.copy_(linear.states(excerpt))
-    n_rows = 1 if settings["shared_factors"] else len(sequences)
+    n_rows = 1 if settings.shared_factors else len(sequences)
     n_frames = torch.tensor([sequences.length * len(sequences) / n_rows])
     log_std = shape_uncertainty(solution, moments, n_frames, spread).float()
     return DMFAModule(network, Normal(states, state_log_std), Normal(torch.zeros(n_rows, 1, 1), log_std))
@@ -83,7 +76,7 @@ def _excerpts(
     sequences: Sequences,
     shapes: Tensor,
     moments: WeightMoments,
-    settings: dict[str, Any],
+    settings: VariationalSettings,
     keys: Sequence[int],
 ) -> Iterator[_Excerpt]:
     length = sequences.length
@@ -96,7 +89,7 @@ def _excerpts(
         frames = torch.arange(start - 1, start + length)[:, None] + torch.arange(1 + _AHEAD)
         frames = frames.clamp(low, high - 1) - low
         before = scaled.scan.frame_numbers[start : start + length] - 1
-        stimuli = stimulus_input(scaled.scan, before, settings["stimulus"], settings["stimuli"])
+        stimuli = stimulus_input(scaled.scan, before, settings.stimulus, settings.stimuli)
         windows = (weights @ metric).float()[frames].flatten(1)
         yield _Excerpt(weights[frames[:, 0]], windows, torch.from_numpy(stimuli).double(), low < start)
 
@@ -104,7 +97,7 @@ def _excerpts(
 class _LinearModel:
     """States as a linear map of the windows: white, and with uncorrelated innovations."""
 
-    def __init__(self, sample: list[_Excerpt], size: int | None, noise: float) -> None:
+    def __init__(self, sample: list[_Excerpt], size: int, noise: float) -> None:
         windows = torch.cat([excerpt.windows[1:] for excerpt in sample])
         self.centre = windows.mean(0)
         windows -= self.centre
@@ -132,7 +125,7 @@ class _LinearModel:
         return (excerpt.windows - self.centre).double() @ self.encoder
 
 
-def _leading_directions(covariance: Tensor, n_frames: int, size: int | None, noise: float) -> Tensor:
+def _leading_directions(covariance: Tensor, n_frames: int, size: int, noise: float) -> Tensor:
     """Whitened principal components of a frame, and of what it leaves open about the next few."""
     n_factors = len(covariance) // (1 + _AHEAD)
     now, later = slice(n_factors), slice(n_factors, None)
@@ -144,28 +137,10 @@ def _leading_directions(covariance: Tensor, n_frames: int, size: int | None, noi
     more_variances, more = torch.linalg.eigh(residual.T @ covariance @ residual)
     importance = torch.cat([variances, more_variances / _AHEAD])
     directions = torch.cat([nn.functional.pad(components, (0, 0, 0, _AHEAD * n_factors)), residual @ more], 1)
-    if size is None:
-        if not _has_momentum(covariance, n_frames, known[:, -_MAX_STATE_SIZE:]):
-            importance[n_factors:] = 0
-        size = max(2, min(int((importance > edge).sum()), 2 * n_factors, _MAX_STATE_SIZE, n_frames // 8))
     chosen = directions[:, importance.argsort(descending=True)[:size]]
     variances, components = torch.linalg.eigh(chosen.T @ covariance @ chosen)
     whitened = chosen @ components / variances.clamp_min(1e-6 * variances[-1] + 1e-12).sqrt()
     return nn.functional.pad(whitened, (0, size - whitened.shape[1]))
-
-
-def _has_momentum(covariance: Tensor, n_frames: int, components: Tensor) -> bool:
-    """Whether two frames predict the next one's components better than one does, by generalised CV."""
-    n_factors, size = components.shape
-    three = torch.block_diag(*[components.contiguous()] * 3)
-    joint = three.T @ covariance[: 3 * n_factors, : 3 * n_factors] @ three + 1e-6 * torch.eye(3 * size)
-    variances, target, errors = components.square().sum(0) ** -1, slice(2 * size, None), []
-    for past in (slice(size, 2 * size), slice(0, 2 * size)):
-        left = joint[target, target] - joint[target, past] @ torch.linalg.solve(
-            joint[past, past], joint[past, target]
-        )
-        errors.append(left.diagonal() @ variances / max(1 - (past.stop - past.start) / n_frames, 1e-6) ** 2)
-    return bool(errors[1] < errors[0])
 
 
 def _regress(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,16 +5,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.models.factors.kernel import Frames, Kernel
-from boldkit.models.factors.pooled import WeightMoments, fit_pooled
-from boldkit.models.factors.refine import Solution
-from boldkit.models.factors.scaled import ScaledScan, Scaling, sequence_starts
+from boldkit.factors.kernel import Frames, Kernel
+from boldkit.factors.pooled import WeightMoments, fit_pooled
+from boldkit.factors.refine import Solution
+from boldkit.factors.scaled import ScaledScan, Scaling, sequence_starts
+from boldkit.factors.settings import FactorSettings
 from boldkit.study import Study
 
 _START_FRAMES = 3000
@@ -70,7 +70,7 @@ class Sequences:
         count = min(len(self), math.ceil(n_frames / self.length))
         return sorted(torch.randperm(len(self))[:count].tolist())
 
-    def pooled(self, settings: dict[str, Any]) -> tuple[Solution, WeightMoments]:
+    def pooled(self, settings: FactorSettings) -> tuple[Solution, WeightMoments]:
         """A TFA of a sample of the sequences."""
         keys = self.spread_out(_START_FRAMES)
         groups = np.array_split(keys, min(len(keys), math.ceil(len(keys) * self.length / 150)))

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from boldkit.models.factors.dmfa_network import DMFANetwork
-from boldkit.models.factors.gaussian import Normal
+from boldkit.factors.dmfa_network import DMFANetwork
+from boldkit.factors.gaussian import Normal
 
 _SPAN = math.sqrt(3)  # the step that matches a Gaussian's fourth moment
 

@@ -1,9 +1,12 @@
 """Diagonal Gaussians, and the part of the model that they make solvable: the weights."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import minimize
 from torch import Tensor
 
 MIN_NOISE = 0.02
@@ -68,3 +71,18 @@ def explained_energy(projections: Tensor, gram: Tensor, weights: Tensor, std: Te
 
 def log_likelihood(squared_error: Tensor, n_values: int, noise: Tensor) -> Tensor:
     return -0.5 * squared_error / noise**2 - n_values * (noise.log() + 0.5 * math.log(2 * math.pi))
+
+
+def laplace(cost: Callable[[Tensor], Tensor], start: Tensor) -> Normal:
+    """A diagonal Gaussian at the minimum of a negative log posterior with a standard normal prior."""
+
+    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient, value = torch.func.grad_and_value(cost)(torch.tensor(point))
+        return value.item(), gradient.numpy()
+
+    mode = minimize(value_and_gradient, start.numpy(), jac=True, method="L-BFGS-B", options={"maxiter": 30}).x
+    mode, steps = torch.tensor(mode), 0.05 * torch.eye(len(start))
+    curvature = (
+        torch.stack([cost(mode + step) + cost(mode - step) - 2 * cost(mode) for step in steps]) / 0.05**2
+    )
+    return Normal(mode, -0.5 * curvature.clamp_min(1).log())

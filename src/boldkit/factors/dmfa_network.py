@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldkit.models.factors.gaussian import Normal
-from boldkit.models.factors.perceptron import Perceptron
-from boldkit.models.factors.stimuli import stimulus_input
-from boldkit.models.factors.variational import FactorNetwork, FactorObjective, Posteriors
+from boldkit.factors.gaussian import Normal
+from boldkit.factors.perceptron import Perceptron
+from boldkit.factors.settings import VariationalSettings
+from boldkit.factors.stimuli import stimulus_input
+from boldkit.factors.variational import FactorNetwork, FactorObjective, Posteriors
 from boldkit.training import Terms
 
 SPATIAL_SIZE = 2
@@ -40,16 +41,16 @@ class Transition(nn.Module):
 
 
 class DMFANetwork(FactorNetwork):
-    def __init__(self, settings: dict[str, Any], n_stimuli: int) -> None:
+    def __init__(self, settings: VariationalSettings, n_stimuli: int) -> None:
         n_factors, state_size, width = (
-            settings["n_factors"],
-            settings["state_size"],
-            settings["emission_width"],
+            settings.n_factors,
+            settings.state_size,
+            settings.emission_width,
         )
         super().__init__(n_factors)
-        self.cluster_mean = nn.Parameter(torch.zeros(settings["n_clusters"], state_size))
-        self.cluster_log_std = nn.Parameter(torch.zeros(settings["n_clusters"], state_size))
-        self.transition = Transition(state_size, n_stimuli, settings["transition_width"])
+        self.cluster_mean = nn.Parameter(torch.zeros(settings.n_clusters, state_size))
+        self.cluster_log_std = nn.Parameter(torch.zeros(settings.n_clusters, state_size))
+        self.transition = Transition(state_size, n_stimuli, settings.transition_width)
         self.emission_layers = Perceptron(state_size, width, 2 * width, 2 * n_factors)
         self.usual_log_std = nn.Parameter(torch.zeros(n_factors))
         self.spatial_layers = Perceptron(SPATIAL_SIZE, 4, 8, 8 * n_factors)
@@ -80,20 +81,21 @@ class DMFAModule(nn.Module):
 
 class DMFAObjective(FactorObjective):
     name = "DMFA"
+    settings: VariationalSettings
 
     def load(self, keys: Sequence[int]) -> dict[str, Any]:
         sequences, inputs = self.sequences, []
-        if not self.settings["stimuli"]:
+        if not self.settings.stimuli:
             return super().load(keys) | {"stimuli": torch.empty(len(keys), sequences.length, 0)}
         for index, start in (sequences.places[key] for key in keys):
             scan = sequences.study[index]
             before = scan.frame_numbers[start : start + sequences.length] - 1
-            inputs.append(stimulus_input(scan, before, self.settings["stimulus"], self.settings["stimuli"]))
+            inputs.append(stimulus_input(scan, before, self.settings.stimulus, self.settings.stimuli))
         return super().load(keys) | {"stimuli": torch.from_numpy(np.stack(inputs))}
 
     def annealing(self, progress: float) -> float:
-        epochs = self.settings["anneal_epochs"]
-        return min(1.0, 0.01 + progress * self.settings["epochs"] / epochs) if epochs else 1.0
+        epochs = self.settings.anneal_epochs
+        return min(1.0, 0.01 + progress * self.settings.epochs / epochs) if epochs else 1.0
 
     def priors(self, batch: dict[str, Any]) -> tuple[Normal, Normal, Terms]:
         network = self.module.network

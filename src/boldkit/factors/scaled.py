@@ -1,18 +1,18 @@
 """Scans as the factor models read them: scaled, in the kernel's order, and cut into sequences."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from boldkit.errors import InputError
+from boldkit.factors.kernel import Frames, Kernel
+from boldkit.factors.settings import Scaling
 from boldkit.geometry import Parcels
-from boldkit.models.factors.kernel import Frames, Kernel
 from boldkit.study import Scan
 
-Scaling = Literal["voxel", "scan"]
 CHUNK_FRAMES = 256
 
 
