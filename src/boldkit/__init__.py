@@ -1,7 +1,6 @@
 """Learn from fMRI: trained models, fair comparisons, embeddings and reports from preprocessed scans."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
 __version__ = "0.3.0"
 
@@ -35,17 +34,4 @@ _PUBLIC = {
     "workflows.export": ["export"],
     "workflows.explain": ["explain"],
 }
-_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
-__all__ = sorted(_MODULE_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "features":
-        return import_module("boldkit.features")
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'boldkit' has no attribute {name!r}")
-    return getattr(import_module(f"boldkit.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "features"]
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["features"], _PUBLIC)

@@ -1,45 +1,30 @@
 """Types for settings, and the check of a dataclass's values against them."""
 
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from dataclasses import fields
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from annotated_types import Ge, Gt, Interval
 
 from boldkit.errors import InputError
 
-
-@dataclass(frozen=True)
-class Range:
-    wording: str
-    low: float
-    high: float = math.inf
-
-
-Count = Annotated[int, Range("a whole number of 1 or more", 1)]
-Natural = Annotated[int, Range("a whole number of 0 or more", 0)]
-Positive = Annotated[float, Range("a number above 0", math.ulp(0))]
-NonNegative = Annotated[float, Range("a number of 0 or more", 0)]
-Share = Annotated[float, Range("a number from 0 to below 1", 0, 1)]
+Count = Annotated[int, Ge(1), "a whole number of 1 or more"]
+Natural = Annotated[int, Ge(0), "a whole number of 0 or more"]
+Positive = Annotated[float, Gt(0), "a number above 0"]
+NonNegative = Annotated[float, Ge(0), "a number of 0 or more"]
+Share = Annotated[float, Interval(ge=0, lt=1), "a number from 0 to below 1"]
 Preset = Literal["default", "paper"]
 
-_KINDS: dict[Any, tuple[Any, str]] = {
-    int: (Integral, "a whole number"),
-    float: (Real, "a number"),
-    bool: (bool | np.bool_, "true or false"),
-    str: (str | os.PathLike, "text"),
-    tuple: (tuple | list | np.ndarray, "a list"),
-    list: (tuple | list | np.ndarray, "a list"),
-    NoneType: (NoneType, "none"),
-}
+_LISTS = tuple | list | np.ndarray
+_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 class Settings:
-    """A base for frozen dataclasses of resolved settings, whose defaults are the default preset."""
+    """A base for dataclasses of resolved settings, whose defaults are the default preset."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -58,9 +43,9 @@ def choices_of(settings: Any) -> dict[str, list[Any]]:
     hints = get_type_hints(type(settings), include_extras=True)
     given = {field.name: getattr(settings, field.name) for field in fields(settings)}
     choices = {
-        name: [item.item() if isinstance(item, np.generic) else item for item in value]
+        name: _plain(value)
         for name, value in given.items()
-        if isinstance(value, _KINDS[list][0]) and len(value) and not _fits(value, hints[name])
+        if isinstance(value, _LISTS) and len(value) and not _fits(value, hints[name])
     }
     _check(settings, choices)
     return choices
@@ -75,21 +60,27 @@ def _check(settings: Any, choices: dict[str, list[Any]]) -> None:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        return any(_fits(value, option) for option in arguments)
-    if origin is Literal:
-        return isinstance(value, str | int) and value in arguments
-    if origin is Annotated:
-        return _fits(value, arguments[0]) and arguments[1].low <= value < arguments[1].high
-    if hint is Any:
-        return True
-    if hint in (int, float) and isinstance(value, bool):
-        return False
-    kind = origin or hint
-    if not isinstance(value, _KINDS[kind][0] if kind in _KINDS else kind):
-        return False
-    return kind not in (tuple, list) or not arguments or all(_fits(item, arguments[0]) for item in value)
+    """Strictly, but NumPy's numbers count as Python's, a path as text, and any sequence as any other."""
+    forms = [value, _plain(value)]
+    if isinstance(forms[1], list):
+        forms.append(tuple(forms[1]))
+    return any(map(_validator(hint).isinstance_python, forms))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+@cache
+def _validator(hint: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter  # slow to import
+
+    config = ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+    return TypeAdapter(Annotated[hint, None], config=config).validator
 
 
 def _describe(hint: Any) -> str:
@@ -99,8 +90,7 @@ def _describe(hint: Any) -> str:
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin is Annotated:
-        return str(arguments[1].wording)
+        return next((note for note in arguments if isinstance(note, str)), _describe(arguments[0]))
     if origin in (tuple, list):
         return f"a list (each item {_describe(arguments[0])})"
-    kind = origin or hint
-    return _KINDS[kind][1] if kind in _KINDS else f"a {kind.__name__}"
+    return _WORDS.get(hint) or f"a {(origin or hint).__name__}"

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
+from annotated_types import Interval
 
 from boldkit.linear.heads import Tuned, column_blocks
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.tuning import calibrate, choose
-from boldkit.parameters import Range
 from boldkit.sampling.holdout import Split, inner_splits
 from boldkit.sampling.targets import are_classes, as_columns
 
@@ -16,7 +16,7 @@ SHARES = tuple(1 / 5**step for step in range(8))
 MIN_FEATURES = 2
 CLEAR_GAIN = 0.1
 
-KeptShare = Annotated[float, Range("a number above 0, up to 1", 1e-12, 1 + 1e-12)]
+KeptShare = Annotated[float, Interval(gt=0, le=1), "a number above 0, up to 1"]
 
 
 def fit_screened(

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from annotated_types import Ge
 from torch import nn
 
 from boldkit.core.estimator import SEARCH_SHARE, OnDevice
@@ -20,14 +21,14 @@ from boldkit.geometry import Attribution
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.series import SeriesSupervision, all_windows, coupling_gradients, mean_prediction
 from boldkit.nn.supervised import Labels
-from boldkit.parameters import Count, NonNegative, Positive, Range, Settings, Share
+from boldkit.parameters import Count, NonNegative, Positive, Settings, Share
 from boldkit.sampling.holdout import hold_out
 from boldkit.sampling.targets import are_classes
 from boldkit.study import Study
 from boldkit.training import Runtime, Schedule, load_weights, seeded, train, weights_of
 
 _LEAST_SPREAD = 1e-3  # of logits, or of standardised targets
-TwoOrMore = Annotated[int, Range("a whole number of 2 or more", 2)]
+TwoOrMore = Annotated[int, Ge(2), "a whole number of 2 or more"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,12 @@ A scan's folder is named after its content and never changes, so nothing here ca
 """
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from random import Random
 from threading import Lock
 
 import numpy as np
+from cachetools import RRCache
 
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.study.scan import Scan
@@ -22,36 +24,27 @@ class Memo:
     """A cache of arrays that holds at most `budget` bytes, and evicts at random."""
 
     def __init__(self, budget: int) -> None:
-        self.budget, self._chooser, self._turn = budget, Random(0), Lock()
-        self.clear()
+        # Folds go round the scans in order, so the one used longest ago is the next needed: evict at random.
+        self._kept: RRCache[Hashable, Arrays] = RRCache(budget, Random(0).choice, _size)
+        self._turn = Lock()
 
     def clear(self) -> None:
-        self._kept: dict[Hashable, Arrays] = {}
-        self._keys: list[Hashable] = []
-        self._bytes = 0
+        with self._turn:
+            self._kept.clear()
 
     def __call__(self, scan: Scan, what: Hashable, compute: Callable[[], Arrays]) -> Arrays:
         """The arrays are shared, and so read-only."""
         if scan.copies is not None:  # an altered copy belongs to one fold
             return compute()
-        if (found := self._kept.get(key := (scan.folder, what))) is not None:
-            return found
+        with self._turn:
+            if (found := self._kept.get(key := (scan.folder, what))) is not None:
+                return found
         found = compute()
         for array in found:
             array.flags.writeable = False
-        with self._turn:
-            if self._kept.setdefault(key, found) is found:
-                self._count(key, found)
+        with self._turn, suppress(ValueError):  # larger than the whole budget
+            self._kept[key] = found
         return found
-
-    def _count(self, key: Hashable, found: Arrays) -> None:
-        self._keys.append(key)
-        self._bytes += _size(found)
-        while self._bytes > self.budget:
-            # Folds go round the scans in order, so the one that was used longest ago is the next needed.
-            place = self._chooser.randrange(len(self._keys))
-            self._keys[place], self._keys[-1] = self._keys[-1], self._keys[place]
-            self._bytes -= _size(self._kept.pop(self._keys.pop()))
 
 
 def _size(arrays: Arrays) -> int:
