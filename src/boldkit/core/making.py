@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container, Mapping
+from inspect import signature
 from typing import Any
 
 from boldkit.core.bundle import load
@@ -24,8 +25,10 @@ def make_model(name: str, task: str | None = None, **parameters: Any) -> Any:
     spec = spec_of(name)
     if task not in spec.tasks:
         raise InputError(_wrong_task(name, task))
-    fixed = {**spec.fixed, "task": task} if task else dict(spec.fixed)
-    return configured(spec.model_class(task)(**fixed), name, parameters, fixed)
+    kind = spec.model_class(task)
+    fixed = {key: value for key, value in spec.fixed.items() if key in signature(kind).parameters}
+    fixed |= {"task": task} if task else {}
+    return configured(kind(**fixed), name, parameters, fixed)
 
 
 def offered(name: str, task: str | None, shared: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class ModelSpec:
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.
         beside: The simplest registered model that it contains, which every comparison of it includes.
-        fixed: Parameters that the name itself decides.
+        fixed: Parameters that the name itself decides, for each of its classes that has them.
         package: What to install to have it. For an entry point, boldkit fills this in.
     """
 
@@ -73,7 +73,7 @@ class ModelSpec:
         return (
             named
             and any(self.model_class(task) is kind for task in self.tasks)
-            and all(parameters[key] == value for key, value in self.fixed.items())
+            and all(parameters.get(key, value) == value for key, value in self.fixed.items())
         )
 
 

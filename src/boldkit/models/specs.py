@@ -59,6 +59,7 @@ SPECS = [
         "a transformer over encoded frames (Malkiel et al., 2022)",
         tasks=(None, *TASKS),
         beside="tff-linear",
+        fixed={"pretrain": True},
     ),
     _spec(
         "tff-vanilla",

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from boldkit.core.summary import FactorSummary
+from boldkit.errors import InputError
 from boldkit.factors.gaussian import Normal, laplace, weight_posterior
 from boldkit.factors.ntfa_network import NTFANetwork, NTFAObjective, start_ntfa, stimulus_codes
 from boldkit.factors.piece import Piece
@@ -61,6 +62,10 @@ class NTFA(TrainedFactorModel):
     def _preset(self, study: Study) -> NTFASettings:
         present, length = stimulus_columns(study), sequence_length_for(study)
         column = self.stimulus or next((name for name in _USUAL_COLUMNS if name in present), None)
+        if self.lag and not any(column in event.labels for scan in study for event in scan.events):
+            raise InputError(
+                "lag shifts the events that name the stimuli, and there are none. Leave it unset."
+            )
         batch_size = max(1, min(10, 640 // length, 2**26 // (length * self.space_.n_locations)))
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
         steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))
