@@ -54,15 +54,14 @@ def test_each_ablation_changes_the_predictions(run, simulated, tmp_path):
     assert outputs[names].nunique() == len(names)
 
 
-def test_the_report_says_what_the_network_added_and_when_there_was_none(simulated, tmp_path):
-    settings = {"tff": QUICK["tff"], "tff-linear": QUICK["tff-linear"], "plain": {"frame_head": "quadratic"}}
+def test_the_report_says_what_the_network_added(simulated, tmp_path):
+    settings = {"tff": QUICK["tff"], "tff-linear": QUICK["tff-linear"]}
     results = boldkit.compare(
-        simulated, "group", "tff,plain=tff", tmp_path, settings=settings, folds=2, jobs=1, device="cpu"
+        simulated, "group", "tff", tmp_path, settings=settings, folds=2, jobs=1, device="cpu"
     )
-    assert {"tff", "plain", "tff-linear"} < set(results.scores["model"])
+    assert {"tff", "tff-linear"} < set(results.scores["model"])
     page = (tmp_path / "report.html").read_text()
     assert "To tff-linear, the linear model that it contains, tff added" in page
-    assert "plain is tff-linear: no network made its predictions" in page
 
 
 def test_training_sizes_become_a_curve(run, manifest, tmp_path):

@@ -17,7 +17,9 @@ PEOPLE, COPIES = 64, 3
 
 
 def compared(scans, models=PREDICTIVE, **options):
-    settings = {name: QUICK[name] for name in models}
+    settings = {name: dict(QUICK[name]) for name in models}
+    for own in settings.values() if scans[0].regions else ():  # series have regions of their own
+        own.pop("n_regions", None)
     results = boldkit.compare(
         Study(scans), "group", models, settings=settings, jobs=1, device="cpu", **options
     )

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.ndimage import gaussian_filter1d
 
+import boldkit
 from boldkit.models.factors import TFA
 from boldkit.workflows import sweep as workflow
 from boldkit.workflows.sweep import sweep
@@ -71,3 +73,10 @@ def test_streamed_pca_matches_the_exact_one(turning):
     exact = 1 - np.square(frames[3] @ components.T).sum() / np.square(frames[3]).sum()
     model = TFA(n_factors=5).fit(turning.study[:3])
     assert model.pca_errors(turning.study[:3], turning.study[3:]) == pytest.approx([exact], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
+def test_filtered_scans_get_no_score_of_forecasting(tmp_path):
+    series = gaussian_filter1d(np.random.default_rng(0).normal(size=(4, 60, 6)), 2, axis=1)
+    found = boldkit.sweep(list(series), tmp_path, parameters={"n_factors": 3, "epochs": 0}, repeats=1)
+    assert "pca_error" in set(found["metric"]) and not found["metric"].str.contains("nrmse").any()

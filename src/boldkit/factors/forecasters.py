@@ -73,7 +73,7 @@ class TrainingFrames:
             [one for place in part for one in by_scan[place]]
             for part in hold_out(study, None, _HELD_SHARE, seed)
         )
-        if len(set(study.participant_ids)) < 4 and len(study) < 4:  # too few to spare a whole one
+        if len(study) < 4:  # too few to spare a whole one
             whole = [one for own in by_scan for one in own]
             cuts = [len(one) - round(_HELD_SHARE * len(one)) * (len(one) >= 20) for one in whole]
             train = [one.cut(0, cut) for one, cut in zip(whole, cuts, strict=True)]

@@ -1,7 +1,7 @@
 """Held-out scores of factor models and of their settings, over several splits and seeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -185,10 +185,12 @@ def _scores(model: Any, training: Study, test: Study) -> dict[str, float]:
     scores = scans.groupby("participant_id").mean().mean().to_dict()
     if isinstance(model, DMFA):
         try:
-            forecasts = model.forecast(test).summary.set_index("predictor")
+            result = model.forecast(test)
         except InputError as error:
             warn(f"Forecasts are left out. {error}")
         else:
-            for metric, column in forecasts.items():
+            # A filter gives each frame away to those before it, so such a scan's score is no forecast's.
+            fair = replace(result, scores=result.scores[~result.scores["scan"].isin(result.no_test)])
+            for metric, column in fair.summary.set_index("predictor").items():
                 scores |= {f"{metric}_{name}": value for name, value in column.dropna().items()}
     return dict(scores)

@@ -67,8 +67,9 @@ class Windows(NamedTuple):
         if not most:
             return self
         share = most * (2 * torch.rand_like(self.amplitude[:, :, :1, :1, :1]) - 1)
-        noise = self.voxel.roll(1, dims=0).flip(1) * self.valid[:, :, None, None, None]
-        return self._replace(voxel=torch.addcmul(self.voxel, share, noise) * (1 + share.square()).rsqrt())
+        voxel = self.voxel.float()  # under bf16, autocast refuses to promote float16
+        noise = voxel.roll(1, dims=0).flip(1) * self.valid[:, :, None, None, None]
+        return self._replace(voxel=torch.addcmul(voxel, share, noise) * (1 + share.square()).rsqrt())
 
     def global_channel(self) -> Tensor:
         return torch.addcmul(self.mean, self.deviation, self.voxel.float())
