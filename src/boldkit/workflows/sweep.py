@@ -1,7 +1,7 @@
 """Held-out scores of factor models and of their settings, over several splits and seeds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from boldkit.files import PathLike, read_json, write_json, write_table
 from boldkit.loading import Data, load_study
 from boldkit.models.factors import DMFA
 from boldkit.models.factors.base import FactorModel
-from boldkit.models.factors.reference import pca_errors
 from boldkit.models.specs import SPECS
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
@@ -182,14 +181,16 @@ def _scores(model: Any, training: Study, test: Study) -> dict[str, float]:
     """Averaged within each held-out person, and then over people."""
     scans = model.evaluate(test).drop(columns="scan")
     if isinstance(model, FactorModel):
-        scans.insert(2, "pca_error", pca_errors(model, training, test))
+        scans.insert(2, "pca_error", model.pca_errors(training, test))
     scores = scans.groupby("participant_id").mean().mean().to_dict()
     if isinstance(model, DMFA):
         try:
-            forecasts = model.forecast(test).summary.set_index("predictor")
+            result = model.forecast(test)
         except InputError as error:
             warn(f"Forecasts are left out. {error}")
         else:
-            for metric, column in forecasts.items():
+            # A filter gives each frame away to those before it, so such a scan's score is no forecast's.
+            fair = replace(result, scores=result.scores[~result.scores["scan"].isin(result.no_test)])
+            for metric, column in fair.summary.set_index("predictor").items():
                 scores |= {f"{metric}_{name}": value for name, value in column.dropna().items()}
     return dict(scores)
