@@ -15,10 +15,11 @@ from threadpoolctl import threadpool_limits
 
 import boldkit
 from benchmarks.null_designs import DESIGNS, Design
-from boldkit.comparison.confounds import checked_confounds, confound_tests
+from boldkit.comparison.confounds import confound_tests
 from boldkit.comparison.permutations import null_scores, shuffler_for, trainable_order
 from boldkit.comparison.protocol import plan
 from boldkit.comparison.within import plan_within
+from boldkit.confounds.checking import checked_confounds
 from boldkit.features.base import Features
 from boldkit.loading import as_study
 from boldkit.models.connectivity import CorrelationSvm

@@ -19,7 +19,7 @@ def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> d
     from boldkit.cli import main
 
     with suppress(ImportError):
-        from boldkit.comparison import costs
+        from boldkit.models import costs
 
         costs.LONG_SECONDS = 0
     import_module("boldkit.workflows.compare")
@@ -84,7 +84,7 @@ def fit(manifest: str, name: str, tested: str) -> dict[str, float]:
     model = boldkit.make_model(name, "classification").fit(study[count:], y[count:])
     found = {"fit": time.perf_counter() - start}
     with suppress(ImportError):  # 0.1 made no estimates
-        from boldkit.comparison.costs import Size, cost_of
+        from boldkit.models.costs import Size, cost_of
 
         cost = cost_of(model, Size.of(study[count:], model))
         found |= {"estimate": cost.seconds, "estimated GB": cost.memory / 1e9}
@@ -95,7 +95,7 @@ def fit(manifest: str, name: str, tested: str) -> dict[str, float]:
 
 def whole(manifest: str, name: str, out: str) -> dict[str, float]:
     import boldkit
-    from boldkit.comparison import costs
+    from boldkit.models import costs
 
     costs.LONG_SECONDS = 0
     study, start = boldkit.load_study(manifest), time.perf_counter()

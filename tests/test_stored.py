@@ -85,7 +85,7 @@ def test_a_stored_bundle_is_drawn_with_the_scans_that_it_shows(name, tmp_path):
     assert "Reconstruction" in page and "data:image/png" in page
 
 
-@pytest.mark.parametrize("name", ["series/tangent-adjusted-export", "scans/best", "events/tff"])
+@pytest.mark.parametrize("name", ["scans/best", "events/tff"])
 def test_a_stored_bundle_is_evaluated(name):
     bundle = STORED / "0.2.0" / name
     found = boldkit.evaluate(bundle, bundle.with_name("study"), device="cpu", precision="fp32")
@@ -93,6 +93,14 @@ def test_a_stored_bundle_is_evaluated(name):
     expected = np.load(bundle / "expected.npz")["predict"][:, : outputs.shape[1]]
     np.testing.assert_allclose(outputs, expected, atol=0.003 * np.abs(expected).max())
     assert found.summary["seen_people"] == 0 and len(found.scores)
+
+
+def test_a_stored_adjusted_bundle_is_scored_among_like_people_of_whom_four_have_none():
+    bundle = STORED / "0.2.0/series/tangent-adjusted-export"
+    with pytest.raises(
+        boldkit.InputError, match="0 samples are tested beside another of like age, sex, site"
+    ):
+        boldkit.evaluate(bundle, bundle.with_name("study"))
 
 
 def test_a_stored_comparison_holds_its_maps_permutations_and_subgroups():

@@ -158,3 +158,8 @@ def absolute(path: Path | str) -> Path:
     """Resolved up to the file itself, whose name matters and may be a DataLad link."""
     path = Path(path).expanduser()
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Its rows, as JSON can hold them."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import boldkit
-from boldkit.comparison import costs
-from boldkit.comparison.costs import Cost, Size, announce, cost_of, processes_that_fit
+from boldkit.models import costs
+from boldkit.models.costs import Cost, Size, announce, cost_of, processes_that_fit
 from boldkit.study import store
 
 

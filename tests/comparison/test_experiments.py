@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import boldkit
-from boldkit.comparison.contenders import make_contenders
+from boldkit.comparison.lineup import make_lineup
 from boldkit.comparison.naming import named_models
 from boldkit.comparison.protocol import plan
 from boldkit.sampling import labelled
@@ -40,8 +40,8 @@ def quick(*models):
 def test_every_config_names_models_that_differ(config, simulated):
     settings = tomllib.loads((EXPERIMENTS / config).read_text())
     kinds = named_models(settings.pop("models"), settings)
-    contenders = make_contenders(kinds, settings, {}, plan(labelled(boldkit.load_study(simulated), "group")))
-    assert len({(one.family, one.train_share) for one in contenders}) == len(contenders) > len(kinds)
+    lineup = make_lineup(kinds, settings, {}, plan(labelled(boldkit.load_study(simulated), "group")))
+    assert len({(one.family, one.train_share) for one in lineup}) == len(lineup) > len(kinds)
 
 
 def test_each_ablation_changes_the_predictions(run, simulated, tmp_path):

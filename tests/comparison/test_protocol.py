@@ -5,8 +5,8 @@ import pytest
 
 import boldkit
 from boldkit.comparison.protocol import plan
-from boldkit.comparison.results import positive_class
 from boldkit.errors import InputError
+from boldkit.evaluation.description import positive_class
 from boldkit.sampling import labelled
 from boldkit.study import Study
 

@@ -9,6 +9,7 @@ import boldkit
 from boldkit.explaining import altered
 from boldkit.explaining.reliance import centred, reliance_rows
 from boldkit.loading import as_study
+from boldkit.scoring.tables import Scored
 from boldkit.study import Study
 
 
@@ -23,10 +24,8 @@ def signals(study):
 
 
 def verdicts(outputs, observed):
-    everyone = np.arange(len(observed))
-    rows = reliance_rows(
-        {name: centred(one) for name, one in outputs.items()}, observed, everyone, everyone, 0
-    )
+    centred_outputs = {name: centred(values)[None] for name, values in outputs.items()}
+    rows = reliance_rows(Scored(observed, np.arange(len(observed)), centred_outputs), 0)
     return {row["removed"]: row["verdict"] for row in rows}
 
 

@@ -64,7 +64,7 @@ def test_fmriprep_output_finds_all_that_belongs_to_a_run(raw, below):
     assert (scan.participant_id, scan.tr, scan.start_time, len(scan.voxels)) == ("sub-02", 3, 1.5, 80)
     wanted = {"session": "pre", "run": "1", "task": "music", "group": "b", "mood": "4", "mean_fd": "0.25"}
     assert wanted.items() <= scan.labels.items()
-    samples = labelled(study, "trial_type").study
+    samples = labelled(study, "trial_type", lag=0).study
     # Frames are at 1.5, 4.5, ... s. Without StartTime the second event would begin at frame 4.
     assert [(sample.start, sample.stop) for sample in samples[:2]] == [(0, 3), (3, 6)]
 

@@ -47,7 +47,10 @@ def test_censored_frames_keep_their_times_and_no_window_spans_the_gap(tmp_path):
     flags = [0, 1, 1, 1, *[0] * 11]
     (scan,) = study = run_with(tmp_path, outliers=[["framewise_displacement"], *[[flag] for flag in flags]])
     assert scan.times.tolist() == [0, *range(8, 30, 2)]
-    assert [sample.times.tolist() for sample in labelled(study, "trial_type").study] == [[10, 12], [20, 22]]
+    assert [sample.times.tolist() for sample in labelled(study, "trial_type", lag=0).study] == [
+        [10, 12],
+        [20, 22],
+    ]
     assert min(start for start, _ in windows(scan, 4, 2)) == 1
 
 
@@ -62,7 +65,7 @@ def test_volume_timing_times_each_frame(tmp_path):
     boldkit.prepare(tmp_path / "raw", tmp_path / "study")
     (scan,) = study = load_study(tmp_path / "study")
     assert scan.times.tolist() == times and scan.segments() == [(0, 4), (4, 8), (8, 12)]
-    assert labelled(study, "trial_type").study[0].times.tolist() == [10.5, 12.5]
+    assert labelled(study, "trial_type", lag=0).study[0].times.tolist() == [10.5, 12.5]
 
 
 @pytest.mark.parametrize("key", ["DummyScans", "NumberOfVolumesDiscardedByUser"])

@@ -77,7 +77,7 @@ def test_abide(cli, tmp_path, derivative):
 def test_haxby_is_split_into_runs_with_events(cli, tmp_path):
     study = fetched(cli, tmp_path, "haxby")
     np.testing.assert_allclose(volumes(study[1]), bold()[..., 6:], atol=0.1)
-    data = labelled(study, "trial_type")
+    data = labelled(study, "trial_type", lag=0)
     assert data.y.tolist() == ["face", "house", "house", "face"]
     assert [(sample.start, sample.stop) for sample in data.study] == [(1, 3), (4, 6), (0, 2), (4, 5)]
 

@@ -99,8 +99,8 @@ def test_weights_of_groups_give_the_metrics_of_their_samples_weights(seed, class
     rng = np.random.default_rng(seed)
     observed, group_of = rng.integers(classes, size=90), rng.permutation(90) % 12
     probabilities = rng.integers(1, 5, (90, classes)) / 4
-    weights, doubt = rng.integers(3, size=(6, 12)).astype(float), rng.random((2, 6, classes))
-    given, rest = (observed, probabilities.argmax(axis=1), probabilities), (1, group_of % 3, within, doubt)
+    weights, imagined = rng.integers(3, size=(6, 12)).astype(float), rng.random((2, 6, classes))
+    given, rest = (observed, probabilities.argmax(axis=1), probabilities), (1, group_of % 3, within, imagined)
     found = classification_metrics(*given, weights, *rest, group_of)
     for metric, expected in classification_metrics(*given, weights[:, group_of], *rest).items():
         np.testing.assert_allclose(found[metric], expected, atol=1e-12, err_msg=metric)

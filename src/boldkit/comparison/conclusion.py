@@ -8,25 +8,21 @@ from typing import Any
 import pandas as pd
 
 from boldkit.comparison.confounds import added_value, confound_tests
-from boldkit.comparison.contenders import Contender
-from boldkit.comparison.explaining import FoldExplanation, outline, records, reliance_over_folds
+from boldkit.comparison.explaining import FoldExplanation, reliance_over_folds
 from boldkit.comparison.jobs import Fold, Job
+from boldkit.comparison.lineup import ComparedModel
 from boldkit.comparison.permutations import Permutations, with_p_values
 from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.results import (
-    Tables,
-    cohort_table,
-    fold_table,
-    gather,
-    prediction_table,
-    site_table,
-)
-from boldkit.comparison.subgroups import subgroup_table
+from boldkit.comparison.results import Tables, fold_table, gather, prediction_table, site_table
 from boldkit.comparison.summary import summarise
 from boldkit.comparison.within import PEOPLE_COLUMNS, people_scores
 from boldkit.errors import warn
+from boldkit.evaluation.description import cohort_table
+from boldkit.evaluation.subgroups import subgroup_table
 from boldkit.explaining import reliance
 from boldkit.explaining.maps import located, over_folds, space_of
+from boldkit.explaining.outline import outline
+from boldkit.files import records
 from boldkit.geometry import Atlas, Attribution
 from boldkit.scoring.tables import score_tables
 
@@ -40,7 +36,7 @@ class _Explained:
 
 def conclude(
     protocol: Protocol,
-    contenders: Sequence[Contender],
+    lineup: Sequence[ComparedModel],
     work: Mapping[str, Sequence[Fold]],
     shuffled: Mapping[str, Sequence[Permutations]],
     failures: Mapping[Job, str],
@@ -66,13 +62,12 @@ def conclude(
         None,
     )
     explained = {
-        contender.name: found
-        for contender in contenders
-        if contender.name in complete
-        and (found := _explained(protocol, contender, work[contender.name], atlas))
+        compared.name: found
+        for compared in lineup
+        if compared.name in complete and (found := _explained(protocol, compared, work[compared.name], atlas))
     }
-    finished = [contender for contender in contenders if contender.name in outputs]
-    models = [contender for contender in finished if not contender.spec.control]
+    finished = [compared for compared in lineup if compared.name in outputs]
+    models = [compared for compared in finished if not compared.spec.control]
     suspects = [
         column for one in finished if one.name == "covariates" for column in one.estimator.label_columns()
     ]
@@ -99,7 +94,7 @@ def conclude(
         ),
         maps={name: found.attribution for name, found in explained.items()},
     )
-    return tables, summarise(protocol, contenders, outcomes, scored, tables) | {
+    return tables, summarise(protocol, lineup, outcomes, scored, tables) | {
         "people": records(people.drop(columns="participant_id").sort_values(["model", "metric", "value"])),
         "permutations": tests,
         "maps": {name: found.outline for name, found in explained.items()},
@@ -108,7 +103,7 @@ def conclude(
 
 
 def _explained(
-    protocol: Protocol, contender: Contender, jobs: Sequence[Fold], atlas: Atlas | None
+    protocol: Protocol, compared: ComparedModel, jobs: Sequence[Fold], atlas: Atlas | None
 ) -> _Explained | None:
     first = [job for job in jobs if job.repeat == 1]
     if not all(job.is_explained for job in first):
@@ -122,10 +117,10 @@ def _explained(
             folds.append(replace(fold, attribution=Attribution(None)))
             yield fold.attribution
 
-    own = contender.estimator.get_atlas()
+    own = compared.estimator.get_atlas()
     space = space_of(protocol.study, own or atlas)
     shared_regions = own is not None or protocol.study[0].grid is None
     mean, agreement = over_folds(attributions(), space, shared_regions)
     mean = located(mean, space, own or atlas, own)
-    rows = [] if contender.spec.control else reliance_over_folds(protocol, contender.name, folds)
+    rows = [] if compared.spec.control else reliance_over_folds(protocol, compared.name, folds)
     return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

@@ -12,11 +12,12 @@ import numpy as np
 from nibabel.filebasedimages import ImageFileError
 from sklearn.base import clone
 
-from boldkit.comparison.explaining import RECORD, FoldExplanation, outputs_of, rescored
+from boldkit.comparison.explaining import RECORD, FoldExplanation
 from boldkit.comparison.resources import ONE_AT_A_TIME, pinned
 from boldkit.core.keeping import logged_to, resumable
 from boldkit.core.summary import History
 from boldkit.errors import BoldkitWarning, InputError, TrainingError
+from boldkit.explaining.rescoring import outputs_of, rescored
 from boldkit.files import read_json, write_array, write_json, write_text
 from boldkit.study import Study
 from boldkit.terms import ON_COMMAND_LINE, speaking_of_flags

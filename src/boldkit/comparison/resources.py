@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from boldkit.core.estimator import Estimator, OnDevice
+from boldkit.core.estimator import Estimator
 from boldkit.models.controls import ScanBlind
 from boldkit.models.linear_model import FeatureModel
 
@@ -22,15 +22,6 @@ from boldkit.models.linear_model import FeatureModel
 # this too: loading a library while threadpoolctl lists them in another thread is a deadlock.
 ONE_AT_A_TIME = threading.RLock()
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-def is_accelerated(model: Estimator) -> bool:
-    """Whether it is a network that will not run on the CPU. A device that is not there is an error."""
-    if not isinstance(model, OnDevice):
-        return False
-    from boldkit.training import Runtime
-
-    return Runtime.of(model).device.type != "cpu"
 
 
 def gpu_count() -> int:

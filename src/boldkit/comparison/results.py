@@ -11,17 +11,14 @@ import pandas as pd
 
 from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.subgroups import MAX_SUBGROUPS, within
-from boldkit.errors import InputError
+from boldkit.evaluation.subgroups import MAX_SUBGROUPS, within
 from boldkit.explaining.stored import read_attribution, write_attribution
 from boldkit.files import read_output, write_table
 from boldkit.geometry import Attribution
 from boldkit.scoring.tables import SCORE_COLUMNS
-from boldkit.study import Study
 
 _TEXT = ("model", "other", "participant_id", "scan", "site", "column", "subgroup", "left_out", "reason")
 _SINCE_FORMAT_2 = ("subgroups", "confounds", "added_value")
-_NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,19 +48,6 @@ TABLES = [field.name for field in fields(Tables) if field.name not in ("maps", "
 """Those that every comparison writes."""
 
 
-def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:
-    """The class whose detection is scored: the one named, else the one that is no control, else the last."""
-    if classes is None:
-        if named is not None:
-            raise InputError("--positive names a class, and this is a regression. Drop it, or give --task.")
-        return None
-    if named is None:
-        return 0 if len(classes) == 2 and classes[1].lower() in _NEGATIVES else len(classes) - 1
-    if str(named) not in classes:
-        raise InputError(f"--positive is '{named}', which is not a class. Choose from {', '.join(classes)}.")
-    return classes.index(str(named))
-
-
 def gather(protocol: Protocol, outcomes: Mapping[str, Sequence[Outcome]]) -> dict[str, np.ndarray]:
     """For each model, (repeats, samples[, classes]) outputs, from an outcome for each split."""
     outputs = {model: np.zeros((protocol.repeats, *protocol.output_shape)) for model in outcomes}
@@ -71,11 +55,6 @@ def gather(protocol: Protocol, outcomes: Mapping[str, Sequence[Outcome]]) -> dic
         for split, outcome in zip(protocol.splits, parts, strict=True):
             outputs[model][split.repeat - 1, split.test] = outcome.outputs
     return outputs
-
-
-def cohort_table(study: Study) -> pd.DataFrame:
-    rows = [(lost.participant_id, lost.scan, lost.reason) for lost in study.excluded]
-    return pd.DataFrame(rows, columns=["participant_id", "scan", "reason"])
 
 
 def fold_table(protocol: Protocol) -> pd.DataFrame:

@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from boldkit.comparison.contenders import Contender
-from boldkit.comparison.explaining import records
 from boldkit.comparison.jobs import Outcome
+from boldkit.comparison.lineup import ComparedModel
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import Tables
 from boldkit.core.registry import model_names, spec_of
 from boldkit.errors import InputError
+from boldkit.evaluation.description import stimulus_of, what_is_scored
 from boldkit.features.regions import OnRegions
-from boldkit.files import PathLike, read_stored
+from boldkit.files import PathLike, read_stored, records
 from boldkit.models.controls import acquisition_columns
 from boldkit.readers.records import kind_of_reason
-from boldkit.sampling import Samples
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
@@ -88,21 +87,9 @@ def _from_format_2(summary: dict[str, Any]) -> None:
     )
 
 
-def stimulus_of(samples: Samples) -> dict[str, Any] | None:
-    """What a report says of a target's course that people share."""
-    if (shared := samples.dependence.shared) is None:
-        return None
-    return {
-        "named_by_target": shared.named_by_target,
-        "share": shared.share,
-        "column": None if shared.spans else samples.study.heading(shared.clock),
-        "n_segments": int(shared.segments.max()) + 1,
-    }
-
-
 def summarise(
     protocol: Protocol,
-    contenders: Sequence[Contender],
+    lineup: Sequence[ComparedModel],
     outcomes: Mapping[str, Sequence[Outcome]],
     scored: Scored,
     tables: Tables,
@@ -144,47 +131,41 @@ def summarise(
         "preparation": dict(study[0].preparation),
         "excluded": dict(Counter(map(kind_of_reason, tables.cohort["reason"]))),
         "models": {
-            contender.name: _model(contender, outcomes.get(contender.name, []), scored, protocol)
-            for contender in contenders
+            compared.name: _model(compared, outcomes.get(compared.name, []), scored, protocol)
+            for compared in lineup
         },
         **{name: records(getattr(tables, name)) for name in _REPORTED},
     }
 
 
-def what_is_scored(samples: Samples, rows: np.ndarray, count: int) -> str:
-    if samples.kind == "events":
-        return "events"
-    return "people" if count == len(set(samples.dependence.people[rows])) else "scans"
-
-
 def _model(
-    contender: Contender, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
+    compared: ComparedModel, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
 ) -> dict[str, Any]:
-    estimator, images = contender.estimator, protocol.study[0].grid is not None
+    estimator, images = compared.estimator, protocol.study[0].grid is not None
     units = protocol.samples.dependence.units(protocol.samples.y)
-    parts = [protocol.training_part(split, contender.train_share) for split in protocol.splits]
+    parts = [protocol.training_part(split, compared.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
-    made_by = contender.spec
+    made_by = compared.spec
     if outcomes and outcomes[0].made_by != made_by.name and outcomes[0].made_by in model_names():
         made_by = spec_of(outcomes[0].made_by)
     described = {
-        "kind": contender.spec.name,
+        "kind": compared.spec.name,
         "made_by": made_by.name,
         "beside": made_by.beside,
         "description": made_by.summary,
         "citations": dict(made_by.citations),
-        "family": contender.family,
-        "control": contender.spec.control,
+        "family": compared.family,
+        "control": compared.spec.control,
         "preset": estimator.preset,
-        "train_share": contender.train_share,
+        "train_share": compared.train_share,
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
         "init": estimator.starting_model() is not None,
-        "seen_people": contender.seen.people,
-        "seen_moments": contender.seen.moments,
-        "seen_unchecked": contender.seen.is_unchecked,
-        "matched_on": matched.columns if (matched := protocol.matched.get(contender.name)) else None,
-        "columns": estimator.label_columns() if contender.spec.control else None,
+        "seen_people": compared.seen.people,
+        "seen_moments": compared.seen.moments,
+        "seen_unchecked": compared.seen.is_unchecked,
+        "matched_on": matched.columns if (matched := protocol.matched.get(compared.name)) else None,
+        "columns": estimator.label_columns() if compared.spec.control else None,
         "regions": None,
         "removed": asdict(confounds) if (confounds := estimator.confounds_in(protocol.study)) else None,
         "adjusts_scans": estimator.adjusts_scans,
@@ -195,9 +176,9 @@ def _model(
     if isinstance(estimator, OnRegions):
         described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
     if outcomes:
-        outputs = scored.outputs[contender.name]
+        outputs = scored.outputs[compared.name]
         described |= (
-            binned(scored.observed, outputs) if scored.positive is None else curves(scored, contender.name)
+            binned(scored.observed, outputs) if scored.positive is None else curves(scored, compared.name)
         )
     return described
 

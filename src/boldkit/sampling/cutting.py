@@ -42,8 +42,8 @@ def labelled(
 ) -> Samples:
     """The samples that have a value of `target`: events if it is a column of theirs, or else scans."""
     data = find_samples(study, target, task=task, lag=lag, classes=classes)
-    for doubt in doubts(data):
-        warn(doubt)
+    for warning in target_warnings(data):
+        warn(warning)
     if not task and not classes and data.task == "classification":
         _mention_numbered_classes(study.heading(data.target), set(data.y))
     if lost := [
@@ -184,7 +184,7 @@ def _column(study: Study, target: str) -> tuple[str, bool]:
     return heading(name), True
 
 
-def doubts(data: Samples) -> list[str]:
+def target_warnings(data: Samples) -> list[str]:
     """What looks wrong with a target, and may be right."""
     shown, study = data.study.heading(data.target), data.study
     pairs = [

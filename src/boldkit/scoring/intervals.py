@@ -47,7 +47,7 @@ def weightings(
         yield np.vstack([np.ones((int(done == 0), draws.shape[1])), draws])
 
 
-def doubts(classes: int, seed: list[int]) -> np.ndarray:
+def prior_weights(classes: int, seed: list[int]) -> np.ndarray:
     """(2, weightings, classes) weights of imagined samples, right and wrong, which are 0 for the data alone.
 
     Resampling 6 patients who were all found never finds a miss. Jeffreys' prior supplies what it cannot.

@@ -32,14 +32,14 @@ def classification_metrics(
     positive: int,
     folds: np.ndarray | None = None,
     within: Within = "folds",
-    doubt: np.ndarray | None = None,
+    imagined: np.ndarray | None = None,
     group_of: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Classes are column numbers of (samples, classes) `probabilities`.
 
     With two classes, AUC, precision, recall, specificity and F1 are those of `positive`. With more, they are
-    means over the classes that occur in `observed`, each against the rest. `doubt` (2, weightings, classes)
-    holds the weights of imagined samples of each class, one always right and one always wrong.
+    means over the classes that occur in `observed`, each against the rest. `imagined` (2, weightings,
+    classes) has weights of imagined samples of each class, one always right and one always wrong.
     With `group_of` the weights are (weightings, groups), and a person's events cost little more than one.
     """
     classes = probabilities.shape[1]
@@ -47,7 +47,9 @@ def classification_metrics(
     scored = np.array([positive]) if classes == 2 else present
     is_class, own = np.eye(classes)[observed], np.arange(len(observed))
     group_of = own if group_of is None else group_of
-    right, wrong = np.zeros((2, len(weights), classes)) if doubt is None else doubt * is_class.any(axis=0)
+    right, wrong = (
+        np.zeros((2, len(weights), classes)) if imagined is None else imagined * is_class.any(axis=0)
+    )
     strays = (wrong.sum(axis=1, keepdims=True) - wrong) / (classes - 1)
 
     def counts(weights: np.ndarray, group_of: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -13,8 +13,8 @@ from boldkit.scoring.folds import combined
 from boldkit.scoring.intervals import (
     Factor,
     difference_test,
-    doubts,
     holm,
+    prior_weights,
     score_interval,
     verdict,
     weightings,
@@ -84,7 +84,7 @@ class Scored:
         self,
         model: str,
         weights: np.ndarray,
-        doubt: np.ndarray | None = None,
+        imagined: np.ndarray | None = None,
         group_of: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         """For each metric, its (repeats, weightings) values. `weights` are of units, or of their groups."""
@@ -103,7 +103,7 @@ class Scored:
                     )["r"]
             else:
                 given = self.observed, outputs.argmax(axis=1), outputs, weights, self.positive
-                repeats.append(classification_metrics(*given, *within, doubt, group_of))
+                repeats.append(classification_metrics(*given, *within, imagined, group_of))
         return {metric: np.array([repeat[metric] for repeat in repeats]) for metric in repeats[0]}
 
     def _mean_over_people(self, model: str, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -153,7 +153,7 @@ def score_tables(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Scores averaged over repeats, and each ordered pair's differences. All meet the same resamples.
 
-    Without the `prior` of `doubts`, identical predictions differ by exactly nothing.
+    Without the `prior`, identical predictions differ by exactly nothing.
     """
     values: dict[str, dict[str, np.ndarray]] = {}
     # People's own models share no training samples, and so no luck but that of a stimulus.
@@ -185,8 +185,8 @@ def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np
     # between studies. So such designs only step a little towards each resample, and extrapolate.
     step = _SMALL_STEP if scored.strata or scored.segments is not None else 1.0
     # Each model has doubts of its own, or two that agree on a few patients would seem sure to agree on all.
-    doubt = {
-        model: step * doubts(outputs.shape[2], [seed, crc32(model.encode())])
+    priors = {
+        model: step * prior_weights(outputs.shape[2], [seed, crc32(model.encode())])
         for model, outputs in scored.outputs.items()
         if prior and outputs.ndim == 3 and np.ptp(outputs, axis=1).any()
     }
@@ -195,7 +195,7 @@ def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np
     first = np.unique(group_of, return_index=True)[1]
     for weights in weightings([levels[first] for levels in scored.factors], len(group_of), seed, step):
         for model, own in blocks.items():
-            imagined = doubt[model][:, done : done + len(weights)] if model in doubt else None
+            imagined = priors[model][:, done : done + len(weights)] if model in priors else None
             own.append(scored.metrics(model, weights, imagined, group_of))
         done += len(weights)
     found = {

@@ -23,7 +23,7 @@ from boldkit.loading.survey import Survey
 from boldkit.readers.images import Volumes
 from boldkit.readers.records import Exclusion, Problem
 from boldkit.readers.sources import open_source
-from boldkit.sampling import Samples, doubts, find_samples, losses
+from boldkit.sampling import Samples, find_samples, losses, target_warnings
 from boldkit.study.codes import codes_message, suspect_codes
 from boldkit.study.grid import Grid
 from boldkit.study.inspection import Inspected
@@ -95,8 +95,8 @@ def check(
         findings.samples["classes"] = dict(sorted(counts.items()))
         _report_left_out(survey, labelled.study.excluded[len(study.excluded) :])
         study = labelled.study
-        for doubt in doubts(labelled):
-            survey.listing.report("warning", doubt)
+        for warning in target_warnings(labelled):
+            survey.listing.report("warning", warning)
     usable = {scan.name for scan in study}
     findings.scans = [_entry(found, found.record.name in usable) for found in survey.found]
     findings.problems, findings.excluded = survey.problems, list(study.excluded)

@@ -12,22 +12,22 @@ from sklearn.base import clone
 
 import boldkit
 from boldkit.comparison.conclusion import conclude
-from boldkit.comparison.confounds import checked_confounds
-from boldkit.comparison.contenders import Contender, make_contenders
-from boldkit.comparison.costs import Cost, Size, announce, cost_of, processes_that_fit, refuse_early
 from boldkit.comparison.jobs import Fold, Job
+from boldkit.comparison.lineup import ComparedModel, make_lineup
 from boldkit.comparison.naming import Models, Settings, is_registered, named_models
 from boldkit.comparison.permutations import check_count, permutation_jobs
 from boldkit.comparison.protocol import Protocol, plan
-from boldkit.comparison.resources import gpu_count, is_accelerated
-from boldkit.comparison.results import TABLES, positive_class
+from boldkit.comparison.resources import gpu_count
+from boldkit.comparison.results import TABLES
 from boldkit.comparison.runners import Runner, runner
-from boldkit.comparison.subgroups import subgroup_columns
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.comparison.within import check_within, plan_within
+from boldkit.confounds.checking import checked_confounds
 from boldkit.core.estimator import OnDevice
 from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
+from boldkit.evaluation.description import positive_class
+from boldkit.evaluation.subgroups import subgroup_columns
 from boldkit.explaining.maps import check_atlas
 from boldkit.explaining.stored import FILES
 from boldkit.files import PathLike, digest, write_json
@@ -35,6 +35,15 @@ from boldkit.geometry import Atlas
 from boldkit.launcher import launched_rank
 from boldkit.loading import Data
 from boldkit.loading.studies import load_if
+from boldkit.models.costs import (
+    Cost,
+    Size,
+    announce,
+    cost_of,
+    is_accelerated,
+    processes_that_fit,
+    refuse_early,
+)
 from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
@@ -168,7 +177,7 @@ def compare(
         columns = subgroup_columns(protocol.study, subgroups)
         if protocol.samples.classes:  # within one class there is nothing to tell apart
             columns = [column for column in columns if column != samples.target]
-        contenders = make_contenders(
+        lineup = make_lineup(
             kinds,
             settings,
             shared,
@@ -179,26 +188,26 @@ def compare(
             allow_seen=allow_seen,
             other_people=other_people,
         )
-        removed = {one.name: one.estimator.confounds_in(protocol.study) for one in contenders}
-        removed |= {one.name: confounds for one in contenders if one.spec.control and confounds.columns}
+        removed = {one.name: one.estimator.confounds_in(protocol.study) for one in lineup}
+        removed |= {one.name: confounds for one in lineup if one.spec.control and confounds.columns}
         protocol = protocol.matching({name: own for name, own in removed.items() if own})
-        for drawn_on in {atlas, *(one.estimator.get_atlas() for one in contenders)}:
+        for drawn_on in {atlas, *(one.estimator.get_atlas() for one in lineup)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
-        work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in contenders}
+        work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in lineup}
         scoring = digest([positive_place, protocol.samples.groups.tolist(), protocol.samples.target])
         output.claim_cache(
             "jobs",
             [scoring, [job.folder.name for own in work.values() for job in own]],
-            all(is_tracked(one.estimator) for one in contenders),
+            all(is_tracked(one.estimator) for one in lineup),
             partial(_check_only_adds, folder, work, scoring),
         )
-        tested = [one.name for one in contenders if one.train_share == 1 and one.spec.name != "constant"]
+        tested = [one.name for one in lineup if one.train_share == 1 and one.spec.name != "constant"]
         shuffled = permutation_jobs(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
-        processes = jobs if jobs and jobs > 0 else _default_processes(contenders, threads, scheduler)
-        costs = _costs(contenders, work, protocol)
+        processes = jobs if jobs and jobs > 0 else _default_processes(lineup, threads, scheduler)
+        costs = _costs(lineup, work, protocol)
         if not scheduler:
             processes = processes_that_fit([one for own in costs.values() for one in own], processes)
         announce(costs, processes)
@@ -206,9 +215,7 @@ def compare(
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
             if finished := [name for name in shuffled if all(job.is_scored for job in work[name])]:
                 failures |= _run(run, [job for name in finished for job in shuffled[name]])
-        tables, summary = conclude(
-            protocol, contenders, work, shuffled, failures, positive_place, atlas, columns
-        )
+        tables, summary = conclude(protocol, lineup, work, shuffled, failures, positive_place, atlas, columns)
         summary["lag"] = lag
         if out is not None:
             with output.staged() as stage:
@@ -219,14 +226,14 @@ def compare(
 
 
 def _jobs(
-    contender: Contender,
+    compared: ComparedModel,
     protocol: Protocol,
     threads: int,
     explain: bool,
     folder: Path,
     board: PathLike | None,
 ) -> list[Fold]:
-    study, y, estimator = protocol.study, protocol.samples.y, contender.estimator
+    study, y, estimator = protocol.study, protocol.samples.y, compared.estimator
     confounds = estimator.confounds_in(study)
     columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
     runs = {scan.name: scan for scan in study}
@@ -252,17 +259,17 @@ def _jobs(
     common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind])
     jobs = []
     for split in protocol.splits:
-        train = protocol.training_part(split, contender.train_share)
+        train = protocol.training_part(split, compared.train_share)
         key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
         seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
-        where = folder / STATE / "jobs" / f"{contender.name}-{key}"
-        explains = explain and contender.spec.has_map and split.repeat == 1
+        where = folder / STATE / "jobs" / f"{compared.name}-{key}"
+        explains = explain and compared.spec.has_map and split.repeat == 1
         logs = (
-            None if board is None else Path(board, contender.name, f"{split.repeat}-{split.fold}").absolute()
+            None if board is None else Path(board, compared.name, f"{split.repeat}-{split.fold}").absolute()
         )
         jobs.append(
             Fold(
-                model=contender.name,
+                model=compared.name,
                 repeat=split.repeat,
                 fold=split.fold,
                 estimator=seeded,
@@ -294,11 +301,11 @@ def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: s
 
 
 def _costs(
-    contenders: Sequence[Contender], work: Mapping[str, Sequence[Fold]], protocol: Protocol
+    lineup: Sequence[ComparedModel], work: Mapping[str, Sequence[Fold]], protocol: Protocol
 ) -> dict[str, list[Cost | None]]:
     """Of the jobs that are still to do. The controls take next to nothing."""
     costs = {}
-    for one in (one for one in contenders if not one.spec.control):
+    for one in (one for one in lineup if not one.spec.control):
         size = Size.of(protocol.study, one.estimator, len(protocol.samples.classes or [0]))
         costs[one.name] = [
             cost_of(one.estimator, size.times(len(job.train) / size.samples), job.threads)
@@ -308,8 +315,8 @@ def _costs(
     return costs
 
 
-def _default_processes(contenders: Sequence[Contender], threads: int, scheduler: str | None) -> int:
-    networks = [contender.estimator for contender in contenders if isinstance(contender.estimator, OnDevice)]
+def _default_processes(lineup: Sequence[ComparedModel], threads: int, scheduler: str | None) -> int:
+    networks = [compared.estimator for compared in lineup if isinstance(compared.estimator, OnDevice)]
     if scheduler or any(model.devices > 1 for model in networks):
         return 1
     if any(map(is_accelerated, networks)):

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boldkit.comparison.explaining import records
-from boldkit.comparison.results import cohort_table, positive_class
-from boldkit.comparison.subgroups import subgroup_columns, subgroup_table
-from boldkit.comparison.summary import stimulus_of, what_is_scored
 from boldkit.confounds.adjustment import Confounds
 from boldkit.confounds.design import named_columns
 from boldkit.confounds.matching import check_matched, matched_strata
 from boldkit.core.estimator import Estimator
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, recorded_warnings
-from boldkit.files import PathLike, write_json, write_table
+from boldkit.evaluation.description import cohort_table, positive_class, stimulus_of, what_is_scored
+from boldkit.evaluation.subgroups import subgroup_columns, subgroup_table
+from boldkit.files import PathLike, records, write_json, write_table
 from boldkit.loading import Data
 from boldkit.outputs import Output, output_folder
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report

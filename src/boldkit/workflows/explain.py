@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from boldkit.comparison.explaining import outline, outputs_of, records, rescored
 from boldkit.core.estimator import Estimator
 from boldkit.core.registry import spec_for
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.explaining.maps import located, space_of
+from boldkit.explaining.outline import outline
 from boldkit.explaining.reliance import COLUMNS, MIN_SAMPLES, reliance_rows
+from boldkit.explaining.rescoring import outputs_of, rescored
 from boldkit.explaining.stored import FILES, write_attribution
-from boldkit.files import PathLike, digest, write_table
+from boldkit.files import PathLike, digest, records, write_table
 from boldkit.geometry import Atlas, Attribution
 from boldkit.loading import Data
 from boldkit.outputs import output_folder

@@ -9,9 +9,7 @@ from typing import Any
 
 import torch
 
-from boldkit.comparison.confounds import checked_confounds
-from boldkit.comparison.costs import Size, announce, cost_of, refuse_early
-from boldkit.comparison.results import cohort_table, positive_class
+from boldkit.confounds.checking import checked_confounds
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load, write_bundle
 from boldkit.core.estimator import Estimator
 from boldkit.core.keeping import check_tensorboard, logged_to, resumable
@@ -19,12 +17,14 @@ from boldkit.core.making import make_model
 from boldkit.core.registry import spec_of
 from boldkit.core.summary import Target
 from boldkit.errors import InputError
+from boldkit.evaluation.description import cohort_table, positive_class
 from boldkit.files import PathLike, write_table
 from boldkit.geometry import Atlas
 from boldkit.geometry.map_files import ENDINGS
 from boldkit.launcher import launched_rank
 from boldkit.loading import Data
 from boldkit.loading.studies import load_if
+from boldkit.models.costs import Size, announce, cost_of, refuse_early
 from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.report.bundle import write_bundle_report

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from boldkit.comparison.confounds import checked_confounds
 from boldkit.comparison.naming import Settings, is_registered, predictive, simpler_than
 from boldkit.comparison.protocol import Protocol
-from boldkit.comparison.resources import is_accelerated
 from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.checking import checked_confounds
 from boldkit.confounds.design import named_columns
 from boldkit.core.making import configured, make_model, offered
 from boldkit.core.registry import ModelSpec, spec_for, spec_of
@@ -24,6 +23,7 @@ from boldkit.features.regions import OnRegions
 from boldkit.files import digest
 from boldkit.geometry import Parcels, learn_dense
 from boldkit.models.controls import ScanBlind, acquisition_columns
+from boldkit.models.costs import is_accelerated
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
 from boldkit.sampling.seen import Seen, check_unseen
@@ -33,7 +33,7 @@ NO_CONFOUNDS = Confounds((), None)
 
 
 @dataclass(frozen=True)
-class Contender:
+class ComparedModel:
     name: str
     spec: ModelSpec
     family: str
@@ -44,7 +44,7 @@ class Contender:
     """What the model that it starts from had met of the study."""
 
 
-def make_contenders(
+def make_lineup(
     sources: Mapping[str, Any],
     settings: Settings,
     shared: Mapping[str, Any],
@@ -55,7 +55,7 @@ def make_contenders(
     init: Any = None,
     allow_seen: bool = False,
     other_people: bool = False,
-) -> list[Contender]:
+) -> list[ComparedModel]:
     """The models as named, then the controls. `shared` holds parameters for all of them."""
     study, target, task = protocol.study, protocol.samples.target, protocol.samples.task
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
@@ -69,7 +69,7 @@ def make_contenders(
     kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
     if init is not None and "tff" not in kinds.values():
         raise InputError("--init is for tff, which is not among the models. Add it, or drop --init.")
-    contenders = []
+    lineup = []
     for name, kind in sorted(kinds.items(), key=lambda item: item[1] in CONTROLS):
         own = {"init": init} if kind == "tff" and init is not None else {}
         own |= {**settings.get(kind, {}), **settings.get(name, {})}
@@ -95,16 +95,16 @@ def make_contenders(
         if start := estimator.starting_model():
             seen = check_unseen(start.trained_on_, protocol.samples, subject, allow_seen, other_people)
         family = digest([kind or name, own])
-        contenders += [
-            Contender(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
+        lineup += [
+            ComparedModel(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
         ]
-    names = Counter(contender.name.lower() for contender in contenders)
+    names = Counter(compared.name.lower() for compared in lineup)
     if twice := [name for name, count in names.items() if count > 1]:
         raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
     people = protocol.samples.dependence.people * bool(protocol.within)
     for person in np.unique(people):  # whose own models need no common space
-        _check_fit(contenders, study[people == person])
-    return contenders
+        _check_fit(lineup, study[people == person])
+    return lineup
 
 
 def _with_simpler_models(sources: Mapping[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:
@@ -184,15 +184,15 @@ def _check_kind_of_data(name: str, spec: ModelSpec, study: Study) -> None:
         )
 
 
-def _check_fit(contenders: Sequence[Contender], study: Study) -> None:
+def _check_fit(lineup: Sequence[ComparedModel], study: Study) -> None:
     """Meet now what every fold would meet later. Nothing that is learned here is kept."""
     on_voxels = False
     checked = set()
-    for contender in contenders:
-        estimator = contender.estimator
+    for compared in lineup:
+        estimator = compared.estimator
         is_accelerated(estimator)  # which refuses a missing device
         if not isinstance(estimator, OnRegions):
-            on_voxels |= contender.spec.needs_images
+            on_voxels |= compared.spec.needs_images
         elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):
             on_voxels = True
         elif id(estimator.atlas) not in checked:

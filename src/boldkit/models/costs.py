@@ -16,7 +16,6 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
-from boldkit.comparison.resources import is_accelerated
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.errors import InputError
@@ -72,6 +71,15 @@ class Cost:
     memory: float
     """Bytes."""
     remedy: str
+
+
+def is_accelerated(model: Estimator) -> bool:
+    """Whether it is a network that will not run on the CPU. A device that is not there is an error."""
+    if not isinstance(model, OnDevice):
+        return False
+    from boldkit.training import Runtime
+
+    return Runtime.of(model).device.type != "cpu"
 
 
 def cost_of(model: Estimator, size: Size, threads: int = 1) -> Cost | None:
