@@ -15,7 +15,6 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import boldkit
 from benchmarks import task_data
 from benchmarks.harness import paired
-from boldkit.sampling.trials import trial_patterns
 
 
 def separate_accuracy(runs: list[task_data.Run], peak: float, groups: np.ndarray, folds: int) -> float:
@@ -34,7 +33,7 @@ def accuracies(models: list[str], runs: list[task_data.Run], **options: object) 
 
 
 def run(arguments: argparse.Namespace) -> dict[str, object]:
-    """100 trials in a run of 50,000 voxels, from its file, against nilearn's least squares separate.
+    """100 trials in a run of 50,000 voxels, from file to files, against nilearn's least squares separate.
 
     nilearn fits only every tenth trial, and its time counts tenfold.
     """
@@ -49,17 +48,17 @@ def run(arguments: argparse.Namespace) -> dict[str, object]:
             "participant_id\tpath\tevents\tmask\ttr\n1\tbold.nii\tevents.tsv\tmask.nii\t2\n"
         )
 
-        def product() -> np.ndarray:
+        def product() -> None:
             with tempfile.TemporaryDirectory() as fresh:
-                samples = boldkit.samples(boldkit.prepare(folder / "scans.tsv", fresh), "trial_type")
-                return trial_patterns(samples.X, lambda scan: scan.normalised())
+                boldkit.trials(folder / "scans.tsv", fresh)
 
         def baseline() -> None:
             image = nib.load(folder / "bold.nii")
             for trial in range(0, 100, 10):
                 named = events.assign(trial_type=np.where(events.index == trial, "this", "others"))
                 model = FirstLevelModel(t_r=2, hrf_model="spm", mask_img=mask, noise_model="ols")
-                model.fit(image, named).compute_contrast("this", output_type="effect_size")
+                estimate = model.fit(image, named).compute_contrast("this", output_type="effect_size")
+                estimate.to_filename(folder / "estimate.nii.gz")
 
         found = paired(product, baseline, repeats=arguments.repeats)
     return found | {key: 10 * found[key] for key in ("ratio", "baseline_seconds")}

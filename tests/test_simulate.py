@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from boldkit import load_study, simulate_study
+from boldkit import load_study, simulate_study, trials
+from boldkit.cli import main
+from boldkit.simulate.person import CENTRES_MM
 from boldkit.workflows.check import check
 
 SMALL = {"n_people": 2, "n_frames": 5, "voxel_size": 24}
@@ -92,3 +94,17 @@ def test_what_bids_has_no_names_for_is_hidden_from_its_validator(tiny_manifest):
     left = {path.name for path in set(folder.glob("[!.]*.*")) - ignored}
     assert left == {"dataset_description.json", "participants.tsv"}
     assert json.loads(next(folder.glob("sub-*/func/*_bold.json")).read_text())["SkullStripped"] is True
+
+
+def test_a_task_study_holds_the_patterns_that_its_truth_states(tmp_path):
+    sizes = ["--people", "2", "--runs", "2", "--voxel-size", "12", "--own-share", "1", "--effect-size", "3"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["simulate", "--design", "task", "--series", "--out", str(tmp_path), *sizes])
+    truth = json.loads((tmp_path / "truth.json").read_text())
+    maps = load_study(trials(tmp_path / "manifest.tsv", tmp_path / "trials"))
+    columns = [CENTRES_MM.tolist().index(centre) for centre in truth["centers_mm"]]
+    table = pd.DataFrame([scan.mean[columns] for scan in maps])
+    means = table.groupby([maps.participant_ids, maps.labels["trial_type"]]).mean().to_numpy().reshape(2, -1)
+    planted = [np.ravel(list(own.values())) for own in truth["patterns"].values()]
+    likeness = np.corrcoef(means, planted)[:2, 2:]
+    assert likeness.diagonal().min() > 0.85 and np.fliplr(likeness).diagonal().max() < 0.5

@@ -7,7 +7,7 @@ __version__ = "0.3.0"
 # Imported on first use, so that `boldkit --help` does not wait for torch.
 _PUBLIC = {
     "errors": ["InputError", "BoldkitWarning"],
-    "simulate": ["simulate_study"],
+    "simulate": ["simulate_study", "simulate_task"],
     "study": ["Study"],
     "loading": ["load_study", "prepare"],
     "workflows.check": ["check"],
@@ -18,6 +18,7 @@ _PUBLIC = {
     "models.factors": ["DMFA", "TFA", "HTFA", "NTFA"],
     "models.hmm": ["HMM"],
     "workflows.states": ["states"],
+    "workflows.trials": ["trials"],
     "core.bundle": ["load"],
     "core.making": ["make_model"],
     "core.registry": ["ModelSpec", "register"],

@@ -93,11 +93,12 @@ def read_output(path: PathLike, text: Iterable[str]) -> "pd.DataFrame":
     except (FileNotFoundError, ValueError) as error:
         raise InputError(f"{path} is missing or damaged. Restore it, or run its command again.") from error
     return table.assign(
-        **{name: table[name].map(_as_typed) for name in table.columns.intersection(list(text))}
+        **{name: table[name].map(as_typed) for name in table.columns.intersection(list(text))}
     )
 
 
-def _as_typed(cell: Any) -> Any:
+def as_typed(cell: Any) -> Any:
+    """Without the apostrophe that `write_table` puts before a formula."""
     return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell[1:]) else cell
 
 

@@ -11,7 +11,7 @@ _SWITCHES = "allow-seen|allow-single|explain|other-people|overwrite|skip-bad"
 _OPTIONS = (
     "atlas|classes|confounds|covariates|derivative|detrend|devices|drop-frames|dvars-threshold|fd-threshold|"
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
-    "participant-label|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
+    "participant-label|peak|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
     "adjust|mesh|space|surface|events|harmonize|figures|licence|permutations|subgroups|task|tensorboard|"
     "threads|tr|within|voxel-size"
 )

@@ -71,7 +71,7 @@ class Reference:
             in_template=bool(first.grid) and not first.own_space and (several or "space" in first.labels),
             are_connectomes=first.is_connectome,
             least_overlap=overlap,
-            least_likeness=likeness,
+            least_likeness=0.0 if first.is_activation_map else likeness,  # estimates show no anatomy
             n_frames=float(np.median([scan.whole().n_frames for scan in stored])),
         )
 

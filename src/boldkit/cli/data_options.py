@@ -40,7 +40,7 @@ class DataOptions:
     participant_label: Annotated[list[str] | None, _data("Use only these people.", metavar="ID,ID")] = None
     select: Annotated[
         list[str] | None,
-        _data("Use only scans with this entity or label, as task=rest or site=A,B.", metavar="KEY=VALUE"),
+        _data("Use only scans or events with this label, as task=rest or site=A,B.", metavar="KEY=VALUE"),
     ] = None
     space: Annotated[str | None, _data("A template such as fsLR, or volume or surface.", metavar="NAME")] = (
         None

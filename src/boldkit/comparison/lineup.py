@@ -26,6 +26,7 @@ from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.costs import is_accelerated
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS
+from boldkit.sampling.kinds import WITHOUT_FRAMES
 from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.study import Study
 
@@ -62,7 +63,7 @@ def make_lineup(
     columns = list(dict.fromkeys([*columns, *confounds.columns]))
     removed = {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
     # The mean of a 3D image is the image, and so no control.
-    has_anatomy = all(scan.grid for scan in study) and protocol.samples.kind != "3D images"
+    has_anatomy = all(scan.grid for scan in study) and protocol.samples.kind not in WITHOUT_FRAMES
     applies = {"mean-image": has_anatomy, "covariates": bool(columns), "constant": True}
     everyone, settings = _with_simpler_models(sources, settings)
     everyone |= {name: name for name in CONTROLS if applies[name]}

@@ -20,6 +20,7 @@ from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored, records
 from boldkit.models.controls import acquisition_columns
 from boldkit.readers.records import kind_of_reason
+from boldkit.sampling.kinds import WITHOUT_FRAMES
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
@@ -116,7 +117,7 @@ def summarise(
         "people_split": dependence.splits_people,
         "splits_runs": dependence.splits_runs,
         "stimulus": stimulus_of(samples),
-        "lacks_motion": samples.kind != "3D images"
+        "lacks_motion": samples.kind not in WITHOUT_FRAMES
         and set(acquisition_columns(study)) <= {study.role("site")},
         "within": protocol.within,
         "crossed": protocol.is_crossed,

@@ -11,6 +11,7 @@ from boldkit.comparison.protocol import DEFAULT_FOLDS, Protocol, Split, check_co
 from boldkit.errors import InputError, warn
 from boldkit.sampling import Samples
 from boldkit.sampling.dependence import PERSON, RUNS
+from boldkit.sampling.kinds import run_of_map
 from boldkit.scoring.tables import score_tables
 from boldkit.study import Exclusion, Study
 from boldkit.text import heading, some
@@ -38,6 +39,8 @@ def plan_within(
     if leave_out:
         study = (samples := samples.with_value_of(study.column(leave_out))).study
     column = study.column(named) if (named := groups or leave_out) else RUNS
+    if column == RUNS and samples.dependence.are_maps and not all(map(run_of_map, study)):
+        raise InputError("Maps of one run share its noise. Give each map's run in the manifest's column run.")
     rows_of = pd.Series(samples.y).groupby(samples.dependence.people).indices.values()
     people = [(rows, replace(samples.at(rows), grouped_by=column)) for rows in rows_of]
     # A few short runs often agree by chance. A design that repeats its order does so for most people.

@@ -31,7 +31,7 @@ class ModelSpec:
         geometries: "volume" if it takes images, "surface" if it is also checked on surface data, and
             "parcels" if it takes region series.
         needs_time: Whether it refuses samples of one frame.
-        kinds: The kinds of sample that it takes, among "whole scans", "events" and "3D images".
+        kinds: The samples that it takes, among "whole scans", "events", "3D images" and "activation maps".
         takes_connectomes: Whether it also takes connectivity matrices in place of series.
         has_map: Whether `explain` works.
         control: Whether it stands in a comparison to show what needs no brain activity.

@@ -44,6 +44,6 @@ def stimulus_of(samples: Samples) -> dict[str, Any] | None:
 
 
 def what_is_scored(samples: Samples, rows: np.ndarray, count: int) -> str:
-    if samples.kind == "events":
-        return "events"
+    if samples.kind in ("events", "activation maps"):
+        return samples.kind
     return "people" if count == len(set(samples.dependence.people[rows])) else "scans"

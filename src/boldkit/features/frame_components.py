@@ -22,7 +22,7 @@ from boldkit.nn.tff.readouts import POOLINGS, pooled_embedding
 from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.parameters import Count
 from boldkit.progress import track
-from boldkit.sampling.kinds import check_kind, sample_kind
+from boldkit.sampling.kinds import WITHOUT_FRAMES, check_kind, sample_kind
 from boldkit.study import Scan, Study
 from boldkit.training import Runtime, seeded, weights_of
 
@@ -36,7 +36,7 @@ def learn_components(study: Study, geometry: Geometry, count: int | None, seed: 
     kind = sample_kind(study)
     settings = EncoderSettings(
         width=count or (256 if kind == "events" else 128),  # their patterns lie in weaker components
-        anatomy="network" if kind == "3D images" else "none",
+        anatomy="network" if kind in WITHOUT_FRAMES else "none",
     )
     if isinstance(geometry, Volume):
         extent = extent_of(geometry)

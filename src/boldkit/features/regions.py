@@ -127,11 +127,13 @@ class SpectrumFeatures(RegionFeatures):
 
 
 class ResponseFeatures(RegionFeatures):
-    """Each region's response to an event: its estimate, or with a `lag` the mean of its frames.
+    """Each region's response to an event: its estimate, with a `lag` its frames' mean, or a map's value.
 
     Args:
         atlas, n_regions: As for `RegionFeatures`.
     """
 
     def _measured(self, study: Study) -> np.ndarray:
+        if all(scan.is_activation_map for scan in study):
+            return np.array([self.regions_.mean(scan) for scan in study], np.float32)
         return trial_patterns(study, lambda run: next(self.regions_.series([run])))

@@ -14,7 +14,7 @@ SMOOTHING_SIGMA_VOXELS = 1.0
 
 
 class VoxelFeatures(Features):
-    """An event's response, a 3D image as it is, or a whole scan's mean and amplitude, in each voxel.
+    """In each voxel: an event's response, a map's value, a 3D image's, or a scan's mean and amplitude.
 
     Args:
         anatomy_only: Whether to take the scan's mean image alone, whatever the sample.
@@ -52,6 +52,8 @@ class VoxelFeatures(Features):
         return np.array([self._joined([one]) for one in patterns], np.float32) if self.smoothed else patterns
 
     def _of_scan(self, view: View) -> list[np.ndarray]:
+        if self.sample_kind_ == "activation maps" and not self.anatomy_only:
+            return [view.mean]  # its scale carries signal
         maps = _anatomy(view, self.space_)
         if self.anatomy_only or self.sample_kind_ == "3D images":
             return maps

@@ -166,8 +166,9 @@ class Parcels:
         return kept[0].copy()
 
     def _empty(self, scan: Scan) -> tuple[np.ndarray]:
-        if scan.whole().n_frames < 2:
-            raise InputError(f"{scan.name} has one frame, and this model needs time. Try voxel-linear.")
+        if scan.is_activation_map and not scan.grid:
+            return (self.mean(scan) == 0,)
+        _require_time(scan)
         return (self._averaging(scan) @ scan.std == 0,)
 
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
@@ -212,6 +213,7 @@ class Parcels:
         return scan.grid is None and scan.regions == self.labels and self.source is None
 
     def _extract(self, scan: Scan, scaled: bool) -> np.ndarray:
+        _require_time(scan)
         if self._is_as_stored(scan):
             signal = scan.normalised() * scan.std
         else:
@@ -322,6 +324,12 @@ def _painting(space: Space, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.n
             distances -= distances.min()
             rows[inside], fading[inside] = row, 1 - _FADE * distances / (distances.max() or 1.0)
     return rows, fading, centres
+
+
+def _require_time(scan: Scan) -> None:
+    if scan.whole().n_frames < 2:
+        other = "voxel-linear" if scan.grid else "best"
+        raise InputError(f"{scan.name} has one frame, and this model needs time. Try {other}.")
 
 
 def _refuse_if_turned(scan: Scan, n_regions: int) -> None:

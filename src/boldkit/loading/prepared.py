@@ -16,6 +16,7 @@ from boldkit.readers.disk import content, reading, stamp
 from boldkit.readers.events import Event
 from boldkit.readers.own_spaces import own_space_in
 from boldkit.readers.records import Exclusion, Listing, Record
+from boldkit.readers.selection import select_labelled
 from boldkit.study.inspection import Inspected
 from boldkit.study.mesh import Mesh
 from boldkit.study.preparation import Preparation
@@ -93,9 +94,13 @@ def open_prepared(folder: Path, choice: Choice, default_tr: float | None, mesh: 
                 Inspected(record, entry["frames"], events=events, stamps=stamps),
             )
     listing.records = list(entries)
-    choose(listing, replace(choice, space=None) if choice.space == index["settings"].get("space") else choice)
+    is_stored = choice.space == index["settings"].get("space")
+    by_label = choose(listing, replace(choice, space=None) if is_stored else choice)
+    kept = select_labelled({one: entries[one][1].events for one in listing.records}, by_label, folder)
+    listing.records = list(kept)
     for record in listing.records:
         name, found = entries[record]
+        found.events = kept[record]
         record.tr = record.tr or default_tr
         survey.found.append(found)
         try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from boldkit.loading.survey import Survey
 from boldkit.readers.discovery import Choice, discover
 from boldkit.readers.records import repetition_time
 from boldkit.readers.roles import Columns
+from boldkit.readers.selection import as_select, listed
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import inspect
 from boldkit.study.masking import open_mask
@@ -70,8 +71,8 @@ class Request:
         path = absolute(Path(data))
         choice = Choice(
             [absolute(table) for table in tables],
-            [str(label) for label in _listed(participant_label)],
-            {key: [str(value) for value in _listed(values)] for key, values in (select or {}).items()},
+            [str(label) for label in listed(participant_label)],
+            as_select(select),
             space,
             Columns(participant_column, session_column, family_column, site_column),
             held,
@@ -148,9 +149,3 @@ class Request:
                 "Leave those options out, or prepare the original scans with them."
             )
         return survey
-
-
-def _listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

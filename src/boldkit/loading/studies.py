@@ -24,6 +24,7 @@ from boldkit.readers.folder import lone_record
 from boldkit.readers.identities import named_roles
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
+from boldkit.readers.selection import Select, as_select, select_labelled
 from boldkit.readers.sources import frame_files
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import Inspected
@@ -45,7 +46,8 @@ def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> St
             arrays, images or paths takes its `labels` row by row.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
         **options: Which scans: `labels` (tables or their paths), `participant_label` (IDs), `select`
-            (as in `{"task": "rest"}`), `space`, `skip_bad`. How they are read: `tr`, `mask`, `mesh`, `jobs`.
+            (as in `{"task": "rest"}`; also of events, and in a loaded study), `space`, `skip_bad`.
+            How they are read: `tr`, `mask`, `mesh`, `jobs`.
             How they are prepared: `voxel_size`, `smoothing`, `drop_frames`, `detrend`, `confounds`,
             `fd_threshold`, `dvars_threshold`, `high_pass`, `low_pass`, `resample_tr`, with defaults from
             `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
@@ -62,7 +64,8 @@ def load_if(
     if isinstance(data, list | tuple) and data and all(isinstance(item, Scan) for item in data):
         data = Study(data)
     if isinstance(data, Study):
-        return _redeclared(data, **options)
+        select = options.pop("select", None)
+        return _redeclared(_selected(data, as_select(select)) if select else data, **options)
     request = Request.of(data, **options)
     survey = request.survey()
     survey.stop_at_errors(request.skip_bad)
@@ -78,6 +81,16 @@ def load_if(
     return survey.study()
 
 
+def _selected(study: Study, select: Select) -> Study:
+    # One event's sample has that event's labels as its own.
+    events_of = {scan: scan.events if scan.onset is None else () for scan in study}
+    kept = select_labelled(events_of, select, "the study")
+    scans = (replace(scan, events=kept[scan] or scan.events) for scan in study if scan in kept)
+    chosen = Study(scans, study.excluded)
+    chosen.sources = study.sources
+    return chosen
+
+
 def _redeclared(
     study: Study,
     missing: Any = None,
@@ -86,7 +99,7 @@ def _redeclared(
     site_column: str | None = None,
     **others: Any,
 ) -> Study:
-    """A loaded study takes only the options that say what its labels mean."""
+    """A loaded study takes only a selection, and the options that say what its labels mean."""
     if given := [
         name for name, value in others.items() if value and name not in ("like", "jobs", "n_regions")
     ]:

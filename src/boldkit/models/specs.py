@@ -1,5 +1,6 @@
 """The models that come with boldkit. Importing this imports none of them."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -157,12 +158,21 @@ MEMBERS = [
     _features("spectrum", "regions:Spectrum", "each region's power by band", kinds=_SCANS),
     _features("lagged", "timing:Lagged", "which of two regions leads", kinds=_SCANS),
     _features("frames", "voxels:Frame", "an event's single frames", kinds=_EVENTS, geometries=_IMAGES),
-    _features("response", "regions:Response", "each region's mean", kinds=_EVENTS, geometries=["parcels"]),
+    _features(
+        "response",
+        "regions:Response",
+        "each region's mean",
+        kinds=(*_EVENTS, "activation maps"),
+        geometries=["parcels"],
+    ),
     _features("voxels", "voxels:Voxel", "one map of each sample", geometries=_IMAGES),
     _features(
         "smoothed-voxels", "voxels:Voxel", "that map, blurred", geometries=_IMAGES, fixed={"smoothed": True}
     ),
-    *(spec for spec in SPECS if spec.name == "tff-linear"),
+    # It rescales each image, and an activation map's scale carries signal.
+    replace(
+        next(one for one in SPECS if one.name == "tff-linear"), kinds=("whole scans", "events", "3D images")
+    ),
     _features("window", "timing:Window", "all frames of an event", kinds=_EVENTS, needs_time=True),
 ]
 """What `best` tries on the samples that each takes, unless others are named."""

@@ -13,6 +13,7 @@ from boldkit.readers.bids import bids_tables, read_bids
 from boldkit.readers.by_products import lists_people
 from boldkit.readers.companions import Companions
 from boldkit.readers.disk import files_under, require
+from boldkit.readers.events import Event, read_events
 from boldkit.readers.folder import lone_record, read_folder
 from boldkit.readers.hcp import read_hcp
 from boldkit.readers.identities import assign_roles, split_visits, unify_people
@@ -27,7 +28,7 @@ from boldkit.readers.phenotypes import (
 )
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
-from boldkit.readers.selection import select_people, select_scans
+from boldkit.readers.selection import Select, select_labelled, select_people, select_scans
 from boldkit.readers.series import read_text_series
 from boldkit.readers.surfaces import is_right_of_a_pair
 from boldkit.readers.tables import read_table
@@ -43,7 +44,7 @@ class Choice:
 
     labels: list[Path] = field(default_factory=list)
     participant_label: Sequence[str] = ()
-    select: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    select: Select = field(default_factory=dict)
     space: str | None = None
     columns: Columns = field(default_factory=Columns)
     held: Mapping[str, Any] = field(default_factory=dict)
@@ -60,17 +61,22 @@ def discover(data: Path, choice: Choice) -> Listing:
     if listing.layout in ("BIDS", "one scan", "folder of scans"):
         found = bids_tables(listing.records, companions)
         listing.tables = [*(table for table in listing.tables if table not in found), *found]
-    choose(listing, choice)
+    by_label = choose(listing, choice)
     if listing.layout != "manifest":
         for record in listing.records:
             companions.complete(record, [name for name in ("mask", "confounds") if getattr(record, name)])
+    if by_label:
+        _select_by_label(listing, by_label)
     name_apart(listing.records)
     _advise(listing)
     return listing
 
 
-def choose(listing: Listing, choice: Choice) -> None:
-    """Join the tables and apply the selection, by file names first, so that unwanted scans raise nothing."""
+def choose(listing: Listing, choice: Choice) -> Select:
+    """Select by file names, so that unwanted scans raise nothing, and join the tables.
+
+    Returns the rest of the selection, which is by the labels of scans or of their events.
+    """
     has_versions = listing.layout in ("BIDS", "HCP", "ABIDE")
     is_folder = listing.layout == "folder of scans"
     entities = columns_of(record.labels for record in listing.records) if has_versions or is_folder else []
@@ -93,7 +99,22 @@ def choose(listing: Listing, choice: Choice) -> None:
             record.labels["space_cohort"] = record.labels.pop("cohort")
     _join(listing, choice.labels, choice.columns, is_whole)
     assign_roles(listing, choice.columns)
-    select_scans(listing, {key: values for key, values in choice.select.items() if key not in early})
+    return {key: values for key, values in choice.select.items() if key not in early}
+
+
+def _select_by_label(listing: Listing, select: Select) -> None:
+    events_of: dict[Record, tuple[Event, ...]] = {}
+    for record in listing.records:
+        try:
+            events_of[record] = read_events(record.events)[0] if record.events else ()
+        except InputError:
+            if any(heading(key) not in record.labels for key in select):
+                continue  # nothing tells whether it is wanted, so it stays, and its error is reported
+            events_of[record] = ()
+    kept = select_labelled(events_of, select, listing.path) if events_of else {}
+    for record, events in kept.items():
+        record.unselected = frozenset(place for place, event in enumerate(events) if not event.is_selected)
+    listing.records = [record for record in listing.records if record in kept or record not in events_of]
 
 
 def name_apart(records: list[Record]) -> None:

@@ -22,6 +22,8 @@ class Event:
     duration: float
     """0 where the file gives none."""
     labels: Mapping[str, str | None]
+    is_selected: bool = True
+    """False for an event of no interest, which is no sample but stays in the model of its run."""
 
 
 def read_events(path: Path) -> tuple[tuple[Event, ...], list[int], dict[str, str]]:

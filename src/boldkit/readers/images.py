@@ -15,7 +15,7 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from nibabel.volumeutils import apply_read_scaling
 
 from boldkit.errors import InputError
-from boldkit.readers.disk import reading, require
+from boldkit.readers.disk import reading, require, stamp
 from boldkit.readers.headers import extent, header_tr, same_place, world
 
 _CHUNK_VALUES = 1 << 20
@@ -105,6 +105,29 @@ class FrameFiles(Volumes):
     def chunks(self) -> Iterator[np.ndarray]:
         for frame in self._frames:
             yield from frame.chunks()
+
+
+class StackedVolume(Volumes):
+    """One of the maps that a 4D image stacks."""
+
+    def __init__(self, path: Path, volume: int) -> None:
+        super().__init__(load_image(path), str(path))
+        self._place, self.n_frames, self.tr, self.tr_note = (stamp(path), volume), 1, None, None
+
+    def _stored_chunks(self) -> Iterator[np.ndarray]:
+        with reading(self.name):
+            yield _volume_of(*self._place).reshape(*self._stored_shape, 1)
+
+
+# A packed file can only be read forwards. Kept open, it is unpacked once for all its maps.
+@lru_cache(maxsize=1)
+def _stack(file: tuple[str, int, int]) -> Any:
+    return nib.load(file[0], mmap=False, keep_file_open=file[0].endswith((".gz", ".bz2", ".mgz")))
+
+
+@lru_cache(maxsize=1)
+def _volume_of(file: tuple[str, int, int], volume: int) -> np.ndarray:
+    return np.asarray(_stack(file).dataobj[..., volume])
 
 
 def load_image(path: Path) -> Any:

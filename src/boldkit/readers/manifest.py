@@ -1,12 +1,13 @@
 """A table with one row for each scan."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from boldkit.errors import InputError
-from boldkit.files import absolute
+from boldkit.files import absolute, as_typed
 from boldkit.identifiers import identity, possible_ids
 from boldkit.readers.companions import Companions
 from boldkit.readers.keys import called_person, person_column
@@ -14,10 +15,10 @@ from boldkit.readers.names import split_name
 from boldkit.readers.phenotypes import with_visits
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns, calls_a_person
-from boldkit.readers.sources import frame_files
+from boldkit.readers.sources import frame_files, open_source
 from boldkit.readers.surfaces import is_right_of_a_pair, other_hemisphere, without_hemisphere
 from boldkit.readers.tables import Table, read_table
-from boldkit.text import some
+from boldkit.text import number, some
 
 COMPANION_COLUMNS = ("mask", "confounds", "events")
 
@@ -32,14 +33,15 @@ def read_manifest(
     id_column = called_person(table, named.participant) or _in_paths(table)
     listing.keys.append(("participant", table.headings[id_column], path))
     table = with_visits(table, id_column, listing, named)
-    seen: dict[tuple[str, str], tuple[Record, int, object]] = {}
+    seen: dict[tuple[str, str, int | None], tuple[Record, int, object]] = {}
     listed = {
         _located(path, row["path"])
         for row in table.rows
         if row["path"] and other_hemisphere(Path(row["path"]))
     }
+    volumes = _stacked(table, listing)
     for line, cells in zip(table.lines, table.rows, strict=True):
-        row = dict(cells)
+        row = {name: as_typed(cell) for name, cell in cells.items()}
         person, place, tr = row.pop(id_column), row.pop("path"), row.pop("tr", None)
         file = _located(path, place) if place else path
         source = held[place] if place and place in held else frame_files(file)
@@ -50,6 +52,9 @@ def read_manifest(
             or file.parent.name
         )
         record = Record(source=source, participant_id=person or "n/a", name=name)
+        if line in volumes:
+            record.volume, record.name = volumes[line], f"{name}_volume-{volumes[line] + 1}"
+            row.pop("volume", None)
         given = {name: row.pop(name) for name in COMPANION_COLUMNS if name in row}
         for field, cell in given.items():
             setattr(record, field, _located(path, cell) if cell else None)
@@ -60,7 +65,9 @@ def read_manifest(
         if not person or not place:
             record.report("error", f"{path}, line {line}, lacks a participant_id or a path. Fill it in.")
         else:
-            first, first_line, first_cells = seen.setdefault((person, str(file)), (record, line, cells))
+            first, first_line, first_cells = seen.setdefault(
+                (person, str(file), record.volume), (record, line, cells)
+            )
             if first is not record:
                 both = f"{path} lists {place} twice, on lines {first_line} and {line}"
                 if first_cells == cells:
@@ -72,6 +79,35 @@ def read_manifest(
                 companions.complete(record, given)
         listing.records.append(record)
     return listing
+
+
+def _stacked(table: Table, listing: Listing) -> dict[int, int]:
+    """By line, the place of each row's map in a file that has a row for every volume, as GLMsingle's has.
+
+    Rows are in the order of the volumes, unless a column `volume` numbers them, from 0 or from 1.
+    """
+    rows_of: dict[str | None, dict[int, Any]] = defaultdict(dict)
+    places: dict[int, int] = {}
+    for line, row in zip(table.lines, table.rows, strict=True):
+        rows_of[row["path"]][line] = row
+    for name, rows in rows_of.items():
+        if not name or len(rows) < 2:
+            continue
+        try:
+            count = open_source(_located(table.path, name), name).n_frames
+        except InputError:
+            continue  # it is reported with the scan
+        numbers = [number(row.get("volume")) for row in rows.values()]
+        if count == len(rows) and set(numbers) in ({None}, {*range(count)}, {*range(1, count + 1)}):
+            in_order = sorted(zip([one or 0 for one in numbers], rows, strict=True))
+            places |= {line: place for place, (_, line) in enumerate(in_order)}
+        elif count > 1 and len({tuple(row.values()) for row in rows.values()}) > 2:
+            listing.report(
+                "error",
+                f"{table.path} lists {name} {len(rows)} times, and it holds {count} volumes. A stack of maps "
+                "takes one row for each, in order or numbered in a column volume, and a run takes one row.",
+            )
+    return places
 
 
 def _in_paths(table: Table) -> str:

@@ -69,6 +69,8 @@ class Record:
     """When each frame was acquired, where the steps are uneven."""
     outliers: Path | None = None
     """A table of the frames that a pipeline censored."""
+    volume: int | None = None
+    """Its place in a file that stacks many maps."""
     is_turned: bool = False
     """Whether the file holds regions × frames."""
     sidecars: list[Path] = field(default_factory=list)
@@ -82,6 +84,8 @@ class Record:
     motion: Path | None = None
     """The table that gave it."""
     events: Path | None = None
+    unselected: frozenset[int] = frozenset()
+    """The places among its events of those that a selection left."""
     problems: list[Problem] = field(default_factory=list)
 
     @property

@@ -1,18 +1,33 @@
-"""Choosing among scans: by person, by entity or label, and one version of each run."""
+"""Choosing among scans: by person, by entity or label, and by the columns of their events."""
 
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
 from boldkit.errors import InputError
 from boldkit.identifiers import bare, match_ids, split_visit
+from boldkit.readers.events import Event
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.tables import DOUBLED
 from boldkit.text import columns_of, heading, natural_order, some
 
 NONE = "none"
+Select = Mapping[str, Sequence[str]]
+
+
+class _HasLabels(Protocol):
+    @property
+    def labels(self) -> Mapping[str, str | None]: ...
+
+    @property
+    def headings(self) -> Mapping[str, str]: ...
+
+
+Labelled = TypeVar("Labelled", bound=_HasLabels)
 
 
 def find_column(name: str, columns: Collection[str], headings: Iterable[Mapping[str, str]] = ()) -> str:
@@ -53,24 +68,81 @@ def select_people(listing: Listing, wanted: Sequence[str]) -> None:
     ]
 
 
-def select_scans(listing: Listing, select: Mapping[str, Sequence[str]]) -> None:
+def select_scans(listing: Listing, select: Select) -> None:
+    """By what their files' names say."""
     for key, wanted in select.items():
         if key == "file":
-            kept = [record for record in listing.records if _is_named(record, wanted)]
-            if not kept:
+            listing.records = [record for record in listing.records if _is_named(record, wanted)]
+            if not listing.records:
                 raise InputError(f"No file in {listing.path} matches --select file={','.join(wanted)}.")
         else:
-            known = columns_of(record.labels for record in listing.records)
-            column = find_column(entity(key), known, (record.headings for record in listing.records))
-            present = values_of(listing.records, column)
-            forms = {_form(value) for value in present}
-            if absent := [value for value in wanted if _form(value) not in forms]:
-                raise InputError(
-                    f"No scan in {listing.path} has {column}={some(absent)}. There are: {some(present, 25)}."
-                )
-            forms = {_form(value) for value in wanted}
-            kept = [record for record in listing.records if _form(record.labels.get(column)) in forms]
-        listing.records = kept
+            kept = select_labelled(dict.fromkeys(listing.records, ()), {key: wanted}, listing.path)
+            listing.records = list(kept)
+
+
+def select_labelled(
+    events_of: Mapping[Labelled, tuple[Event, ...]], select: Select, where: object
+) -> dict[Labelled, tuple[Event, ...]]:
+    """The scans that have the wanted labels or events, each with all its events, selected or not."""
+    kept = dict(events_of)
+    for key, wanted in select.items():
+        column, by_event = _selected_column(kept, key, wanted)
+        rows = [event.labels for events in kept.values() for event in events if event.is_selected]
+        rows, forms = rows if by_event else [scan.labels for scan in kept], set(map(_form, wanted))
+        present = sorted({row.get(column) or NONE for row in rows}, key=natural_order)
+        if absent := [value for value in wanted if _form(value) not in set(map(_form, present))]:
+            raise InputError(
+                f"No {'event' if by_event else 'scan'} in {where} has {column}={some(absent)}. "
+                f"There are: {some(present, 25)}."
+            )
+        if by_event:
+            marked = {scan: _marked(events, column, forms) for scan, events in kept.items()}
+            kept = {scan: own for scan, own in marked.items() if any(event.is_selected for event in own)}
+        else:
+            kept = {scan: own for scan, own in kept.items() if _form(scan.labels.get(column)) in forms}
+    return kept
+
+
+def _marked(events: tuple[Event, ...], column: str, forms: set[str]) -> tuple[Event, ...]:
+    return tuple(
+        event if _form(event.labels.get(column)) in forms else replace(event, is_selected=False)
+        for event in events
+    )
+
+
+def _selected_column(
+    events_of: Mapping[Labelled, tuple[Event, ...]], key: str, wanted: Sequence[str]
+) -> tuple[str, bool]:
+    """The column that is meant, and whether it is the events'. A prefix may say so, as in a target."""
+    pairs = [(scan.labels, event.labels) for scan, events in events_of.items() for event in events]
+    of_scans, of_events = columns_of(scan.labels for scan in events_of), columns_of(row for _, row in pairs)
+    headings, (table, _, name) = [scan.headings for scan in events_of], key.partition(".")
+    if table in ("events", "participants") and heading(key) not in (*of_events, *of_scans):
+        by_event = table == "events" and bool(of_events)  # a sample, or a trial's map, has its event's labels
+        return find_column(entity(name), of_events if by_event else of_scans, headings), by_event
+    column = find_column(entity(key), list(dict.fromkeys([*of_scans, *of_events])), headings)
+    if column not in of_scans or column not in of_events:
+        return column, column in of_events
+    forms, values = set(map(_form, wanted)), {_form(scan.labels.get(column)) for scan in events_of}
+    found = {(_form(own.get(column)), _form(row[column])) for own, row in pairs if row.get(column)}
+    if not forms & {theirs for _, theirs in found} or all(own == theirs for own, theirs in found):
+        return column, False
+    if forms & values and len(values - {NONE}) > 1:
+        raise InputError(
+            f"{key} is a column of both the participants' labels and the events. Choose with "
+            f"--select participants.{key}={wanted[0]} or --select events.{key}={wanted[0]}."
+        )
+    return column, True
+
+
+def as_select(given: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    return {key: [str(value) for value in listed(values)] for key, values in (given or {}).items()}
+
+
+def listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def values_of(records: list[Record], column: str) -> list[str]:

@@ -170,10 +170,10 @@ def cifti_series(image: nib.Cifti2Image, name: str) -> "Series | DenseSeries":
         time, *others = (image.header.get_axis(place) for place in range(image.ndim))
     if isinstance(time, nib.cifti2.ParcelsAxis) and others == [time]:
         return Series(name, image.dataobj, [str(label) for label in time.name])
+    if isinstance(time, nib.cifti2.ScalarAxis) and list(map(type, others)) == [nib.cifti2.BrainModelAxis]:
+        return DenseSeries(image, name, time, others[0])
     if not isinstance(time, nib.cifti2.SeriesAxis) or len(others) != 1:
-        kind = {"ScalarAxis": "scalar maps (.dscalar.nii)", "LabelAxis": "labels"}.get(
-            type(time).__name__, "connectivity"
-        )
+        kind = {"ScalarAxis": "scalar maps", "LabelAxis": "labels"}.get(type(time).__name__, "connectivity")
         raise NoSeries(
             f"{name} is CIFTI that holds {kind}, and no series. Give a .dtseries.nii or .ptseries.nii."
         )

@@ -1,6 +1,7 @@
 """Opening a scan, whatever form it has."""
 
 import glob
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,11 @@ import pandas as pd
 
 from boldkit.errors import InputError
 from boldkit.readers.disk import require
-from boldkit.readers.images import FrameFiles, Volumes, load_image
+from boldkit.readers.images import FrameFiles, StackedVolume, Volumes, load_image
 from boldkit.readers.names import IMAGE_ENDINGS, TEXT_ENDINGS, split_name
 from boldkit.readers.records import Record
 from boldkit.readers.series import Series, cifti_series, read_npy, read_text_series
-from boldkit.readers.surfaces import HemispherePair, Surfaces, is_hemisphere, is_right_of_a_pair
+from boldkit.readers.surfaces import HemispherePair, StackedMap, Surfaces, is_hemisphere, is_right_of_a_pair
 from boldkit.text import natural_order
 
 Source = Volumes | Series | Surfaces
@@ -57,6 +58,17 @@ def open_source(source: Any, name: str) -> Source:
 
 def open_record(record: Record) -> Source:
     source = open_source(record.source, record.name)
+    if (place := record.volume) is not None:
+        if isinstance(source, Series):
+            return replace(source, values=source.values[place : place + 1], tr=None)
+        return (
+            StackedMap(source, place) if isinstance(source, Surfaces) else StackedVolume(record.source, place)
+        )
+    if isinstance(source, Surfaces) and source.holds_maps and source.n_frames > 1:
+        raise InputError(
+            f"{source.name} is CIFTI that holds scalar maps (.dscalar.nii), and no series. Give a "
+            ".dtseries.nii or .ptseries.nii, or a manifest with a row for each of its maps."
+        )
     return source.turned() if record.is_turned and isinstance(source, Series) else source
 
 

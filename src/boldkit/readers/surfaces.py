@@ -84,6 +84,8 @@ class Surfaces:
     tr_note: str | None = None
     files: list[Path]
     notes: list[str]
+    holds_maps = False
+    """Whether the file says that its columns are maps, and no frames."""
 
     def columns(self) -> np.ndarray:
         """(locations, frames) in the file's order, possibly still on disk."""
@@ -103,7 +105,8 @@ class DenseSeries(Surfaces):
     def __init__(self, image: Any, name: str, time: Any, locations: Any) -> None:
         self.name, self._data, self.n_frames, self.files = name, image.dataobj, int(time.size), []
         self.layout = Layout.of_axis(locations, name)
-        self._settle(float(time.step) if time.unit == "SECOND" else 0.0)
+        self.holds_maps = isinstance(time, nib.cifti2.ScalarAxis)
+        self._settle(float(time.step) if not self.holds_maps and time.unit == "SECOND" else 0.0)
         if isinstance(path := getattr(self._data, "file_like", None), str):
             require_length(
                 Path(path), self._data.offset + int(np.prod(image.shape)) * self._data.dtype.itemsize
@@ -133,6 +136,18 @@ class HemispherePair(Surfaces):
     def columns(self) -> np.ndarray:
         with reading(self.name):
             return np.vstack([_columns(load_image(file)) for file in self.files])
+
+
+class StackedMap(Surfaces):
+    """One of the maps that a surface file stacks."""
+
+    def __init__(self, stack: Surfaces, place: int) -> None:
+        self.format, self.name, self.layout, self.files = stack.format, stack.name, stack.layout, stack.files
+        self._stack, self._place, self.n_frames = stack, place, 1
+        self._settle(0.0)
+
+    def columns(self) -> np.ndarray:
+        return self._stack.columns()[:, [self._place]]
 
 
 def _columns(image: Any) -> np.ndarray:
@@ -205,10 +220,8 @@ def _gifti_header(path: Path) -> tuple[int, int, float]:
         steps = [item.findtext("Value") for item in root.iter("MD") if item.findtext("Name") == "TimeStep"]
         n_frames = int(root.attrib["NumberOfDataArrays"]) * int(first.get("Dim1", 1))
         count, step = int(first.attrib["Dim0"]), float(steps[0] or 0) if steps else 0.0
-    if re.search("POINTSET|TRIANGLE|LABEL", first.get("Intent", "")) or n_frames < 2:
-        raise InputError(
-            f"{path} holds a mesh, labels or one map, and is no series. Give the run's .func.gii."
-        )
+    if re.search("POINTSET|TRIANGLE|LABEL", first.get("Intent", "")):
+        raise InputError(f"{path} holds a mesh or labels, and is no series. Give the run's .func.gii.")
     if count > MAX_VERTICES:
         raise InputError(f"{path} claims {count:,} vertices, past the limit of {MAX_VERTICES:,}.")
     return count, n_frames, step

@@ -46,7 +46,7 @@ def answer(findings: Findings) -> list[str]:
 
 def _best(findings: Findings, best: str) -> str:
     target = findings.target
-    whose = f" of {people(findings['n_people'])}" * (findings["scored"] == "events")
+    whose = f" of {people(findings['n_people'])}" * (findings["scored"] in ("events", "activation maps"))
     score = (
         f"{METRIC_NAMES[findings.metric]} {findings.stated(best).replace('(', '(95% interval ')} "
         f"on {findings['n_scored']} held-out {findings['scored']}{whose}, where chance is "

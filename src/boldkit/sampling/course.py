@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from boldkit.sampling.clocks import Agreement, Clock, by_order, by_time, courses, item_clock
-from boldkit.sampling.dependence import Dependence, people_of
-from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.dependence import Dependence, people_of, runs_of
+from boldkit.sampling.kinds import are_timed
 from boldkit.sampling.moments import names_the_moment
 from boldkit.sampling.timeline import as_vectors, centred_within
 from boldkit.scoring.folds import combined
@@ -30,7 +30,7 @@ class Course:
 
     @classmethod
     def of(cls, study: Study, y: Any) -> "Course | None":
-        if y is None or sample_kind(study) != "events":
+        if y is None or not are_timed(study):
             return None
         course, people = cls({}, {}, {}), combined(people_of(study))
         for clock, values in _clocks(study, np.asarray(y), people):
@@ -68,7 +68,7 @@ class Course:
 
 
 def _clocks(study: Study, y: np.ndarray, people: np.ndarray) -> list[tuple[Clock, np.ndarray]]:
-    runs = combined(people, np.array([scan.name for scan in study]))
+    runs = runs_of(study)
     values = as_vectors(y)
     within_runs = centred_within(values, runs)
     found = [(by_time(study), within_runs), (by_order(study, runs), within_runs)]

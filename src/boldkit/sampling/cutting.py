@@ -139,6 +139,8 @@ def cut_samples(
         # A person's site or age must not give way to a stimulus's.
         own = {name: value for name, value in scan.labels.items() if value is not None and name != target}
         for event_number, event in enumerate(scan.events):
+            if not event.is_selected:
+                continue
             start, stop = frames_of(scan, times, event, timing)
             sample = replace(
                 scan,
@@ -210,6 +212,8 @@ def target_warnings(data: Samples) -> list[str]:
             f"{close} events start within {_CLOSEST_SECONDS:g} s of one of another {shown}. Their responses "
             "are too close to tell apart, so a low score says little of what the brain holds."
         )
+    if data.kind == "whole scans" and not all(event.is_selected for scan in study for event in scan.events):
+        found.append(f"{shown} belongs to whole scans, so --select chooses their runs, and not their events.")
     return found
 
 

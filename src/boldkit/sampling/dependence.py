@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.identifiers import identity
-from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.kinds import are_timed, onset_of, run_of_map, sample_kind
 from boldkit.sampling.moments import Moments, shared_moments
 from boldkit.sampling.timeline import RESPONSE_SECONDS, Spans, as_vectors, label_blocks, segments
 from boldkit.scoring.folds import by_appearance, combined, merge_groups
@@ -30,7 +30,7 @@ def people_of(scans: Sequence[Scan]) -> np.ndarray:
 
 
 def runs_of(scans: Sequence[Scan]) -> np.ndarray:
-    return combined(people_of(scans), np.array([scan.name for scan in scans]))
+    return combined(people_of(scans), np.array([run_of_map(scan) or scan.name for scan in scans]))
 
 
 def named_groups(study: Study, column: str) -> np.ndarray:
@@ -73,7 +73,11 @@ class Dependence:
 
     @cached_property
     def is_timed(self) -> bool:
-        return sample_kind(self.study) == "events"
+        return are_timed(self.study)
+
+    @cached_property
+    def are_maps(self) -> bool:
+        return sample_kind(self.study) == "activation maps"
 
     @cached_property
     def is_trait(self) -> bool:
@@ -89,7 +93,7 @@ class Dependence:
         """What no fold splits, and what intervals resample."""
         scans = np.array([scan.fingerprint for scan in self.study])  # one scan may be filed under two people
         if not self.splits_runs:
-            return merge_groups(self._named, scans)
+            return merge_groups(self._named, scans, *[self.runs] * self.are_maps)
         copies = combined(scans, np.array([scan.start for scan in self.study]))
         return merge_groups(self._named, copies, self._parts_of_runs)
 
@@ -112,7 +116,7 @@ class Dependence:
     @cached_property
     def in_order(self) -> np.ndarray:
         """The samples' positions, by run and then by time."""
-        return np.lexsort((np.array([scan.onset or 0 for scan in self.study]), self.runs))
+        return np.lexsort((np.array([onset_of(scan) or 0 for scan in self.study]), self.runs))
 
     @cached_property
     def shared(self) -> Moments | None:
@@ -127,8 +131,8 @@ class Dependence:
         return None if self.shared is None or self.shared.named_by_target else self.shared
 
     def units(self, y: np.ndarray) -> np.ndarray:
-        """Numbers for what is scored, under these labels: each event, or a person's scans that share one."""
-        if self.is_timed:
+        """Numbers for what is scored, under these labels: each event or map, or a person's scans of one."""
+        if self.is_timed or self.are_maps:
             return np.arange(len(y))
         return combined(self.people, self.groups, y, *([self.moments.segments] if self.moments else []))
 
@@ -137,7 +141,9 @@ class Dependence:
         found = np.zeros(len(train), dtype=bool)
         if self.splits_runs:
             spans, scans = Spans.of(self.study), combined(np.array([scan.fingerprint for scan in self.study]))
-            shift = scans * (np.ptp([spans.starts, spans.stops]) + 2 * self._reach)
+            shift = (self.runs if self.are_maps else scans) * (
+                np.ptp([spans.starts, spans.stops]) + 2 * self._reach
+            )
             end_to_end = Spans(spans.starts + shift, spans.stops + shift)
             found = end_to_end[train].near(end_to_end[test], self._reach)
         return found
@@ -152,7 +158,8 @@ class Dependence:
     @property
     def _reach(self) -> float:
         """Seconds. A modelled response is read from frames on either side of its peak."""
-        return RESPONSE_SECONDS * (2 if (timing := self.study[0].timing) and timing.is_modelled else 1)
+        timing = self.study[0].timing
+        return RESPONSE_SECONDS * (2 if self.are_maps or (timing and timing.is_modelled) else 1)
 
     @cached_property
     def _named(self) -> np.ndarray:

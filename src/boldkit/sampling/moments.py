@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.sampling.clocks import Clock, agreement, by_order, by_stimulus, by_time, courses, item_clock
-from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.kinds import are_timed
 from boldkit.sampling.timeline import Spans, as_vectors, label_blocks, segments, stretches
 from boldkit.scoring.folds import combined
 from boldkit.study import Study
@@ -60,7 +60,7 @@ def shared_moments(
     named = (item_clock(study, column, values, groups) for column in study.labels)
     items = [(clock, people) for clock in named if clock]
     clocks = items
-    if sample_kind(study) == "events":
+    if are_timed(study):
         order = by_order(study, runs)
         several = [(clock, runs) for clock in by_stimulus(study, values, runs, order)]
         clocks = [(by_time(study), runs), (order, runs), *items, *several]

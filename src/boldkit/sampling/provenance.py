@@ -11,6 +11,7 @@ from boldkit.files import digest
 from boldkit.identifiers import identity
 from boldkit.sampling.course import Course
 from boldkit.sampling.dependence import cohort_of, people_of
+from boldkit.sampling.kinds import run_of_map
 from boldkit.storable import storable
 from boldkit.study import Scan, Study
 
@@ -62,7 +63,7 @@ class Provenance:
         return np.array([_scan_key(self.salt, scan) in known for scan in study], dtype=bool)
 
     def has_names(self, study: Study, role: str) -> np.ndarray:
-        """For each scan, whether training had its "person" or "family", and not in another cohort."""
+        """For each scan, whether training had its "person", "family" or "run", and not in another cohort."""
         known, family = {*self.names, *self.people}, study.role("family")
 
         def is_known(scan: Scan) -> bool:
@@ -85,4 +86,6 @@ def _scan_key(salt: str, scan: Scan) -> str:
 def _names(scan: Scan, family: str | None) -> dict[str, str]:
     is_unnamed = scan.participant_id == scan.name and _NOBODY.fullmatch(scan.name)
     names = {"person": None if is_unnamed else scan.participant_id, "family": scan.labels.get(family or "")}
-    return {role: identity(name) for role, name in names.items() if name}
+    found = {role: identity(name) for role, name in names.items() if name}
+    # Maps of one run's trials have different fingerprints, and share its noise.
+    return found | ({"run": f"{identity(scan.participant_id)}\t{run}"} if (run := run_of_map(scan)) else {})

@@ -37,7 +37,7 @@ def check_unseen(
     study, people = samples.study, samples.dependence.people
     found = {kind: np.zeros(len(study), dtype=bool) for kind in ("scan", "person", "family", "moment")}
     for record in records:
-        found["scan"] |= record.has_scans(study)
+        found["scan"] |= record.has_scans(study) | (not other_people and record.has_names(study, "run"))
         found["moment"] |= record.course.seen(samples.dependence) if record.course else False
         for role in () if other_people else ("person", "family"):
             found[role] |= record.has_names(study, role)

@@ -6,9 +6,10 @@ from zlib import crc32
 
 import numpy as np
 
+from boldkit.sampling.kinds import onset_of
 from boldkit.scoring.folds import combined
 from boldkit.study import Scan
-from boldkit.text import heading
+from boldkit.text import heading, number
 
 RESPONSE_SECONDS = 6.0
 """How long after an event's frames its response, and the noise that it shares with them, still matter."""
@@ -25,7 +26,7 @@ class Spans:
 
     @classmethod
     def of(cls, events: Sequence[Scan]) -> "Spans":
-        starts = np.array([scan.onset for scan in events], dtype=float)
+        starts = np.array(list(map(onset_of, events)), dtype=float)
         return cls(starts, starts + list(map(_seconds, events)))
 
     def __getitem__(self, rows: np.ndarray) -> "Spans":
@@ -53,6 +54,8 @@ class Spans:
 def _seconds(scan: Scan) -> float:
     if scan.timing and scan.timing.is_modelled:
         return max(scan.events[scan.event_number].duration, scan.tr or 1)
+    if scan.onset is None:
+        return max(number(scan.labels.get("duration")) or 0, scan.tr or 1)
     return scan.n_frames * (scan.tr or 1)
 
 

@@ -113,7 +113,7 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         }
         people.append(row)
         for run in range(1, design.n_runs + 1):
-            write: Any = _write_series if design.series else _write_run
+            write: Any = write_series if design.series else write_run
             write = partial(_write_surface, kind=design.surface) if isinstance(brain, Cortex) else write
             path = write(folder, str(row["participant_id"]), run, brain, person.scan(design.n_frames))
             scans.append({**row, "run": run, "path": path, "tr": TR})
@@ -123,9 +123,9 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
         vertices = brain.vertices[regions[: len(affected)]]
         truth = {"centers_mm": brain.coordinates[vertices].tolist(), "vertices": vertices.tolist()}
     else:
-        write_image(folder / "truth.nii.gz", _image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
+        write_image(folder / "truth.nii.gz", as_image(brain, brain.blobs(affected).sum(axis=0) * np.ones(1)))
     write_json(folder / "truth.json", asdict(design) | truth)
-    write_json(folder / "dataset_description.json", _description())
+    write_json(folder / "dataset_description.json", description())
     # BIDS has no names yet for region series or for runs on a surface.
     unnamed = ["*_timeseries.tsv"] if design.series else ["*_space-fsaverage*"] if design.surface else []
     write_text(folder / ".bidsignore", "".join(f"{name}\n" for name in (MANIFEST, "truth.*", *unnamed)))
@@ -133,12 +133,14 @@ def _write_study(folder: Path, design: _Design, brain: Brain) -> None:
     write_table(folder / MANIFEST, pd.DataFrame(scans))
 
 
-def _write_run(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
-    stem = f"{participant_id}/func/{participant_id}_task-rest_run-{run}_{_SPACE}"
-    write_image(folder / f"{stem}_desc-preproc_bold.nii.gz", _image(brain, frames.T))
+def write_run(
+    folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray, task: str = "rest"
+) -> str:
+    stem = f"{participant_id}/func/{participant_id}_task-{task}_run-{run}_{_SPACE}"
+    write_image(folder / f"{stem}_desc-preproc_bold.nii.gz", as_image(brain, frames.T))
     write_json(
         folder / f"{stem}_desc-preproc_bold.json",
-        {"RepetitionTime": TR, "TaskName": "rest", "SkullStripped": True},
+        {"RepetitionTime": TR, "TaskName": task, "SkullStripped": True},
     )
     write_image(folder / f"{stem}_desc-brain_mask.nii.gz", brain.image)
     return f"{stem}_desc-preproc_bold.nii.gz"
@@ -149,15 +151,17 @@ def _write_surface(folder: Path, person: str, run: int, brain: Cortex, frames: n
     return brain.write(stem, frames, kind).relative_to(folder).as_posix()
 
 
-def _write_series(folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray) -> str:
-    path = f"{participant_id}/func/{participant_id}_task-rest_run-{run}_timeseries.tsv"
+def write_series(
+    folder: Path, participant_id: str, run: int, brain: Brain, frames: np.ndarray, task: str = "rest"
+) -> str:
+    path = f"{participant_id}/func/{participant_id}_task-{task}_run-{run}_timeseries.tsv"
     weights = brain.blobs(CENTRES_MM)
     names = [f"{network}-{number}" for network in NETWORKS for number in range(1, 5)]
     write_table(folder / path, pd.DataFrame(frames @ weights.T / weights.sum(axis=1), columns=names))
     return path
 
 
-def _image(brain: Brain, values: np.ndarray) -> nib.Nifti1Image:
+def as_image(brain: Brain, values: np.ndarray) -> nib.Nifti1Image:
     volume = np.zeros(brain.mask.shape + values.shape[1:], dtype=np.float32)
     volume[brain.mask] = values
     image = nib.Nifti1Image(volume, brain.image.affine)
@@ -166,7 +170,7 @@ def _image(brain: Brain, values: np.ndarray) -> nib.Nifti1Image:
     return image
 
 
-def _description() -> dict[str, Any]:
+def description() -> dict[str, Any]:
     return {
         "Name": "Simulated study",
         "BIDSVersion": "1.9.0",

@@ -63,6 +63,8 @@ def inspect(record: Record, preparation: Preparation, default_tr: float | None) 
         return found
     source = _attempt(record, lambda: open_record(record))
     record.tr = record.tr or default_tr
+    if source is not None and source.n_frames == 1:  # the events beside a map are those of its run
+        record.events = None
     if record.events is not None:
         _attempt(record, lambda: _read_events(found, record.events))
     if record.mask is not None and (source is None or isinstance(source, Volumes)):
@@ -125,7 +127,7 @@ def _read_header(found: Inspected, source: Source, preparation: Preparation) -> 
         if preparation.voxel_size or preparation.smoothing or record.mask is not None:
             record.report("warning", "It is a region series, so mask, voxel size and smoothing do not apply.")
     if source.files:
-        found.copy_key = digest([_content_key(file) for file in source.files])
+        found.copy_key = digest([record.volume, *map(_content_key, source.files)])
 
 
 def _content_key(file: Path) -> object:
@@ -220,7 +222,11 @@ def _plan_cleaning(found: Inspected, source: Source, preparation: Preparation) -
 
 
 def _read_events(found: Inspected, path: Any) -> None:
-    found.events, untimed, headings = read_events(path)
+    events, untimed, headings = read_events(path)
+    found.events = tuple(
+        replace(event, is_selected=False) if place in found.record.unselected else event
+        for place, event in enumerate(events)
+    )
     found.record.headings = found.record.headings | headings
     if untimed:
         found.record.report("warning", f"{path} has no onset on lines {some(untimed)}: not used.", "untimed")

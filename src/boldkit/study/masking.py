@@ -10,6 +10,7 @@ from boldkit.readers.headers import same_place
 from boldkit.readers.images import Volumes
 from boldkit.readers.sources import open_source
 from boldkit.study.censoring import is_blank
+from boldkit.study.scaling import is_signed
 
 LEAD_FRAMES = 3
 _DARK = 0.2
@@ -45,7 +46,7 @@ def automatic_mask(lead: np.ndarray) -> np.ndarray:
     """
     inside = np.isfinite(lead).all(axis=0) & (lead != 0).any(axis=0)
     edges = _edges(inside.shape)
-    if inside[edges].mean() < 0.1:
+    if inside[edges].mean() < 0.1 or (len(lead) == 1 and is_signed(lead[0][inside])):
         return inside
     values = np.where(inside, lead, 0)
     image = values.mean(axis=0)

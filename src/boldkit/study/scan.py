@@ -19,7 +19,7 @@ A scan's folder never changes once it is written. It holds:
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +29,7 @@ import numpy as np
 from boldkit.errors import InputError
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
+from boldkit.study.scaling import is_signed
 from boldkit.study.timing import Timing
 
 Labels = Mapping[str, str | None]
@@ -47,7 +48,7 @@ class Locations(Protocol):
 class Scan:
     """Frames `start` to `stop` of a stored scan. Frame arguments count from `start`.
 
-    For region series, `grid` is None and "voxels" are regions. A 3D image is a scan of one frame.
+    For region series, `grid` is None and "voxels" are regions. A 3D image or a map has one frame.
     """
 
     folder: Path
@@ -113,6 +114,13 @@ class Scan:
     @property
     def n_frames(self) -> int:
         return self.stop - self.start
+
+    @property
+    def is_activation_map(self) -> bool:
+        """Whether it is a single frame of estimates: signed, or of regions, or of one trial."""
+        if self.n_frames > 1 or self.onset is not None:
+            return False
+        return not self.grid or bool(self.labels.get("onset")) or _is_signed(self.folder)
 
     @property
     def voxels(self) -> np.ndarray:
@@ -210,6 +218,11 @@ def close_maps() -> None:
 
 
 BEFORE_REMOVING.append(close_maps)
+
+
+@cache
+def _is_signed(folder: Path) -> bool:
+    return is_signed(_mapped(folder, "mean"))
 
 
 def _mapped(folder: Path, name: str) -> np.ndarray:

@@ -12,13 +12,13 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from boldkit.errors import InputError
 from boldkit.files import digest, read_json
-from boldkit.readers.disk import content
+from boldkit.readers.disk import content, stamp
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import Surfaces
@@ -48,7 +48,8 @@ class Store:
 
     def add(self, scan: Inspected, preparation: Preparation) -> tuple[Path, dict[str, Any]]:
         """Prepare the scan unless it is there already. Returns its folder and its scan.json."""
-        sources = {path: content(Path(path)) for path, *_ in scan.stamps}
+        read = content if scan.record.volume is None else _content_of_stack
+        sources = {path: read(Path(path)) for path, *_ in scan.stamps}
         folder = self.folder / _address(scan, sources, preparation)
         with suppress(InputError):
             return folder, read_scan(folder)
@@ -93,6 +94,16 @@ def read_scan(folder: Path) -> dict[str, Any]:
     raise InputError(f"{folder} is missing or damaged. Copy the study again, or prepare it again.")
 
 
+def _content_of_stack(path: Path) -> str:
+    """Read once for all the maps that it holds."""
+    return _content_as_of(path, stamp(path), path.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=2)
+def _content_as_of(path: Path, *_state: object) -> str:
+    return content(path)
+
+
 def _checksum(path: Path) -> int:
     value = 0
     with path.open("rb") as file:
@@ -111,6 +122,8 @@ def _address(scan: Inspected, files: dict[str, str], preparation: Preparation) -
         record.is_turned,
         record.mesh and record.mesh.key,
     ]
+    if record.volume is not None:
+        frames.append(record.volume)
     if getattr(scan.grid, "brain_models", None):  # so that a scan stored without them is prepared again
         frames.append(scan.grid.brain_models.key)
     return digest(

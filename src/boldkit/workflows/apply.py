@@ -18,6 +18,7 @@ from boldkit.files import PathLike, write_array, write_table
 from boldkit.geometry import Atlas
 from boldkit.loading import Data, load_study
 from boldkit.outputs import check_spares, output_folder
+from boldkit.sampling.kinds import are_timed
 from boldkit.study import Study
 from boldkit.text import heading
 from boldkit.workflows.identity import model_identity, study_identity
@@ -68,7 +69,7 @@ def _warn_if_seen(model: Estimator, study: Study) -> None:
     people = np.any([record.has_names(study, "person") for record in model.trained_on_], axis=0).sum()
     if scans:
         warn(f"The model was trained on {scans} of these {len(study)} samples, so they are no test of it.")
-    elif people and study[0].onset is None:  # events are usually decoded within a person
+    elif people and not are_timed(study):  # events are usually decoded within a person
         warn(f"{people} of these {len(study)} scans have the IDs of people whom the model was trained on.")
 
 
