@@ -10,14 +10,17 @@ import pandas as pd
 from boldkit.core.states import States
 from boldkit.geometry import Attribution, Geometry
 from boldkit.sampling import clocks
+from boldkit.sampling.delay import STIMULUS_TIMINGS
 from boldkit.sampling.dependence import people_of
 from boldkit.sampling.timeline import as_vectors, stretches
+from boldkit.sampling.trials import frames_of
 from boldkit.scoring.state_tests import against_shifts, agreement, group_differences, locking
 from boldkit.study import Scan, Study
+from boldkit.study.timing import Timing
 
 _MOST_NODES, _MOST_CONDITIONS = 300, 60
 _SECONDS_BEFORE, _SECONDS_AFTER = 4, 16  # an event, whose response comes late
-TEST_COLUMNS = ["test", "value", "expected", "p"]
+TEST_COLUMNS = ["test", "value", "expected", "p", "timing"]
 DIFFERENCE_COLUMNS = ["statistic", "state", "next_state", "highest_in", "explained", "p", "p_adjusted"]
 
 
@@ -58,16 +61,35 @@ def state_maps(space: Geometry, study: Study, probabilities: Sequence[np.ndarray
     return StateMaps(means, activity, table, covariances / spreads[:, None] / spreads[:, :, None])
 
 
-def conditions_of(study: Study, column: str, lag: float) -> tuple[list[str], list[np.ndarray]]:
-    """The column's values, and for each scan each frame's place among them, from 1. 0 is between events."""
-    levels = sorted({value for scan in study for event in scan.events if (value := event.labels.get(column))})
-    levels = levels if len(levels) <= _MOST_CONDITIONS and all(scan.tr for scan in study) else []
-    return levels, [_condition(scan, column, levels, lag) for scan in study]
+@dataclass(frozen=True)
+class Conditions:
+    """What the events' column says of each frame, under each timing that is to be tried."""
+
+    column: str
+    levels: list[str]
+    frames: dict[Timing, list[np.ndarray]]
+    """For each scan, each frame's place among the levels, from 1. 0 is between events."""
+
+    @classmethod
+    def of(cls, study: Study, column: str, lag: float | None) -> "Conditions":
+        values = (event.labels.get(column) for scan in study for event in scan.events if event.is_selected)
+        levels = sorted({value for value in values if value})
+        levels = levels if len(levels) <= _MOST_CONDITIONS and all(scan.tr for scan in study) else []
+        timings = STIMULUS_TIMINGS if lag is None else [Timing(float(lag))]
+        frames = {one: [_condition(scan, column, levels, one) for scan in study] for one in timings}
+        return cls(column, levels, frames)
+
+    def closest(self, states: States) -> Timing:
+        """The timing at which the states say most of the conditions."""
+        paths = [own.argmax(axis=1) for own in states.probabilities]
+        return max(self.frames, key=lambda timing: locking(self.frames[timing])(paths))
 
 
 def around_events(study: Study, column: str, value: str, probabilities: Sequence[np.ndarray]) -> pd.DataFrame:
     """The states' mean probabilities, by seconds since the onset of the events that have this value."""
-    events = [[event for event in scan.events if event.labels.get(column) == value] for scan in study]
+    events = [
+        [one for one in scan.events if one.is_selected and one.labels.get(column) == value] for scan in study
+    ]
     step = np.median([scan.tr or 0 for scan in study])
     last = np.median([event.duration for own in events for event in own]) + _SECONDS_AFTER
     steps, shares = [], []
@@ -80,11 +102,15 @@ def around_events(study: Study, column: str, value: str, probabilities: Sequence
     return pd.DataFrame(np.concatenate(shares)).groupby(np.concatenate(steps) * step).mean()
 
 
-def time_tests(study: Study, states: States, conditions: Sequence[np.ndarray], seed: int) -> pd.DataFrame:
+def time_tests(study: Study, states: States, conditions: Conditions, seed: int) -> pd.DataFrame:
     paths, rows = [own.argmax(axis=1) for own in states.probabilities], []
-    if any(map(np.any, conditions)):
-        block = _shared_block(study, conditions)
-        rows.append(("events", *against_shifts(locking(conditions), paths, seed, block)))
+    if any(map(np.any, first := next(iter(conditions.frames.values())))):
+        # Every shift gets its own best timing too, or the choice would pass for an effect.
+        statistics = list(map(locking, conditions.frames.values()))
+        found = against_shifts(
+            lambda moved: max(one(moved) for one in statistics), paths, seed, _shared_block(study, first)
+        )
+        rows.append(("events", *found, str(conditions.closest(states))))
     lengths = pd.Series(
         [len(path) if len(scan.segments()) == 1 else 0 for scan, path in zip(study, paths, strict=True)]
     )
@@ -94,7 +120,7 @@ def time_tests(study: Study, states: States, conditions: Sequence[np.ndarray], s
         if length == lengths.mode()[0] > 0
     }
     if len(alike) > 1:
-        rows.append(("people", *against_shifts(agreement, list(alike.values()), seed)))
+        rows.append(("people", *against_shifts(agreement, list(alike.values()), seed), None))
     return pd.DataFrame(rows, columns=TEST_COLUMNS)
 
 
@@ -138,10 +164,13 @@ def difference_table(states: States, people: pd.DataFrame, seed: int) -> pd.Data
     return table.sort_values(["p_adjusted", "p"], kind="stable", ignore_index=True)
 
 
-def _condition(scan: Scan, column: str, levels: list[str], lag: float) -> np.ndarray:
-    found = np.zeros(scan.n_frames, dtype=int)
+def _condition(scan: Scan, column: str, levels: list[str], timing: Timing) -> np.ndarray:
+    found, times = np.zeros(scan.n_frames, dtype=int), scan.times if levels else np.zeros(0)
     for event in scan.events if levels else ():
-        if (value := event.labels.get(column)) is not None:
-            since = scan.times - lag - event.onset + 1e-6
-            found[(since >= 0) & (since < max(event.duration, scan.tr or 0))] = 1 + levels.index(value)
+        if event.is_selected and (value := event.labels.get(column)) is not None:
+            if timing.is_modelled:
+                found[slice(*frames_of(scan, times, event, timing))] = 1 + levels.index(value)
+            else:
+                since = times - timing.delay - event.onset + 1e-6
+                found[(since >= 0) & (since < max(event.duration, scan.tr or 0))] = 1 + levels.index(value)
     return found

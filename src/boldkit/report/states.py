@@ -68,9 +68,10 @@ def write_states_report(
 
 def _timing(tests: pd.DataFrame, column: str) -> list[str]:
     sentences = []
-    for test, value, expected, p in tests.itertuples(index=False):
+    for test, value, expected, p, timing in tests.itertuples(index=False):
         if test == "events":
-            claim = f"follow {column}: they share {number(value)} bits with it, against {number(expected)}"
+            bits = f"{number(value)} bits with it, against {number(expected)}"
+            claim = f"follow {column}: with a {timing} they share {bits}"
         else:
             claim = f"agree between people: two share one {value:.1%} of the time, against {expected:.1%}"
         claim = claim if p <= 0.05 else f"do not clearly {claim}"

@@ -16,6 +16,8 @@ from boldkit.study.timing import Timing
 
 ALREADY_SHIFTED = Timing(0.0)
 _PEAKS, _PENALTIES = (3.0, 5.0, 7.0, 9.0), (0.03, 0.3, 3.0)
+STIMULUS_TIMINGS = [*(Timing(peak, USUAL_TIMING.penalty) for peak in (5.0, 3.0, 7.0, 9.0)), ALREADY_SHIFTED]
+"""Those that are tried where events are no samples, the likeliest first."""
 _PEAK_DEVIATION, _SHIFTED_COST = 2.0, 2.0
 """The prior: seconds about the usual peak, and the log odds against series that were already shifted."""
 _AS_GOOD = 0.95

@@ -1,6 +1,6 @@
 """From a model with brain states and scans to each frame's state, and what follows from those."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from boldkit.core.states import StateModel, States
 from boldkit.errors import InputError, warn
 from boldkit.explaining.state_findings import (
     DIFFERENCE_COLUMNS,
-    conditions_of,
+    Conditions,
     difference_table,
     state_maps,
     time_tests,
@@ -25,13 +25,14 @@ from boldkit.loading import Data
 from boldkit.outputs import Output, output_folder
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
-from boldkit.sampling import labelled
+from boldkit.sampling import find_samples, labelled
 from boldkit.study import Study
-from boldkit.text import columns_of
+from boldkit.text import columns_of, heading, number
 from boldkit.workflows.apply import opened, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 
 _MARKER = "states.tsv"
+_MOST_NUMBERED_GROUPS = 4
 _WRITTEN = [
     "report.html",
     "connectivity.npy",
@@ -54,7 +55,7 @@ def states(
     target: str | None = None,
     groups: str | None = None,
     events: str | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     seed: int = 0,
     overwrite: bool = False,
     **study_options: Any,
@@ -68,7 +69,7 @@ def states(
         target: A column of the people's labels, by which to test the states' statistics.
         groups: The column whose groups that test shuffles whole: by default family, or else person.
         events, lag: The events' column to hold the states against, by default trial_type, and its lag in
-            seconds.
+            seconds. Without a lag the response is modelled, and its delay chosen as it is for each shift.
         seed: For the permutations.
         overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
@@ -76,7 +77,7 @@ def states(
     model: Any = opened(bundle, None, None)
     if not isinstance(model, StateModel):
         raise InputError(f"{name_of(model)} has no brain states. Fit hmm, or dmfa with --set n_states=6.")
-    if seed < 0 or not np.isfinite(lag):
+    if seed < 0 or not np.isfinite(lag or 0):
         raise InputError(
             f"--seed is {seed} and --lag is {lag}. Give a seed of 0 or more, and a number of seconds."
         )
@@ -87,7 +88,7 @@ def states(
     known = columns_of(event.labels for scan in study for event in scan.events)
     others = [name for name in known if name not in ("onset", "duration")]
     column = find_column(events, known) if events else next(iter({"trial_type"} & set(known) or others), "")
-    found, (levels, conditions) = model.states(study), conditions_of(study, column, lag)
+    found, conditions = model.states(study), Conditions.of(study, column, lag)
     visits = found.occupancy.groupby("state")["visits"].sum()
     if unvisited := visits.index[visits == 0].tolist():
         warn(f"These states are never visited in these scans, and have an occupancy of 0: {unvisited}.")
@@ -104,12 +105,22 @@ def states(
                 [model_identity(model), study_identity(study), target, groups, column, lag, seed]
             ):
                 with output.staged() as stage:
-                    _write(stage, model, study, results, target, (column, levels, conditions))
+                    shown = column, conditions.levels, conditions.frames[conditions.closest(found)]
+                    _write(stage, model, study, results, target, shown)
     return results
 
 
 def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
-    samples = labelled(study, f"participants.{target.removeprefix('participants.')}")
+    column = f"participants.{target.removeprefix('participants.')}"
+    study = Study(replace(scan, events=()) for scan in study)
+    samples = find_samples(study, column)
+    # Ages in whole years look like numbered classes, and here no --task tells them apart.
+    is_quantity = len(set(samples.y)) > _MOST_NUMBERED_GROUPS or heading(samples.target) == "age"
+    are_numbers = all(number(str(value)) is not None for value in samples.y)
+    is_group = samples.target in (study.role("site"), "participant_id")
+    samples = labelled(
+        study, column, task="regression" if is_quantity and are_numbers and not is_group else None
+    )
     if not samples.dependence.is_trait:
         raise InputError(
             f"{target} differs between a person's scans, and groups are of people. Choose another."

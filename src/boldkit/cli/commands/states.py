@@ -22,7 +22,12 @@ def states(
     events: Annotated[
         str | None, typer.Option(metavar="COL", help="The events' column, if not trial_type.")
     ] = None,
-    lag: Annotated[float, typer.Option(metavar="SECONDS", help="Shift events by this much.")] = 0.0,
+    lag: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="Shift events by this much. By default the response is modelled."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the permutations.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
