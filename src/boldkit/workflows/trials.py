@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from boldkit.errors import InputError, warn
-from boldkit.files import PathLike, absolute, write_table, write_text
+from boldkit.files import PathLike, absolute, write_bytes, write_table, write_text
 from boldkit.geometry.map_files import write_map
 from boldkit.geometry.spaces import own_space
 from boldkit.identifiers import bare
@@ -28,11 +29,13 @@ from boldkit.sampling.dependence import people_of
 from boldkit.sampling.response import USUAL_PEAK, TrialModel
 from boldkit.sampling.trials import USUAL_TIMING, trial_patterns
 from boldkit.study import Scan, Study
+from boldkit.study.grid import Grid
 from boldkit.workflows.identity import study_identity
 
 MANIFEST = "manifest.tsv"
 _EARLIEST_PEAK, _LATEST_PEAK = 1.0, 15.0
 _LONGEST_NAME = 150
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 def trials(
@@ -137,6 +140,12 @@ def _written(folder: Path, own: Sequence[Scan], peak: float) -> list[str]:
 
 
 def _write(stem: Path, run: Scan, values: np.ndarray) -> str:
+    if isinstance(run.grid, Grid):
+        # Noise has no repeats for gzip to look for, and the zeros around it need only run lengths.
+        packer = zlib.compressobj(wbits=_GZIP, strategy=zlib.Z_RLE)
+        packed = packer.compress(own_space(run).image(values).to_bytes()) + packer.flush()
+        write_bytes(path := stem.with_name(f"{stem.name}.nii.gz"), packed)
+        return path.name
     if run.grid:
         return write_map(stem, own_space(run).image(values))
     cells = pd.Series(values).astype(str)
