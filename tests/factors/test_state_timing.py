@@ -54,3 +54,18 @@ def test_a_few_whole_ages_are_numbers(tmp_path):
     study = boldkit.load_study(tmp_path / "scans.tsv", labels=labels)
     found = boldkit.states(boldkit.HMM(n_states=2, n_components=2).fit(study), study, target="age", lag=0)
     assert set(found.differences["highest_in"]) <= {"high", "low"}
+
+
+@pytest.mark.parametrize("peak", [3, 7, None])
+def test_factor_models_choose_the_delay_of_their_stimuli(tmp_path, peak):
+    model = boldkit.NTFA(n_factors=3, epochs=1).fit(study_of(tmp_path, peak, people=3))
+    assert (model.settings_["peak"], model.settings_["lag"]) == (peak, 0)
+
+
+def test_a_modelled_stimulus_forecasts_better_and_is_stored(tmp_path):
+    study, sizes = study_of(tmp_path, 7), {"n_factors": 3, "epochs": 0, "stimulus": "trial_type"}
+    modelled, lagged = (boldkit.DMFA(**sizes, lag=lag).fit(study[:4]) for lag in (None, 0))
+    assert (modelled.settings_["peak"], lagged.settings_["peak"]) == (7, None)
+    assert modelled.score(study[4:]) > lagged.score(study[4:])
+    modelled.save(tmp_path / "model")
+    assert boldkit.load(tmp_path / "model").score(study[4:]) == pytest.approx(modelled.score(study[4:]))

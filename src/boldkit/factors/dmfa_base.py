@@ -55,7 +55,7 @@ class LinearBaselines:
         study, kernel, stimuli = (
             sequences.study,
             sequences.kernel,
-            stimuli_of(settings.stimulus, settings.stimuli),
+            stimuli_of(settings),
         )
         scaled, maps = partial(ScaledScan, kernel=kernel, scaling=settings.scaling), maps_of(kernel, shapes)
         mixing = orthonormaliser(maps)
@@ -157,7 +157,7 @@ class FittedDMFA(ABC):
 
     @property
     def stimuli(self) -> Stimuli:
-        return stimuli_of(self.settings.stimulus, self.settings.stimuli)
+        return stimuli_of(self.settings)
 
     def forecasts(self, scaled: ScaledScan) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
         """Chunks of (frames, locations) truth, with its own forecast, the baselines' and the trivial ones."""

@@ -1,6 +1,6 @@
 """What predicts a scaled frame from those before it: in some components, and in what they leave."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from boldkit.factors.scaled import ScaledScan
-from boldkit.factors.stimuli import stimulus_input
+from boldkit.factors.settings import TrainingSettings
+from boldkit.factors.stimuli import stimulus_input, stimulus_response
 from boldkit.geometry.frames import spread_over
 from boldkit.linear.autoregression import LONGEST, Autoregression, Lagged, Stretch
 from boldkit.linear.components import in_chunks, principal_components
@@ -22,11 +23,14 @@ _FRAMES_FOR_COMPONENTS, _FRAMES_FOR_THE_REST, _MOST_FRAMES = 6_000, 2_000, 150_0
 _MOST_REGIONS, _MOST_COMPONENTS = 300, 64
 
 Stimuli = Callable[[Scan], np.ndarray]
-"""From a scan to the (frames, stimuli) that were on at the frame before each."""
+"""From a scan to the (frames, stimuli) responses at each frame, or what was on at the frame before."""
 
 
-def stimuli_of(column: str | None, levels: Sequence[str]) -> Stimuli:
-    return lambda scan: stimulus_input(scan, scan.frame_numbers - 1, column, levels)
+def stimuli_of(settings: TrainingSettings) -> Stimuli:
+    column, levels = settings.stimulus, settings.stimuli
+    if (peak := settings.peak) is not None:
+        return lambda scan: stimulus_response(scan, column, levels, peak)
+    return lambda scan: stimulus_input(scan, scan.frame_numbers - 1, column, levels, settings.lag)
 
 
 @storable

@@ -14,7 +14,7 @@ from boldkit.factors.pooled import fit_hierarchy
 from boldkit.factors.refine import units_of
 from boldkit.factors.sequences import Sequences
 from boldkit.factors.settings import NTFASettings
-from boldkit.factors.stimuli import stimulus_input
+from boldkit.factors.stimuli import stimulus_input, stimulus_response
 from boldkit.factors.variational import FactorNetwork, FactorObjective, Posteriors, shape_uncertainty
 from boldkit.study import Scan
 from boldkit.training import Terms
@@ -22,7 +22,10 @@ from boldkit.training import Terms
 
 def stimulus_codes(scan: Scan, settings: NTFASettings) -> Tensor:
     """Each frame's place in `settings.stimuli`, counting from 1. 0 is rest."""
-    on = stimulus_input(scan, scan.frame_numbers, settings.stimulus, settings.stimuli, settings.lag)
+    if settings.peak is None:
+        on = stimulus_input(scan, scan.frame_numbers, settings.stimulus, settings.stimuli, settings.lag)
+    else:  # the strongest response, where it is above half its height
+        on = stimulus_response(scan, settings.stimulus, settings.stimuli, settings.peak)
     return torch.from_numpy(np.column_stack([np.full(len(on), 0.5), on]).argmax(1))
 
 

@@ -33,12 +33,14 @@ class TrainingSettings(FactorSettings):
     stimulus: str | None = None
     stimuli: list[str] = field(default_factory=list)
     """That column's values."""
+    lag: float = 0.0
+    peak: float | None = None
+    """Seconds at which the response to a stimulus peaks. Without it none is modelled, and `lag` applies."""
 
 
 @dataclass(kw_only=True)
 class NTFASettings(TrainingSettings):
     embedding_size: int = 2
-    lag: float = 0.0
 
 
 @dataclass(kw_only=True)

@@ -77,6 +77,7 @@ def _model(node: Node, arrays: Arrays) -> Node:
         fitted["weight_spread_"] = new_array(0 * arrays[fitted["weight_prior_"]["$array"]], arrays)
     if name == "dmfa":
         _choose_dmfa(fitted)
+        parameters["lag"] = 0.0 if parameters.get("stimulus") else None
     if name == "state-ridge":
         keep_parameters(node, without(parameters, "n_regions"))
     return split_tff(node, arrays) if name in ("tff", "tff-vanilla", "tff-linear") else node

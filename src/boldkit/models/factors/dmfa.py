@@ -45,7 +45,8 @@ class DMFA(TrainedFactorModel, StateModel):
     """Factors whose weights follow a deep Markov chain, which may switch between discrete states.
 
     Scans are cut into sequences of `sequence_length` frames. Each has its own factors around a template,
-    unless `shared_factors`. `stimulus` names a column of the events that drives the transitions.
+    unless `shared_factors`. `stimulus` names a column of the events that drives the transitions: in
+    "default" through a response whose delay is chosen from the scans, or else shifted by `lag` seconds.
     The preset alone chooses the form, which is `chain_` once fitted: switching, or variational as published.
 
     Args:
@@ -56,7 +57,7 @@ class DMFA(TrainedFactorModel, StateModel):
         n_states: In "default", discrete states that switch the dynamics.
         memory: In "default", how many earlier frames the transition network reads, up to 8.
         n_clusters: Clusters of a sequence's first state.
-        sequence_length, shared_factors, stimulus: As above.
+        sequence_length, shared_factors, stimulus, lag: As above.
         state_size, transition_width: The sizes of the state, and of the transition network.
         epochs, batch_size, learning_rate: Of training.
         emission_width, anneal_epochs: In "paper", the emission network's size, and the epochs over which the
@@ -144,9 +145,9 @@ class DMFA(TrainedFactorModel, StateModel):
     def _preset(self, study: Study) -> DMFASettings:
         stimuli = stimulus_levels(study, self.stimulus)
         if self.preset == "paper":
-            if (self.n_states or 1) > 1 or self.memory:
+            if (self.n_states or 1) > 1 or self.memory or self.lag:
                 raise InputError(
-                    "n_states and memory are not part of the published form. Use the default preset."
+                    "n_states, memory and lag are not part of the published form. Use the default preset."
                 )
             return VariationalSettings(stimuli=stimuli)
         if self.emission_width or self.anneal_epochs is not None:

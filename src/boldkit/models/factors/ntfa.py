@@ -25,7 +25,7 @@ from boldkit.factors.spatial import LinearisedSpatial
 from boldkit.factors.stimuli import stimulus_columns, stimulus_levels
 from boldkit.files import write_table
 from boldkit.models.factors.trained import TrainedFactorModel, sequence_length_for
-from boldkit.parameters import Count, NonNegative
+from boldkit.parameters import Count
 from boldkit.sampling.dependence import people_of
 from boldkit.study import Study
 from boldkit.training import load_weights, weights_of
@@ -38,7 +38,8 @@ class NTFA(TrainedFactorModel):
     """Embeddings of participants and stimuli, from which networks give the factors and their weights.
 
     `stimulus` names a column of the events or a label of the scans. By default it is the first present of
-    trial_type, stimulus and task. A frame belongs to the stimulus that was on `lag` seconds before it.
+    trial_type, stimulus and task. A frame belongs to the stimulus whose response is strongest in it, with a
+    delay that is chosen from the scans, or else to the one that was on `lag` seconds before it.
 
     Args:
         n_factors, scaling, noise, atlas: As for `TFA`.
@@ -49,7 +50,6 @@ class NTFA(TrainedFactorModel):
     """
 
     embedding_size: Count = 2
-    lag: NonNegative = 0.0
 
     @property
     def participant_embeddings_(self) -> pd.DataFrame:
@@ -62,10 +62,6 @@ class NTFA(TrainedFactorModel):
     def _preset(self, study: Study) -> NTFASettings:
         present, length = stimulus_columns(study), sequence_length_for(study)
         column = self.stimulus or next((name for name in _USUAL_COLUMNS if name in present), None)
-        if self.lag and not any(column in event.labels for scan in study for event in scan.events):
-            raise InputError(
-                "lag shifts the events that name the stimuli, and there are none. Leave it unset."
-            )
         batch_size = max(1, min(10, 640 // length, 2**26 // (length * self.space_.n_locations)))
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
         steps = max(1, math.ceil(n_sequences / (self.batch_size or batch_size)))

@@ -9,10 +9,10 @@ from boldkit.core.estimator import OnDevice
 from boldkit.errors import InputError, warn
 from boldkit.factors.scaled import longest_stretch
 from boldkit.factors.settings import TrainingSettings
-from boldkit.factors.stimuli import check_stimuli, stimulus_influences
+from boldkit.factors.stimuli import check_stimuli, stimulus_influences, stimulus_peak
 from boldkit.launcher import launched_rank
 from boldkit.models.factors.base import FactorModel
-from boldkit.parameters import Count, Natural, Positive
+from boldkit.parameters import Count, Natural, NonNegative, Positive
 from boldkit.study import Study
 from boldkit.training import Runtime
 
@@ -26,6 +26,7 @@ class TrainedFactorModel(OnDevice, FactorModel):
     batch_size: Count | None = None
     learning_rate: Positive | None = None
     stimulus: str | None = None
+    lag: NonNegative | None = None
 
     def _begin(self, study: Study) -> Any:
         name = type(self).__name__
@@ -34,6 +35,12 @@ class TrainedFactorModel(OnDevice, FactorModel):
         if self.devices > 1:
             warn(f"{name} trains on one device, so --devices {self.devices} has no effect.")
         settings = super()._begin(study)
+        if self.lag and not any(settings.stimulus in event.labels for scan in study for event in scan.events):
+            raise InputError(
+                "lag shifts the events that name the stimuli, and there are none. Leave it unset."
+            )
+        if self.lag is None and self.preset != "paper":
+            settings.peak = stimulus_peak(study, settings.stimulus, settings.stimuli)
         self.influences_ = stimulus_influences(study, settings.stimulus, settings.stimuli)
         return settings
 
