@@ -12,7 +12,7 @@ from boldkit import InputError
 from boldkit.features import VoxelFeatures
 from boldkit.sampling import sample_kind
 from boldkit.workflows import trials as workflow
-from tests.scan_files import AFFINE, save, write
+from tests.scan_files import AFFINE, image, save, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*mixed lengths")
 
@@ -193,3 +193,21 @@ def test_bad_requests_name_their_cause(runs, estimates, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             boldkit.trials(data, out, **options)
+
+
+def test_a_model_of_3d_images_reads_signed_ones_as_it_read_those(tmp_path):
+    values, _ = betas(4)
+    signed, positive = ([image(own[..., n]) for n in range(4)] for own in (values, values + 100))
+    features = VoxelFeatures(standardise=False).fit(positive)
+    doubled = features.transform([image(2 * values[..., n]) for n in range(4)])
+    np.testing.assert_allclose(features.transform(signed), doubled, atol=1e-5)
+    with pytest.raises(InputError, match="fitted on activation maps, and these are 3D images"):
+        VoxelFeatures().fit(signed).transform(positive)
+
+
+def test_runs_and_families_can_still_be_told_among_the_estimates(runs, tmp_path):
+    table = read(runs).drop(columns="run").assign(kin=["x"] * 6 + ["y"] * 3)
+    for column in ("path", "events"):
+        table[column] = [str(runs.parent / name) for name in table[column]]
+    maps = boldkit.samples(boldkit.trials(table, tmp_path, family_column="kin"), "trial_type")
+    assert (len(set(maps.dependence.runs)), len(set(maps.groups))) == (9, 2)

@@ -103,7 +103,8 @@ def around_events(study: Study, column: str, value: str, probabilities: Sequence
 
 
 def time_tests(study: Study, states: States, conditions: Conditions, seed: int) -> pd.DataFrame:
-    paths, rows = [own.argmax(axis=1) for own in states.probabilities], []
+    paths = [own.argmax(axis=1) for own in states.probabilities]
+    rows: list[tuple[str, float, float, float, str | None]] = []
     if any(map(np.any, first := next(iter(conditions.frames.values())))):
         # Every shift gets its own best timing too, or the choice would pass for an effect.
         statistics = list(map(locking, conditions.frames.values()))

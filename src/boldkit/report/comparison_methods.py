@@ -109,6 +109,9 @@ def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:
 
 def _preparation(findings: Findings) -> str:
     given = findings["preparation"]
+    if findings["scored"] == "activation maps":
+        spatial = [_STEPS[key].format(given[key]) for key in ("smoothing", "voxel_size") if given.get(key)]
+        return f"The samples were activation maps, and {listed([*spatial, 'no step in time applied'])}."
     steps = [
         wording.format(given[key])
         for key, wording in _STEPS.items()

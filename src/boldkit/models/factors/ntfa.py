@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from boldkit.core.summary import FactorSummary
-from boldkit.errors import InputError
 from boldkit.factors.gaussian import Normal, laplace, weight_posterior
 from boldkit.factors.ntfa_network import NTFANetwork, NTFAObjective, start_ntfa, stimulus_codes
 from boldkit.factors.piece import Piece
