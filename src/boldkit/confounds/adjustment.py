@@ -67,7 +67,7 @@ class Adjustment:
         table, groups, site = confounds.table(study), people_or_runs(study), confounds.site
         if site:
             table[site] = large_sites(table[site], groups)
-        design = Design.learn(table, measured_columns(study, [one for one in table if one != site]))
+        design = Design.learn(table, measured_columns(study, [column for column in table if column != site]))
         terms, rng = design.matrix(table), np.random.default_rng(seed)
         inverse = np.linalg.pinv(terms, 1e-8)
         # A residual is smaller than its error, by what the fit took.
@@ -80,15 +80,15 @@ class Adjustment:
             slopes[:, part] = inverse @ (values[:, part] - centre[part])
             left = values[:, part] - centre[part] - terms @ slopes[:, part]
             pooled = np.square(left).mean(axis=0)
-            for own, rows in zip(variances, sites.values(), strict=True):
+            for site_variances, rows in zip(variances, sites.values(), strict=True):
                 count = len(set(groups[rows]))  # the site's own mean took one of these
                 unbiased = np.square(left[rows]).mean(axis=0) * count / (count - 1)
-                np.divide(unbiased, pooled, out=own[part], where=pooled > 0)
+                np.divide(unbiased, pooled, out=site_variances[part], where=pooled > 0)
             signs = rng.choice([-1.0, 1.0], (groups.max() + 1, left.shape[1]))[groups]
             adjusted[:, part] = left + terms @ (inverse @ (signs * left / spared))
         spreads = {
-            name: np.sqrt(_shrunk(own, len(set(groups[rows])) - 1)).astype(np.float32)
-            for (name, rows), own in zip(sites.items(), variances, strict=True)
+            name: np.sqrt(_shrunk(site_variances, len(set(groups[rows])) - 1)).astype(np.float32)
+            for (name, rows), site_variances in zip(sites.items(), variances, strict=True)
             if rescale
         }
         for name, spread in spreads.items():

@@ -24,15 +24,15 @@ _FEWEST_MATCHED = 6
 
 def matched_strata(samples: Samples, confounds: Confounds) -> np.ndarray:
     """(samples,) numbers: by the propensity score, the target that the confounds alone would predict."""
-    targets, units = samples.targets, samples.dependence.units(samples.y)
+    targets, groups = samples.targets, samples.dependence.units(samples.y)
     # Half a standard deviation is on the scale of a probability.
     wanted = as_columns(targets) / (1 if are_classes(targets) else 2 * targets.std())
     terms = _terms(samples, confounds)
     scores = Ridge(alpha=0.1).fit(terms, wanted).predict(terms).reshape(len(terms), -1)
-    sums = np.zeros((units.max() + 1, scores.shape[1]))
-    np.add.at(sums, units, scores)
-    of_units = (sums / np.bincount(units)[:, None]).round(9)
-    return _divided(of_units, _CALIPER / np.sqrt(len(of_units)))[units]
+    sums = np.zeros((groups.max() + 1, scores.shape[1]))
+    np.add.at(sums, groups, scores)
+    of_groups = (sums / np.bincount(groups)[:, None]).round(9)
+    return _divided(of_groups, _CALIPER / np.sqrt(len(of_groups)))[groups]
 
 
 def check_matched(samples: Samples, confounds: Confounds, scored: Scored, model: str) -> None:

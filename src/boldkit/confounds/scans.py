@@ -66,7 +66,7 @@ class ScanAdjustment:
         places: dict[tuple[object, ...], list[int]] = {}
         for place, scan in enumerate(study):
             places.setdefault((scan.folder, scan.participant_id, scan.name), []).append(place)
-        scans = Study(self._as_a_whole([study[place] for place in own]) for own in places.values())
+        scans = Study(self._as_a_whole([study[place] for place in rows]) for rows in places.values())
         gains, means, amplitudes, covariances = map(np.array, zip(*map(self._summary, scans), strict=True))
         new_means = np.where(means != 0, adjust("mean", scans, _filled(means)), 0)
         logs = np.log(amplitudes, out=np.zeros_like(amplitudes), where=amplitudes > 0)
@@ -77,15 +77,15 @@ class ScanAdjustment:
             responses = np.array([series.mean(axis=0) for series in self.geometry.series(study)])
             responses = adjust("response", study, responses)
         copies, outward, adjusted = Copies(self), np.linalg.pinv(self.inward), list(study)
-        for row, (scan, own) in enumerate(zip(scans, places.values(), strict=True)):
+        for row, (scan, rows) in enumerate(zip(scans, places.values(), strict=True)):
             (frames,) = self.geometry.series([scan])
             frames += frames @ self.inward @ self._mixing(excess[row]) @ outward
-            for place in own if responses.size else ():
+            for place in rows if responses.size else ():
                 event = frames[study[place].start : study[place].stop]
                 event += responses[place] - event.mean(axis=0)
             arrays = {"mean": gains[row, 0] * new_means[row], "std": gains[row, 1] * new_amplitudes[row]}
             moved = copies.on_geometry(scan, self.geometry, frames, **arrays)
-            for place in own:
+            for place in rows:
                 adjusted[place] = replace(study[place], **moved)
         return Study(adjusted, study.excluded)
 
@@ -93,7 +93,7 @@ class ScanAdjustment:
         """The stored scan. A covariate that differs between its events is left to their responses."""
         first = samples[0].labels
         shared = {
-            key: value if all(one.labels.get(key) == value for one in samples) else None
+            key: value if all(sample.labels.get(key) == value for sample in samples) else None
             for key, value in first.items()
         }
         return replace(samples[0].whole(), labels=shared)

@@ -41,6 +41,6 @@ def leverage(terms: Mapping[str, np.ndarray], people: np.ndarray) -> Influence:
 
 def dominance(weights: Iterable[np.ndarray], people: np.ndarray, names: Sequence[str]) -> Influence:
     """The largest share of one person in a group, from each scan's (frames, groups) memberships."""
-    frames = pd.DataFrame([own.sum(axis=0) for own in weights]).groupby(people).sum()
+    frames = pd.DataFrame([memberships.sum(axis=0) for memberships in weights]).groupby(people).sum()
     shares = frames.max() / frames.sum().clip(lower=1)  # a group of less than a frame has learned nothing
     return float(shares.max()), names[shares.argmax()]

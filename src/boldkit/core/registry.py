@@ -69,7 +69,9 @@ class ModelSpec:
         factories = self.factory.values() if isinstance(self.factory, Mapping) else [self.factory]
         kind, parameters = type(model), model.get_params(deep=False)
         # Comparing names first spares importing every other model.
-        named = any(one is kind or str(one).endswith(f":{kind.__qualname__}") for one in factories)
+        named = any(
+            factory is kind or str(factory).endswith(f":{kind.__qualname__}") for factory in factories
+        )
         return (
             named
             and any(self.model_class(task) is kind for task in self.tasks)

@@ -75,5 +75,5 @@ def _tables(scan: Scan, probabilities: np.ndarray) -> tuple[pd.DataFrame, ...]:
         },
     )
     return tuple(
-        pd.DataFrame({"participant_id": scan.participant_id, "scan": scan.name} | own) for own in columns
+        pd.DataFrame({"participant_id": scan.participant_id, "scan": scan.name} | table) for table in columns
     )

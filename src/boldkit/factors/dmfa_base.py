@@ -161,11 +161,11 @@ class FittedDMFA(ABC):
 
     def forecasts(self, scaled: ScaledScan) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
         """Chunks of (frames, locations) truth, with its own forecast, the baselines' and the trivial ones."""
-        own, memory = self.predictor(scaled)
-        predictors = {"dmfa": own}
+        predictor, memory = self.predictor(scaled)
+        predictors = {"dmfa": predictor}
         for name, (basis, linear) in (self.baselines.named(scaled.kernel) if self.baselines else {}).items():
             # Predictors that share one array of a basis share their projections.
-            where = own.basis if linear is own.linear else in_space_order(scaled.kernel, basis)
+            where = predictor.basis if linear is predictor.linear else in_space_order(scaled.kernel, basis)
             predictors[name] = Predictor(where, partial(_linearly, linear), linear)
             memory = max(memory, linear.components.order, linear.rest.order)
         return forecast_frames(scaled, predictors, memory, self.stimuli(scaled.scan))

@@ -197,17 +197,25 @@ class VariationalDMFA(FittedDMFA):
         states = self._filter(observed, self.clusters(scaled, spans)[0].argmax(1)).smoothed()
         pieces = []
         for row, (start, stop) in enumerate(spans):
-            own = States(states.mean[row, : 1 + stop - start], states.covariance[row, : 1 + stop - start])
+            smoothed = States(
+                states.mean[row, : 1 + stop - start], states.covariance[row, : 1 + stop - start]
+            )
             projections, gram = products[row]
-            weights = weight_posterior(projections, gram, self.network.emission(own.mean[1:]), self.noise)
-            latents = {"states": own, "path": own.mean[1:], "stimuli": observed.stimuli[row, : stop - start]}
+            weights = weight_posterior(
+                projections, gram, self.network.emission(smoothed.mean[1:]), self.noise
+            )
+            latents = {
+                "states": smoothed,
+                "path": smoothed.mean[1:],
+                "stimuli": observed.stimuli[row, : stop - start],
+            }
             pieces.append(Piece(start, stop, shapes[row], weights.mean, latents))
         return pieces
 
     def _observe(
         self, scaled: ScaledScan, spans: Sequence[Span], shapes: Sequence[Tensor]
     ) -> tuple[Observations, list[tuple[Tensor, ...]]]:
-        products = [scaled.products(own, *span)[:2] for span, own in zip(spans, shapes, strict=True)]
+        products = [scaled.products(shape, *span)[:2] for span, shape in zip(spans, shapes, strict=True)]
         stimuli = [self._stimuli_at(scaled.scan, scaled.scan.frame_numbers[slice(*span)]) for span in spans]
         seen = [torch.ones(stop - start, dtype=torch.bool) for start, stop in spans]
         observed = Observations.of(

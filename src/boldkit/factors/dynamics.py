@@ -125,7 +125,7 @@ def fit_dynamics(
     most = state_components(n_frames, settings.states_read_no_past)
     size = settings.state_size = int(min(settings.state_size or most, len(variances)))
     relevance = _relevance(variances, linear.components.innovation.diagonal())[:size]
-    shortest = max(int(np.median([len(one) for one in frames.train])) // 3, 1)
+    shortest = max(int(np.median([len(stretch) for stretch in frames.train])) // 3, 1)
     memory = settings.memory = min(settings.memory, shortest, LONGEST)
     unit = float(np.sqrt(variances[:size] @ variances[:size] / (variances[:size].sum() or 1))) or 1.0
     dynamics = Dynamics(
@@ -167,10 +167,12 @@ class _Prepared:
     def __init__(self, dynamics: Dynamics, stretches: Sequence[Stretch]) -> None:
         self.past = Lagged.of(stretches, dynamics.depth)
         self.values, self.linear = (
-            np.concatenate([one.values for one in stretches]),
+            np.concatenate([stretch.values for stretch in stretches]),
             dynamics.linear.predict(self.past),
         )
-        cuts = (np.array_split(one.values, -(-len(one) // _LONGEST_SEQUENCE)) for one in stretches)
+        cuts = (
+            np.array_split(stretch.values, -(-len(stretch) // _LONGEST_SEQUENCE)) for stretch in stretches
+        )
         self.lengths = np.array([len(part) for parts in cuts for part in parts])
 
     def regression(self, dynamics: Dynamics) -> Regression:

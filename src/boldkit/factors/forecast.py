@@ -65,7 +65,7 @@ def forecast_frames(
     scaled: ScaledScan, predictors: Mapping[str, Predictor], memory: int, stimuli: np.ndarray
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
     """From the second frame on, chunks of (frames, locations) truth with each predictor's forecast of it."""
-    bases = {id(one.basis): one.basis for one in predictors.values()}
+    bases = {id(each.basis): each.basis for each in predictors.values()}
     is_small = scaled.scan.n_frames * scaled.kernel.n_voxels * memory < 2**24
     kept = list(running(scaled, memory)) if is_small else None
     seen = [
@@ -78,7 +78,7 @@ def forecast_frames(
     depth, gains = np.concatenate([depth for depth, _ in seen]), {}
     for name, predictor in predictors.items():
         lags, values = (
-            np.concatenate([own[id(predictor.basis)][side] for _, own in seen]) for side in (0, 1)
+            np.concatenate([projected[id(predictor.basis)][side] for _, projected in seen]) for side in (0, 1)
         )
         gains[name] = predictor.predict(Lagged(lags, depth, stimuli[1:]), values)
         gains[name] -= predictor.linear.of_the_rest(lags, depth) if predictor.linear else 0

@@ -41,8 +41,8 @@ class LinearForecaster:
 
     def of_the_rest(self, lags: np.ndarray, depth: np.ndarray) -> np.ndarray:
         """(frames, columns) from (frames, lags, columns)."""
-        own = self.rest.own[np.minimum(depth, self.rest.order), :, 0]
-        return np.asarray(np.einsum("tl,tlv->tv", own, lags[:, : self.rest.order]))
+        coefficients = self.rest.own[np.minimum(depth, self.rest.order), :, 0]
+        return np.asarray(np.einsum("tl,tlv->tv", coefficients, lags[:, : self.rest.order]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,24 +70,30 @@ class TrainingFrames:
                 for column in (sampled - values @ basis[:, columns]).numpy().T:
                     rest += stretches_of(scan, column[:, None], np.zeros((scan.n_frames, 0), "f"))
         train, held = (
-            [one for place in part for one in by_scan[place]]
+            [stretch for place in part for stretch in by_scan[place]]
             for part in hold_out(study, None, _HELD_SHARE, seed)
         )
         if len(study) < 4:  # too few to spare a whole one
-            whole = [one for own in by_scan for one in own]
-            cuts = [len(one) - round(_HELD_SHARE * len(one)) * (len(one) >= 20) for one in whole]
-            train = [one.cut(0, cut) for one, cut in zip(whole, cuts, strict=True)]
-            held = [one.cut(cut, len(one)) for one, cut in zip(whole, cuts, strict=True) if cut < len(one)]
+            whole = [stretch for stretches in by_scan for stretch in stretches]
+            cuts = [
+                len(stretch) - round(_HELD_SHARE * len(stretch)) * (len(stretch) >= 20) for stretch in whole
+            ]
+            train = [stretch.cut(0, cut) for stretch, cut in zip(whole, cuts, strict=True)]
+            held = [
+                stretch.cut(cut, len(stretch))
+                for stretch, cut in zip(whole, cuts, strict=True)
+                if cut < len(stretch)
+            ]
         return cls(train, held, rest)
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        total = sum(one.values.T.astype(float) @ one.values for one in self.train)
+        total = sum(stretch.values.T.astype(float) @ stretch.values for stretch in self.train)
         return np.asarray(total / sum(map(len, self.train)))
 
     def turned(self, rotation: np.ndarray) -> "TrainingFrames":
         train, held = (
-            [Stretch((one.values @ rotation).astype("f"), one.stimuli) for one in part]
+            [Stretch((stretch.values @ rotation).astype("f"), stretch.stimuli) for stretch in part]
             for part in (self.train, self.held)
         )
         return TrainingFrames(train, held, self.rest)

@@ -108,7 +108,7 @@ def start_ntfa(sequences: Sequences, owners: np.ndarray, settings: NTFASettings)
     """An HTFA, with embeddings from the principal components of how people and stimuli differ in it."""
     solution, moments = sequences.pooled(settings)
     keys = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-    members = [partial(sequences.rows, own.tolist()) for own in keys]
+    members = [partial(sequences.rows, group.tolist()) for group in keys]
     hierarchy = fit_hierarchy(sequences.kernel, members, solution.shapes, moments.noise, rounds=2)
     network, size = NTFANetwork(settings), settings.embedding_size
     network.set_units(hierarchy.template, moments, settings.noise)

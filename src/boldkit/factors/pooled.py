@@ -133,9 +133,9 @@ def fit_hierarchy(
     spread, shapes = _FIRST_SPREAD * units_of(template), template.repeat(len(members), 1, 1)
     for _ in range(rounds):
         prior, uncertainty = ShapePrior.diagonal(template, spread), torch.zeros_like(template)
-        for read, own in zip(track(members, "Adapting factors", len(members)), shapes, strict=True):
-            solution = adapt(kernel, read, prior, noise, own)
-            own.copy_(solution.shapes)
+        for read, previous in zip(track(members, "Adapting factors", len(members)), shapes, strict=True):
+            solution = adapt(kernel, read, prior, noise, previous)
+            previous.copy_(solution.shapes)
             variance = noise**2 * torch.linalg.inv(solution.curvature).diagonal().view(-1, 4)
             uncertainty += variance.clamp_min(0).minimum(spread.square())
         before, template = template, shapes.mean(0)

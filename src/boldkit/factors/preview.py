@@ -34,7 +34,9 @@ def preview_slices(kernel: Kernel, real: Tensor, rendered: Tensor) -> dict[str, 
 
 def preview_carpets(kernel: Kernel, real: Tensor, rendered: Tensor) -> dict[str, Any]:
     """(1, locations, frames) of up to 100 locations."""
-    both = [in_space_order(kernel, one)[:, :: -(-kernel.n_voxels // 100)].T[None] for one in (real, rendered)]
+    both = [
+        in_space_order(kernel, image)[:, :: -(-kernel.n_voxels // 100)].T[None] for image in (real, rendered)
+    ]
     return {"real": both[0], "reconstructed": both[1], "frames": None, "aspect": None}
 
 

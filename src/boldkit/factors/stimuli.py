@@ -39,7 +39,7 @@ def check_stimuli(scans: Sequence[Scan], column: str | None, levels: Sequence[st
     found = [_levels(scan, column) for scan in scans]
     if unknown := sorted(set().union(*found) - set(levels)):
         warn(f"The model has not seen the {column} {', '.join(unknown[:5])}, and treats it as no stimulus.")
-    if lacking := [scan.name for scan, own in zip(scans, found, strict=True) if not own]:
+    if lacking := [scan.name for scan, shown in zip(scans, found, strict=True) if not shown]:
         warn(f"{len(lacking)} scans, such as {lacking[0]}, have no {column}. They are treated as rest.")
 
 
@@ -67,7 +67,11 @@ def stimulus_input(
 def stimulus_influences(study: Study, column: str | None, levels: Sequence[str]) -> list[Influence]:
     """The stimulus of which most was one person's, if there are any."""
     shown = (stimulus_input(scan, scan.frame_numbers, column, levels) for scan in study)
-    return [dominance(shown, people_of(study), [f"The {column} '{one}'" for one in levels])] if levels else []
+    return (
+        [dominance(shown, people_of(study), [f"The {column} '{level}'" for level in levels])]
+        if levels
+        else []
+    )
 
 
 def event_labels(scan: Scan, frame: int) -> Mapping[str, str | None]:

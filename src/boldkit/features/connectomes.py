@@ -40,5 +40,5 @@ def _below_diagonal(size: int) -> np.ndarray:
 
 
 def correlation_features(series: Iterable[np.ndarray], absolute: bool) -> np.ndarray:
-    features = np.array([edges(correlation(one)) for one in series])
+    features = np.array([edges(correlation(scan_series)) for scan_series in series])
     return np.abs(features) if absolute else features

@@ -24,8 +24,8 @@ def of_edges(strength: np.ndarray) -> np.ndarray:
 
 def on_edges(regions: Parcels, study: Study, weights: np.ndarray) -> Attribution:
     """From the weights of the edges, which may be followed by one for each region."""
-    edges, own = np.split(weights, [math.comb(len(regions.labels), 2)])
-    importance = np.maximum(of_edges(edges), np.abs(own)) if len(own) else of_edges(edges)
+    edges, of_regions = np.split(weights, [math.comb(len(regions.labels), 2)])
+    importance = np.maximum(of_edges(edges), np.abs(of_regions)) if len(of_regions) else of_edges(edges)
     return replace(regions.to_brain(importance, study), edges=_edge_table(regions.names(), edges))
 
 
@@ -72,7 +72,7 @@ def _summed(parts: Sequence[Attribution], factor: Callable[[int, np.ndarray], fl
     image = None
     if images:
         space = space_of_image(images[min(images)])
-        image = space.image(total({i: space.sampled(own) for i, own in images.items()}))
+        image = space.image(total({i: space.sampled(picture) for i, picture in images.items()}))
     return Attribution(image, table("regions"), table("edges"))
 
 

@@ -22,9 +22,9 @@ def tangent_vectors_on(
     factor = torch.tensor(whitening, dtype=torch.float32, device=device)
     square = torch.tensor(whitening @ whitening, dtype=torch.float32, device=device)
 
-    def whitened(one: Connectome) -> Tensor:
-        rows = torch.tensor(one.rows, device=device) @ factor
-        return torch.addmm(square, rows.T, rows, beta=float(one.floor))
+    def whitened(connectome: Connectome) -> Tensor:
+        rows = torch.tensor(connectome.rows, device=device) @ factor
+        return torch.addmm(square, rows.T, rows, beta=float(connectome.floor))
 
     matrices = map(whitened, connectomes)
     while batch := list(islice(matrices, max(_VALUES_ON_DEVICE // square.numel(), 1))):

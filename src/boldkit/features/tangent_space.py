@@ -73,9 +73,12 @@ def means_of(connectomes: Iterable[Connectome], of_inverses: bool = False) -> li
     """The mean matrix, and the mean of their inverses if that is asked for."""
     sums: list[np.ndarray] = []
     count = 0
-    for one in connectomes:
-        sums, count = sums or [np.zeros((one.rows.shape[1],) * 2, order="F") for _ in range(2)], count + 1
-        one.add_to(sums[0], sums[1] if of_inverses else None)
+    for connectome in connectomes:
+        sums, count = (
+            sums or [np.zeros((connectome.rows.shape[1],) * 2, order="F") for _ in range(2)],
+            count + 1,
+        )
+        connectome.add_to(sums[0], sums[1] if of_inverses else None)
     return [(lower + np.tril(lower, -1).T) / count for lower in sums]
 
 
@@ -96,8 +99,8 @@ def whitener(connectomes: Iterable[Connectome], geometric: bool) -> np.ndarray:
 def tangent_vectors(connectomes: Iterable[Connectome], whitening: np.ndarray) -> Iterator[np.ndarray]:
     """Each one's (edges,): how it departs from the mean, in the tangent space there."""
     factor, square = whitening.astype(np.float32), np.asfortranarray(whitening @ whitening, np.float32)
-    for one in connectomes:
-        whitened = blas.ssyrk(1, (one.rows @ factor).T, one.floor, square, lower=True)
+    for connectome in connectomes:
+        whitened = blas.ssyrk(1, (connectome.rows @ factor).T, connectome.floor, square, lower=True)
         values, vectors, failed = lapack.ssyevd(whitened, lower=True, overwrite_a=True)
         if failed:
             raise np.linalg.LinAlgError("A connectome's eigenvalues did not converge.")

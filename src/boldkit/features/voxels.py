@@ -49,7 +49,11 @@ class VoxelFeatures(Features):
                 [self._joined(self._of_scan(self.space_.view(scan))) for scan in study], np.float32
             )
         patterns = trial_patterns(study, lambda run: self.space_.view(run).normalised())
-        return np.array([self._joined([one]) for one in patterns], np.float32) if self.smoothed else patterns
+        return (
+            np.array([self._joined([pattern]) for pattern in patterns], np.float32)
+            if self.smoothed
+            else patterns
+        )
 
     def _of_scan(self, view: View) -> list[np.ndarray]:
         maps = _anatomy(view, self.space_)
@@ -59,7 +63,9 @@ class VoxelFeatures(Features):
 
     def _joined(self, maps: list[np.ndarray]) -> np.ndarray:
         sigma_mm = SMOOTHING_SIGMA_VOXELS * self.space_.spacing
-        return np.concatenate([self.space_.blurred(one, sigma_mm) for one in maps] if self.smoothed else maps)
+        return np.concatenate(
+            [self.space_.blurred(image, sigma_mm) for image in maps] if self.smoothed else maps
+        )
 
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         return self.space_.to_brain(weights.reshape(-1, self.space_.n_locations).max(axis=0), study)

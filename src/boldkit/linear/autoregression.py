@@ -45,11 +45,11 @@ class Lagged:
 
     @classmethod
     def of(cls, stretches: Sequence[Stretch], count: int) -> "Lagged":
-        values = np.concatenate([one.values for one in stretches])
-        depth = np.minimum(np.concatenate([np.arange(len(one)) for one in stretches]), count)
+        values = np.concatenate([stretch.values for stretch in stretches])
+        depth = np.minimum(np.concatenate([np.arange(len(stretch)) for stretch in stretches]), count)
         lags = values[(np.arange(len(values))[:, None] - np.arange(1, count + 1)).clip(0)]
         lags[np.arange(count) >= depth[:, None]] = 0
-        return cls(lags, depth, np.concatenate([one.stimuli for one in stretches]))
+        return cls(lags, depth, np.concatenate([stretch.stimuli for stretch in stretches]))
 
 
 @storable
@@ -82,14 +82,21 @@ class Autoregression:
     ) -> "Autoregression":
         """Tuned on `held`, and then fitted to both."""
         size, n_stimuli = train[0].values.shape[1], train[0].stimuli.shape[1]
-        longest = max(1, min(order or LONGEST, int(np.median([len(one) for one in train])) // 3))
+        longest = max(1, min(order or LONGEST, int(np.median([len(candidate) for candidate in train])) // 3))
         known, new = (_Moments.of(part, longest, size, n_stimuli) for part in (train, held))
         new = new if new.count else known
         errors = {}
-        for tried in [longest] if order else [one for one in _ORDERS if one <= longest]:
-            own = known.own(tried)
-            (inputs, wanted, total), (variances, basis) = new.left(own), np.linalg.eigh(known.left(own)[0])
-            fitted, inputs, wanted = basis.T @ known.left(own)[1], basis.T @ inputs @ basis, basis.T @ wanted
+        for tried in [longest] if order else [candidate for candidate in _ORDERS if candidate <= longest]:
+            self_weights = known.own(tried)
+            (inputs, wanted, total), (variances, basis) = (
+                new.left(self_weights),
+                np.linalg.eigh(known.left(self_weights)[0]),
+            )
+            fitted, inputs, wanted = (
+                basis.T @ known.left(self_weights)[1],
+                basis.T @ inputs @ basis,
+                basis.T @ wanted,
+            )
             for penalty in _PENALTIES if new is not known else _PENALTIES[:4]:
                 weights = fitted / (variances + penalty * (variances.mean() or 1))[:, None]
                 errors[tried, penalty] = np.trace(total) + np.sum(weights * (inputs @ weights - 2 * wanted))
@@ -101,15 +108,17 @@ class Autoregression:
             if new is known
             else _Moments(known.products + new.products, known.count + new.count, size, n_stimuli)
         )
-        own = np.array([np.pad(both.own(depth), ((0, order - depth), (0, 0))) for depth in range(order + 1)])
-        inputs, wanted, total = both.left(own[-1])
+        self_weights = np.array(
+            [np.pad(both.own(depth), ((0, order - depth), (0, 0))) for depth in range(order + 1)]
+        )
+        inputs, wanted, total = both.left(self_weights[-1])
         cross = np.zeros_like(wanted)
         if np.isfinite(penalty):
             cross = np.linalg.solve(
                 inputs + penalty * (inputs.diagonal().mean() or 1) * np.eye(len(inputs)), wanted
             )
         innovation = total - cross.T @ wanted - wanted.T @ cross + cross.T @ inputs @ cross
-        return cls(own.astype("f"), cross.astype("f"), (innovation / max(both.count, 1)).astype("f"))
+        return cls(self_weights.astype("f"), cross.astype("f"), (innovation / max(both.count, 1)).astype("f"))
 
 
 @dataclass(frozen=True)
@@ -124,18 +133,18 @@ class _Moments:
     def of(cls, stretches: Sequence[Stretch], lags: int, size: int, n_stimuli: int) -> "_Moments":
         width = (lags + 1) * size + n_stimuli + 1
         products, count = np.zeros((width, width)), 0
-        usable = [one for one in stretches if len(one) > lags]
+        usable = [stretch for stretch in stretches if len(stretch) > lags]
         for first in range(0, len(usable), 32):
             rows = np.vstack(
                 [
                     np.hstack(
                         [
-                            *(one.values[lags - lag : len(one) - lag] for lag in range(lags + 1)),
-                            one.stimuli[lags:],
-                            np.ones((len(one) - lags, 1), "f"),
+                            *(stretch.values[lags - lag : len(stretch) - lag] for lag in range(lags + 1)),
+                            stretch.stimuli[lags:],
+                            np.ones((len(stretch) - lags, 1), "f"),
                         ]
                     )
-                    for one in usable[first : first + 32]
+                    for stretch in usable[first : first + 32]
                 ]
             )
             products, count = products + rows.T @ rows, count + len(rows)
@@ -148,14 +157,14 @@ class _Moments:
         steady = (1e-6 * blocks[:, :1, :1] + 1e-12) * np.eye(order)
         return np.asarray(np.linalg.solve(blocks[:, 1:, 1:] + steady, blocks[:, 1:, :1])[..., 0].T)
 
-    def left(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def left(self, self_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The products of the inputs, of those with what `own` leaves, and of what it leaves."""
         size, width = self.size, len(self.products)
-        factors = np.vstack([np.ones(size), -own])
+        factors = np.vstack([np.ones(size), -self_weights])
         with_left = np.einsum(
             "ilk,lk->ik", self.products[:, : factors.size].reshape(width, -1, size), factors
         )
         total = np.einsum("lij,li->ij", with_left[: factors.size].reshape(-1, size, size), factors)
-        lags = min(len(own), max(_MOST_INPUTS // size, 1))
+        lags = min(len(self_weights), max(_MOST_INPUTS // size, 1))
         inputs = np.r_[size : (lags + 1) * size, width - self.n_stimuli - 1 : width]
         return self.products[np.ix_(inputs, inputs)], with_left[inputs], total

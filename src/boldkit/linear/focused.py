@@ -47,8 +47,8 @@ def fit_focused(
     is_class = targets.dtype.kind != "f"
     wanted = np.eye(offsets.shape[1], dtype=np.float32)[targets] if is_class else targets[:, None]
     wanted = wanted - wanted.mean(axis=0)
-    owner = np.repeat(np.arange(len(rows)), [len(own) for own in rows])
-    features, means = np.concatenate(rows), np.array([own.mean(axis=0) for own in rows])
+    owner = np.repeat(np.arange(len(rows)), [len(frames) for frames in rows])
+    features, means = np.concatenate(rows), np.array([frames.mean(axis=0) for frames in rows])
     weights, intercepts = _ridges(features, wanted[owner], prior)
 
     groups = np.unique(groups, return_inverse=True)[1]

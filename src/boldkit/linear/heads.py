@@ -93,9 +93,9 @@ def centred_gram(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """(samples, samples) inner products in float64, without a float64 copy of all the features."""
     gram = np.zeros((len(features), len(features)))
     # Many features have full rank, so that the rounding of their own precision is far below any penalty.
-    own = features.dtype if features.dtype.kind == "f" and features.size > _MANY_VALUES else float
+    precision = features.dtype if features.dtype.kind == "f" and features.size > _MANY_VALUES else float
     for columns in column_blocks(features):
-        block = features[:, columns] - centre[columns].astype(own)
+        block = features[:, columns] - centre[columns].astype(precision)
         gram += block @ block.T
     return gram
 

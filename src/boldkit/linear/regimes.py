@@ -69,7 +69,10 @@ class Regimes:
 
     def log_densities(self, data: Regression) -> np.ndarray:
         mixing = np.concatenate([-self.weights @ self.whitening, self.whitening], axis=1).astype(np.float32)
-        squares = [np.einsum("td,td->t", white, white) for white in (data.rows @ own for own in mixing)]
+        squares = [
+            np.einsum("td,td->t", white, white)
+            for white in (data.rows @ state_mixing for state_mixing in mixing)
+        ]
         volumes = np.log(self.whitening.diagonal(axis1=1, axis2=2)).sum(axis=1)
         logs = volumes - (np.transpose(squares) + self.weights.shape[2] * np.log(2 * np.pi)) / 2
         return np.asarray(logs * data.usable[:, None])
@@ -127,8 +130,8 @@ def fit_regimes(
 def _has_a_spare(regimes: Regimes, data: Regression) -> bool:
     states, whole = np.arange(len(regimes.start)), regimes.decode(data).log_likelihood
     fewer = max(
-        (regimes.only(states[states != one]) for one in states),
-        key=lambda one: one.decode(data).log_likelihood,
+        (regimes.only(states[states != item]) for item in states),
+        key=lambda item: item.decode(data).log_likelihood,
     )
     return (
         whole - _improved(fewer, data, 3)[1].log_likelihood
@@ -151,9 +154,9 @@ def _maximised(data: Regression, shares: np.ndarray, switches: np.ndarray) -> Re
     known, pooled = data.inputs.shape[1] + 1, data.pooled
     floor = 1e-5 * pooled.diagonal() + 1e-9
     weights, whitening = [], []
-    for own in (shares * data.usable[:, None]).T:
-        present = np.flatnonzero(own > 1e-3)
-        rows = data.rows[present] * np.sqrt(own[present, None]).astype(np.float32)
+    for membership in (shares * data.usable[:, None]).T:
+        present = np.flatnonzero(membership > 1e-3)
+        rows = data.rows[present] * np.sqrt(membership[present, None]).astype(np.float32)
         products = rows.T @ rows + len(pooled) / 4 * pooled
         products = products / (products[known - 1, known - 1] or 1) + np.diag(floor)
         weights.append(np.linalg.solve(products[:known, :known], products[:known, known:]))

@@ -83,8 +83,8 @@ class RidgePath:
     @cached_property
     def basis(self) -> np.ndarray:
         """(samples, components), orthonormal."""
-        own = self.solver.basis
-        return own if self.rows is None else self.rows @ (own / np.sqrt(self.solver.variances))
+        directions = self.solver.basis
+        return directions if self.rows is None else self.rows @ (directions / np.sqrt(self.solver.variances))
 
     def in_basis(self, new: np.ndarray) -> np.ndarray:
         """(samples, components): where other samples' features lie, on the scale of `basis`."""
@@ -114,7 +114,9 @@ class Tuner:
         self.path = RidgePath(features, np.ones(len(features)) if weights is None else weights, gram)
         self.tried, self.rows_by_size = [penalty] if penalty else PENALTIES, _equal_sized(groups)
         solver = self.path.solver
-        self.kept = np.array([solver.variances * solver.gains(one * self.path.unit) for one in self.tried])
+        self.kept = np.array(
+            [solver.variances * solver.gains(tried_penalty * self.path.unit) for tried_penalty in self.tried]
+        )
         self._inverses: dict[int, np.ndarray] = {}
 
     def fit(self, targets: np.ndarray) -> Tuned:
@@ -180,8 +182,8 @@ def fit_sharp_ridge(features: np.ndarray, targets: np.ndarray, groups: np.ndarra
     gram = centred_gram(features, features.mean(axis=0, dtype=np.float64))
 
     def path_of(rows: np.ndarray) -> RidgePath:
-        own = features if len(rows) == len(features) else features[rows, :0]  # tuning reads only `gram`
-        return RidgePath(own, balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
+        used = features if len(rows) == len(features) else features[rows, :0]  # tuning reads only `gram`
+        return RidgePath(used, balancing_weights(targets[rows]), gram[np.ix_(rows, rows)])
 
     splits, wanted = inner_splits(targets, groups, seed), as_columns(targets)
     outputs: dict[float, list[np.ndarray]] = {cut_off: [] for cut_off in CUT_OFFS}

@@ -39,7 +39,9 @@ class Tangent(LinearModel):
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)
         groups = tuning_units(study)
-        fits = [(own, self._fit_head(own, targets, groups)) for own in self._choices_of_columns(values)]
+        fits = [
+            (subset, self._fit_head(subset, targets, groups)) for subset in self._choices_of_columns(values)
+        ]
         columns, ridge = min(fits, key=lambda fit: squared_error(fit[1].held_out, targets))
         used = columns.shape == values.shape
         self._keep(

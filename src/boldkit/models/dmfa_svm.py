@@ -26,7 +26,7 @@ class FactorFeatures(Features):
     def _learn(self, study: Study) -> np.ndarray:
         self.dmfa_: DMFA = self.model.fit(study)
         weights = self.dmfa_.transform(study)
-        spreads = np.sqrt(np.mean([one.var(axis=0) for one in weights], axis=0))
+        spreads = np.sqrt(np.mean([series.var(axis=0) for series in weights], axis=0))
         self.amplitudes_ = spreads * np.abs(self.dmfa_.components_).max(axis=1)
         return correlation_features(weights, self.absolute)
 

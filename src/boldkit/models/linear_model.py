@@ -86,7 +86,9 @@ class Readout(LinearHead):
         outputs = self._head_outputs(study)
         signed = [self.features_._signed(weights, study) for weights in self.pattern_.directions(outputs)]
         found = self.features_._to_brain(self.pattern_.strength(outputs), study)
-        return replace(found, signed={str(place): one for place, one in enumerate(signed) if one})
+        return replace(
+            found, signed={str(place): direction for place, direction in enumerate(signed) if direction}
+        )
 
 
 class FeatureModel(Readout, Supervised):
@@ -153,12 +155,12 @@ class RidgeModel(FeatureModel):
 
         @cache
         def tuners() -> list[tuple[Tuner, np.ndarray]]:
-            made = [(Tuner(own, groups, self.penalty), theirs) for own, theirs in choices]
+            made = [(Tuner(subset, groups, self.penalty), theirs) for subset, theirs in choices]
             return [(tuner, tuner.path.in_basis(theirs)) for tuner, theirs in made]
 
         def refit(targets: np.ndarray) -> np.ndarray:
             if needs_weights(targets) or is_large(values, targets):
-                heads = [(self._fit_head(own, targets, groups), theirs) for own, theirs in choices]
+                heads = [(self._fit_head(subset, targets, groups), theirs) for subset, theirs in choices]
                 fits = [(tuned.head.outputs(theirs), tuned.held_out) for tuned, theirs in heads]
             else:
                 fits = [tuner.outputs(targets, theirs) for tuner, theirs in tuners()]

@@ -141,9 +141,9 @@ class RegionNetwork(OnDevice, OnRegions, Supervised):
             gradients += coupling_gradients(network, stack).numpy() / len(study)
         if self.target_scale_ is None:
             gradients -= gradients.mean(axis=0)  # what moves every class alike changes no probability
-        by_output = np.array([edges(own + own.T) for own in gradients])
+        by_output = np.array([edges(gradient + gradient.T) for gradient in gradients])
         draw = partial(on_edges, self.regions_, study)
-        signed = {str(place): with_signs(draw, own) for place, own in enumerate(by_output)}
+        signed = {str(place): with_signs(draw, gradient) for place, gradient in enumerate(by_output)}
         return replace(draw(np.linalg.norm(by_output, axis=0)), signed=signed)
 
 

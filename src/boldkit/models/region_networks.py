@@ -71,7 +71,11 @@ class STGCN(RegionNetwork):
     def _study_series(self, series: Sequence[np.ndarray]) -> None:
         if STGCNSettings.of(self.settings_).graph == "absolute":
             strength = np.abs(
-                np.average([correlation(one) for one in series], 0, [len(one) for one in series])
+                np.average(
+                    [correlation(scan_series) for scan_series in series],
+                    0,
+                    [len(scan_series) for scan_series in series],
+                )
             )
             degree = strength.sum(axis=1)
         else:
@@ -84,18 +88,20 @@ class STGCN(RegionNetwork):
         return {} if rate == 1 else {"backbone.importance": rate}
 
     def _network(self) -> Network:
-        own = STGCNSettings.of(self.settings_)
+        settings = STGCNSettings.of(self.settings_)
         backbone = STGCNBackbone(
             torch.tensor(self.graph_),
-            channels=own.channels,
-            n_blocks=own.n_blocks,
-            kernel_size=own.kernel_size,
-            temporal_stride=own.temporal_stride,
-            dropout=own.dropout if own.readout == "pooled" else 0.0,
+            channels=settings.channels,
+            n_blocks=settings.n_blocks,
+            kernel_size=settings.kernel_size,
+            temporal_stride=settings.temporal_stride,
+            dropout=settings.dropout if settings.readout == "pooled" else 0.0,
         )
-        if own.readout == "pooled":
-            return Network(backbone, MeanHead(own.channels, self._n_outputs))
-        return Network(backbone, FlatHead([own.channels * len(self.graph_), self._n_outputs], own.dropout))
+        if settings.readout == "pooled":
+            return Network(backbone, MeanHead(settings.channels, self._n_outputs))
+        return Network(
+            backbone, FlatHead([settings.channels * len(self.graph_), self._n_outputs], settings.dropout)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,12 +140,18 @@ class DeepFMRI(RegionNetwork):
         )
 
     def _network(self) -> Network:
-        own, regions = DeepFMRISettings.of(self.settings_), self.regions_.n_locations
-        channels, hidden = (np.atleast_1d(widths).tolist() for widths in (own.channels, own.hidden))
+        settings, regions = DeepFMRISettings.of(self.settings_), self.regions_.n_locations
+        channels, hidden = (np.atleast_1d(widths).tolist() for widths in (settings.channels, settings.hidden))
         if not channels:
             raise InputError("channels is empty. Give one number for each layer of the encoder.")
         backbone = DeepFMRIBackbone(
-            regions, own.window, channels=channels, pair_width=own.pair_width, pairing=own.pairing
+            regions,
+            settings.window,
+            channels=channels,
+            pair_width=settings.pair_width,
+            pairing=settings.pairing,
         )
         widths = [math.comb(regions, 2), *hidden, self._n_outputs]
-        return Network(backbone, FlatHead(widths, own.dropout, standardise=own.pairing == "product"))
+        return Network(
+            backbone, FlatHead(widths, settings.dropout, standardise=settings.pairing == "product")
+        )

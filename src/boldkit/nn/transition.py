@@ -78,8 +78,10 @@ class SwitchingTransition(nn.Module):
         inputs = inputs[:, self.reads].clamp(-5, 5) * self.gains
         first = self.first(inputs)
         hidden = torch.cat([first, self.second(torch.cat([inputs, first], 1))], 1)
-        own = self.own(torch.cat([hidden, inputs], 1)).unflatten(1, (len(self.start), -1)) / len(self.start)
-        return linear + self.weights[:, -1] + (self.shared(hidden)[:, None] + own) @ self.colouring
+        by_state = self.own(torch.cat([hidden, inputs], 1)).unflatten(1, (len(self.start), -1)) / len(
+            self.start
+        )
+        return linear + self.weights[:, -1] + (self.shared(hidden)[:, None] + by_state) @ self.colouring
 
     def connections(self) -> Tensor:
         """The summed lengths of each input's and output's weights, which as a penalty leave few above 0."""
@@ -167,7 +169,11 @@ class TransitionObjective(Objective):
 
     def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         free = [self.module.logits, self.module.rescaling]
-        others = [one for one in self.module.parameters() if all(one is not other for other in free)]
+        others = [
+            parameter
+            for parameter in self.module.parameters()
+            if all(parameter is not other for other in free)
+        ]
         groups: list[dict[str, Any]] = [{"params": others}, {"params": free, "weight_decay": 0.0}]
         return torch.optim.AdamW(
             groups, schedule.learning_rate, weight_decay=_DECAY * self.prior_strength, fused=True

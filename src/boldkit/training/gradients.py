@@ -41,10 +41,10 @@ def summed_gradients(module: nn.Module, share: float) -> Iterator[None]:
 
     Large ones are sent while the layers before them still back-propagate, in one order on every rank.
     """
-    parameters: list[Any] = [one for one in module.parameters() if one.requires_grad]
-    least = _LARGE_SHARE * sum(one.numel() for one in parameters)
-    waiting = [one for one in parameters if one.numel() >= least and one.is_contiguous()]
-    small = [one for one in parameters if one.numel() < least or not one.is_contiguous()]
+    parameters: list[Any] = [tensor for tensor in module.parameters() if tensor.requires_grad]
+    least = _LARGE_SHARE * sum(tensor.numel() for tensor in parameters)
+    waiting = [tensor for tensor in parameters if tensor.numel() >= least and tensor.is_contiguous()]
+    small = [tensor for tensor in parameters if tensor.numel() < least or not tensor.is_contiguous()]
     finished, sent = set(), []
 
     def send(parameter: Any) -> None:
@@ -57,7 +57,7 @@ def summed_gradients(module: nn.Module, share: float) -> Iterator[None]:
             while waiting and id(waiting[-1]) in finished:
                 send(waiting.pop())
 
-    hooks = [one.register_post_accumulate_grad_hook(accumulated) for one in waiting]
+    hooks = [tensor.register_post_accumulate_grad_hook(accumulated) for tensor in waiting]
     try:
         yield
     finally:
@@ -65,9 +65,11 @@ def summed_gradients(module: nn.Module, share: float) -> Iterator[None]:
             hook.remove()
     while waiting:
         send(waiting.pop())
-    if gradients := [one.grad for one in small if one.grad is not None]:
-        distributed.all_reduce(total := torch.cat([one.flatten() for one in gradients]).mul_(share))
-        for gradient, part in zip(gradients, total.split([one.numel() for one in gradients]), strict=True):
+    if gradients := [tensor.grad for tensor in small if tensor.grad is not None]:
+        distributed.all_reduce(total := torch.cat([tensor.flatten() for tensor in gradients]).mul_(share))
+        for gradient, part in zip(
+            gradients, total.split([tensor.numel() for tensor in gradients]), strict=True
+        ):
             gradient.copy_(part.view(gradient.shape))
     for work in sent:
         work.wait()

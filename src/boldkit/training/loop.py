@@ -136,11 +136,11 @@ class Loop:
         plan = self.objective.plan(np.random.default_rng([self.seed, at.epoch]))
         remaining = plan[at.step :]
         # A rank left without keys repeats one at no weight, so that all ranks stay in step.
-        own = [keys[rank::world] if len(keys) > rank else keys[:1] for keys in remaining]
+        rank_batches = [keys[rank::world] if len(keys) > rank else keys[:1] for keys in remaining]
         patient = world > 1 or self.runtime.device.type != "cpu"
         self.objective.module.train()
         for keys, batch in zip(
-            remaining, on_device(self.objective.load, own, self.runtime.device), strict=True
+            remaining, on_device(self.objective.load, rank_batches, self.runtime.device), strict=True
         ):
             self._reseed(rank)
             progress = (at.epoch + (at.step + 0.5) / len(plan)) / self.schedule.epochs

@@ -27,10 +27,10 @@ def make_fabric(runtime: Runtime) -> Fabric:
     if launched_rank() is not None:
         started = _Launched()
         # With --gpus-per-task, each task sees only its own GPU.
-        own = torch.device(accelerator)
+        rank_device = torch.device(accelerator)
         if accelerator == "cuda":
-            own = torch.device("cuda", started.local_rank() % torch.cuda.device_count())
-        devices = [own] * (started.local_rank() + 1)
+            rank_device = torch.device("cuda", started.local_rank() % torch.cuda.device_count())
+        devices = [rank_device] * (started.local_rank() + 1)
         return Fabric(strategy=DDPStrategy(parallel_devices=devices, cluster_environment=started))
     # A lone task inside a SLURM job must not take the job's other tasks for its ranks.
     alone = LightningEnvironment()

@@ -75,14 +75,14 @@ def from_format_1(value: Any) -> Any:
 
 def _features(stem: str, parameters: Node, fitted: Node) -> Node:
     name, fixed = _FEATURES[stem]
-    own = {key: value for key, value in fitted["settings_"].items() if key in ("amplitudes", "absolute")}
+    chosen = {key: value for key, value in fitted["settings_"].items() if key in ("amplitudes", "absolute")}
     if "measure" in parameters:
-        own["estimate"] = parameters["measure"]
+        chosen["estimate"] = parameters["measure"]
     moved = {key: fitted.pop(key) for key in _MOVED if key in fitted}
     moved |= {key: fitted[key] for key in ("regions_", "preparation_") if key in fitted}
     if stem in ("FrameMember", "MeanImage"):
         moved = {"sample_kind_": "events", "scale_": 1.0} | moved
-    return {"$part": name, "parameters": fixed | own, "fitted": moved}
+    return {"$part": name, "parameters": fixed | chosen, "fitted": moved}
 
 
 def _region_network(parameters: Node, fitted: Node) -> None:

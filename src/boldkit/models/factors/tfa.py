@@ -84,13 +84,13 @@ class HTFA(TFA):
             partial(self._chunks, study[np.flatnonzero(groups == group)]) for group in dict.fromkeys(groups)
         ]
         hierarchy = fit_hierarchy(self._kernel, members, self._template, self.noise_, settings.rounds)
-        own = [WeightMoments(len(self.shapes_)) for _ in members]
-        for moments, read, shapes in zip(own, members, hierarchy.members, strict=True):
+        of_members = [WeightMoments(len(self.shapes_)) for _ in members]
+        for moments, read, shapes in zip(of_members, members, hierarchy.members, strict=True):
             moments.add(self._kernel, read, shapes)
-        self._keep(hierarchy.template, WeightMoments.joined(own), settings.noise)
+        self._keep(hierarchy.template, WeightMoments.joined(of_members), settings.noise)
         self.spread_ = hierarchy.spread.numpy()
-        found = torch.stack([torch.stack(moments.prior) for moments in own])
-        errors = torch.stack([moments.uncertainty for moments in own]).mean(0)
+        found = torch.stack([torch.stack(moments.prior) for moments in of_members])
+        errors = torch.stack([moments.uncertainty for moments in of_members]).mean(0)
         self.weight_prior_ = found.mean(0).numpy()
         self.weight_spread_ = (found.var(0, correction=0) - errors).clamp_min(1e-6).sqrt().numpy()
 

@@ -39,9 +39,9 @@ def _geometry_for(known: Geometry, study: Study, atlas: Atlas | None) -> Geometr
             "little to rebuild them. Give images, or pre-train on series."
         )
     new = Parcels.of(series, atlas)
-    for own in (known, replace(known, source=None)):
-        if _are_alike(own.source or own, new):
-            return own
+    for candidate in (known, replace(known, source=None)):
+        if _are_alike(candidate.source or candidate, new):
+            return candidate
     unlike = f"The series' {new.n_locations} regions are not the {known.n_locations} that init knows"
     if known.atlas_labels() is None:
         raise InputError(
@@ -76,8 +76,10 @@ def _are_alike(known: Parcels, new: Parcels) -> bool:
         assert known.atlas and new.atlas
         if known.atlas.key != new.atlas.key:
             space = known.atlas.space
-            own, theirs = (one.on(space.grid, space.voxels) for one in (known.atlas, new.atlas))
-            if np.mean(own == theirs) < _SAME_PLACES:
+            known_labels, theirs = (
+                parcels.on(space.grid, space.voxels) for parcels in (known.atlas, new.atlas)
+            )
+            if np.mean(known_labels == theirs) < _SAME_PLACES:
                 return False
     shared = len(set(known.labels) & set(new.labels))
     if known.has_no_names or new.has_no_names:

@@ -52,13 +52,13 @@ def importance(
     for scan in track(scans, "Explaining", len(scans)):
         spans = [(start, stop) for ((_, start, stop),) in fixed_batches([scan], window, 1)]
         batches = (masker.unpack(masker.read([(scan, *span)]), runtime.device) for span in spans)
-        own = sum(
+        parts = sum(
             contributions(network, masker, batch, usual["anatomy"], contrasts, runtime) for batch in batches
         ) / len(spans)
         for model in maps:
-            own += contrasts @ model.weights.T * (model.image(masker, scan) - usual[model.kind])
-        sums += own
-        products += own * np.sum(own, axis=1, keepdims=True)
+            parts += contrasts @ model.weights.T * (model.image(masker, scan) - usual[model.kind])
+        sums += parts
+        products += parts * np.sum(parts, axis=1, keepdims=True)
     if len(scans) == 1:
         return np.abs(sums).mean(axis=0)
     covariances = (products - sums * sums.sum(axis=1, keepdims=True) / len(scans)) / len(scans)
@@ -86,12 +86,12 @@ def directed(
     contrasts = standardised(outputs - outputs.mean(axis=1, keepdims=True) * (outputs.shape[1] > 1))
     seeds = (importance / (importance.max() or 1.0)) ** 4
     sums, squares, products = 0.0, 0.0, 0.0
-    for scan, own in zip(scans, contrasts, strict=True):
+    for scan, contrast in zip(scans, contrasts, strict=True):
         measures = _measures(masker, scan, seeds).astype(float)
         sums, squares, products = (
             sums + measures,
             squares + measures**2,
-            products + own[:, None, None] * measures,
+            products + contrast[:, None, None] * measures,
         )
     spreads = np.sqrt(np.maximum(len(scans) * squares - np.square(sums), 0))
     found = np.divide(products, spreads, out=np.zeros_like(products), where=spreads > 1e-6)

@@ -27,7 +27,7 @@ class _GroupNorm(torch.autograd.Function):
         gradient = gradient.contiguous(memory_format=torch.channels_last_3d)
         members = x.shape[1] // mean.shape[1]
         mean, scale = (values.float().repeat_interleave(members, dim=1) for values in (mean, scale))
-        sums = [_sums(*one) for one in zip(_rows(gradient), _rows(x), mean, scale, strict=True)]
+        sums = [_sums(*row) for row in zip(_rows(gradient), _rows(x), mean, scale, strict=True)]
         of_weight, of_bias = (torch.stack(column) for column in zip(*sums, strict=True))
 
         def group_mean(totals: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def _sums(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> list[Tens
     _, *sums = torch.ops.aten.native_batch_norm_backward(
         gradient, x, scale, None, None, mean, scale, True, 0.0, [False, True, True]
     )
-    return [one.view(voxels, -1).sum(dim=0) for one in sums]
+    return [total.view(voxels, -1).sum(dim=0) for total in sums]
 
 
 def _rows(x: Tensor) -> Tensor:

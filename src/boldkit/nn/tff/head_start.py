@@ -146,7 +146,7 @@ class HeadStart:
     ) -> list[np.ndarray]:
         """For each readout, (samples, features) averaged over each sample's windows."""
         by_sample = [windows(scan, settings.window, settings.stride) for scan in scans]
-        spans = [(scan, *span) for scan, own in zip(scans, by_sample, strict=True) for span in own]
+        spans = [(scan, *span) for scan, of_scan in zip(scans, by_sample, strict=True) for span in of_scan]
         counts = torch.tensor(list(map(len, by_sample)))
         owners, done = torch.repeat_interleave(counts), 0
         sums = [torch.zeros(len(scans), readout.size) for readout in readouts]

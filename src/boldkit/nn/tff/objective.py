@@ -32,5 +32,8 @@ class TFFObjective(Objective):
         by_factor = defaultdict(list)
         for weight in self.module.parameters():
             by_factor[min(_INPUTS_AT_FULL_RATE / weight[0].numel(), 1.0)].append(weight)
-        groups = [{"params": own, "lr": factor * schedule.learning_rate} for factor, own in by_factor.items()]
+        groups = [
+            {"params": weights, "lr": factor * schedule.learning_rate}
+            for factor, weights in by_factor.items()
+        ]
         return torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)

@@ -84,12 +84,12 @@ class PooledMasker:
             covered = np.bincount(self.cell_of, mean != 0)
             mean = np.bincount(self.cell_of, mean) / np.maximum(covered, 1)
             centre, spread = (mean[covered > 0].mean(), mean[covered > 0].std()) if covered.any() else (0, 0)
-            own = median_deviation(np.asarray(scan.std))
-            spread = float(np.hypot(spread, own if std.any() else 0)) or 1.0
+            scan_deviation = median_deviation(np.asarray(scan.std))
+            spread = float(np.hypot(spread, scan_deviation if std.any() else 0)) or 1.0
             self._statics[scan.folder] = np.array(
                 [
                     (mean - centre) * (covered > 0) / spread,
-                    std * own / spread,
+                    std * scan_deviation / spread,
                     np.minimum(std / median_deviation(std) / self.usual_deviation, LARGEST_AMPLITUDE),
                     np.divide(1, std, out=np.zeros_like(std), where=std > 1e-4),
                 ],

@@ -50,9 +50,9 @@ def pooled_embedding(vectors: Tensor, valid: Tensor, pooling: str) -> Tensor:
 
 def product_prior(width: int, lagged: bool = False) -> np.ndarray:
     """(features,) how likely each of those is to matter. Later components hold more noise."""
-    own = 1 / (1 + np.square(np.arange(min(width, PRODUCT_RANK), dtype=np.float32) / (1.5 * PRODUCT_RANK)))
+    prior = 1 / (1 + np.square(np.arange(min(width, PRODUCT_RANK), dtype=np.float32) / (1.5 * PRODUCT_RANK)))
     return np.concatenate(
-        [np.square(own), *[np.outer(own, own)[np.triu_indices(len(own), 1)]] * (1 + lagged)]
+        [np.square(prior), *[np.outer(prior, prior)[np.triu_indices(len(prior), 1)]] * (1 + lagged)]
     )
 
 
