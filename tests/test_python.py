@@ -94,7 +94,7 @@ def test_redirected_training_logs_lines_and_tensorboard_gets_the_losses(tiny_man
 
 
 def test_every_public_name_has_a_docstring_with_its_parameters():
-    public = [getattr(boldkit, name) for name in boldkit.__all__ if name != "features"]
+    public = [getattr(boldkit, name) for name in boldkit.__all__]
     public += [getattr(boldkit.features, name) for name in boldkit.features.__all__]
     missing = [
         f"{value.__name__}({name})"

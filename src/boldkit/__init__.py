@@ -34,4 +34,5 @@ _PUBLIC = {
     "workflows.export": ["export"],
     "workflows.explain": ["explain"],
 }
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["features"], _PUBLIC)
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, ["features"], _PUBLIC)
+__all__ = sorted(name for names in _PUBLIC.values() for name in names)

@@ -7,9 +7,11 @@ import pytest
 from sklearn.metrics import r2_score
 
 import boldkit
+from boldkit.core import registry
 from boldkit.errors import InputError
 from boldkit.loading import as_study
 from boldkit.models.best import stack, suited
+from boldkit.models.region_networks import STGCN
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*repetition time")
 AFFINE = np.diag([4.0, 4, 4, 1])
@@ -104,3 +106,14 @@ def test_any_registered_model_joins_on_request_and_is_weighed_on_samples_that_it
     best.set_params(members=["roi-svm", "lagged"]).fit(list(series[:30]), y[:30]).save(tmp_path)
     assert max(best.weights_, key=best.weights_.get) == "roi-svm"
     assert boldkit.load(tmp_path).score(list(series[30:]), y[30:]) > 0.85
+
+
+def test_a_network_joins_with_the_stacks_regions_and_confounds(monkeypatch):
+    series = as_study(list(np.random.default_rng(0).normal(size=(8, 12, 4))))
+    study = [replace(scan, labels={"age": str(20 + place**2)}) for place, scan in enumerate(series)]
+    brief = boldkit.ModelSpec("brief", STGCN, "a graph network", fixed={"epochs": 1, "batch_size": 2})
+    monkeypatch.setitem(registry._SPECS, "brief", brief)
+    best = boldkit.make_model("best", "regression", members="brief", adjust="age").fit(
+        study, np.arange(8) % 3
+    )
+    assert best.members_["brief"].model_.scan_adjustment_.parts["mean"].confounds.columns == ["age"]

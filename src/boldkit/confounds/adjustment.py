@@ -26,6 +26,8 @@ _BLOCK = 4096
 @storable
 @dataclass(frozen=True)
 class Confounds:
+    """The label columns to remove: covariates, and at most one site."""
+
     covariates: tuple[str, ...] = ()
     site: str | None = None
 
@@ -45,6 +47,8 @@ class Confounds:
 @storable
 @dataclass(frozen=True, eq=False)
 class Adjustment:
+    """What training learned of the confounds' effect on each value, to subtract from any sample's."""
+
     confounds: Confounds
     design: Design
     centre: np.ndarray

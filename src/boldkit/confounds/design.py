@@ -18,6 +18,8 @@ _ALL_OF_THE_TARGET = 0.999
 @storable
 @dataclass(frozen=True)
 class Design:
+    """Turns label columns into a design matrix: numbers are z-scored, and levels become indicators."""
+
     scales: dict[str, list[float]]
     """The mean and standard deviation of each column of numbers."""
     levels: dict[str, dict[str, float]]

@@ -29,6 +29,8 @@ Adjust = Callable[[str, Study, np.ndarray], np.ndarray]
 @storable
 @dataclass(frozen=True, eq=False)
 class ScanAdjustment:
+    """An `Adjustment` for each of those four things, and the way back to a scan's frames."""
+
     geometry: Geometry
     inward: np.ndarray
     """(locations, components), which gives the components a variance of about 1."""

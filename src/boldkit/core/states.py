@@ -15,6 +15,8 @@ from boldkit.study import Scan, Study
 
 @dataclass(frozen=True)
 class States:
+    """What a state model's `states(X)` returns."""
+
     frames: pd.DataFrame
     """participant_id, scan, frame, state, probability."""
     occupancy: pd.DataFrame

@@ -41,6 +41,8 @@ class Transition(nn.Module):
 
 
 class DMFANetwork(FactorNetwork):
+    """The clusters' priors, and the transition, emission and spatial networks."""
+
     def __init__(self, settings: VariationalSettings, n_stimuli: int) -> None:
         n_factors, state_size, width = (
             settings.n_factors,

@@ -37,6 +37,8 @@ _NO_PAST = (
 @storable
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SwitchingDMFA(FittedDMFA):
+    """The state is the weights' leading components, so nothing about it has to be inferred."""
+
     settings: SwitchingSettings
     baselines: LinearBaselines
     dynamics: Dynamics

@@ -40,6 +40,8 @@ def dmfa_objective(sequences: Sequences, settings: VariationalSettings, seed: in
 @storable
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VariationalDMFA(FittedDMFA):
+    """The state is latent, and a network emits the weights from it."""
+
     settings: VariationalSettings
     weights: dict[str, np.ndarray]
 

@@ -31,6 +31,8 @@ _FADING = 0.5
 @storable
 @dataclass(frozen=True, eq=False)
 class Dynamics:
+    """Predicts a frame's components from earlier ones: linearly, by regime, and through a network."""
+
     linear: LinearForecaster
     size: int
     """How many components the state holds."""

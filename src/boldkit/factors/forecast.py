@@ -26,6 +26,8 @@ SCORES = ["nrmse", "variance_explained", "beyond_drift"]
 
 @dataclass(frozen=True)
 class Predictor:
+    """One way to forecast a frame, in the components of a basis."""
+
     basis: np.ndarray
     """(components, locations), orthonormal."""
     predict: Callable[[Lagged, np.ndarray], np.ndarray]
@@ -36,6 +38,8 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Forecast:
+    """What DMFA's `forecast(X)` returns."""
+
     table: pd.DataFrame
     """participant_id, scan, frame, predictor, rmse. A scan's first frame has no forecast."""
     scores: pd.DataFrame

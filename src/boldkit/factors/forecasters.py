@@ -32,6 +32,8 @@ def stimuli_of(column: str | None, levels: Sequence[str]) -> Stimuli:
 @storable
 @dataclass(frozen=True, eq=False)
 class LinearForecaster:
+    """A vector autoregression of some components, and a scalar one of what they leave."""
+
     components: Autoregression
     rest: Autoregression
     """One set of coefficients for every location."""

@@ -21,6 +21,8 @@ _START_FRAMES = 3000
 
 
 class Sequences:
+    """A study as the list of its sequences, which are read from disk when they are needed."""
+
     def __init__(self, study: Study, kernel: Kernel, scaling: Scaling, length: int) -> None:
         self.study, self.kernel, self.scaling, self.length = study, kernel, scaling, length
         self.places = [

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldkit.errors import InputError
 from boldkit.features.base import Features
-from boldkit.geometry import Geometry, Volume
+from boldkit.geometry import Attribution, Geometry, Volume
 from boldkit.loading import as_study
 from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, over_windows
 from boldkit.nn.tff.inputs import extent_of
@@ -101,6 +102,9 @@ class FrameComponentFeatures(Features):
 
     def _apply(self, study: Study) -> np.ndarray:
         return np.array([np.append(windows.mean(axis=0), maps) for windows, maps in self.by_window(study)])
+
+    def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
+        raise InputError("A product of components has no one place in the brain. Call the model's explain.")
 
     def _pooled(self, read: Any, vectors: Tensor, scan: Scan) -> np.ndarray:
         return over_windows(read, vectors, scan, self.window, self.stride).numpy()

@@ -13,7 +13,7 @@ from boldkit.features.base import Features
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.features.spectra import log_powers, on_the_clock
 from boldkit.files import write_table
-from boldkit.geometry import Attribution, Parcels, learn_dense
+from boldkit.geometry import Atlas, Attribution, Parcels, learn_dense
 from boldkit.geometry.map_files import write_map
 from boldkit.parameters import Count
 from boldkit.sampling.trials import trial_patterns
@@ -33,6 +33,9 @@ class OnRegions(WithAtlas):
         if self.atlas is None and self.region_source_ == "atlas":
             twin.atlas = self.regions_.atlas
         return twin
+
+    def _given_atlas(self) -> Atlas | None:
+        return self.atlas.atlas if isinstance(self.atlas, Parcels) else super()._given_atlas()
 
     def _learn_regions(self, study: Study) -> None:
         if isinstance(self.atlas, Parcels):  # handed down by the model, which has checked them

@@ -21,6 +21,8 @@ _LUCK = np.repeat((0.0, 1.0, 1.5), len(_PENALTIES))
 
 @dataclass(frozen=True)
 class Focused:
+    """The averaged ridge model that `fit_focused` returns."""
+
     weights: np.ndarray
     """(features, outputs). Outputs are log odds, or a standardised target."""
     intercept: np.ndarray

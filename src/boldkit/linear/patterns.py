@@ -14,6 +14,8 @@ from boldkit.storable import storable
 @storable
 @dataclass(frozen=True, eq=False)
 class Pattern:
+    """How the features vary with a model's outputs in training, from which its map is drawn."""
+
     centre: np.ndarray
     """(outputs,) their mean in training."""
     spread: np.ndarray

@@ -76,7 +76,8 @@ class HMM(WithAtlas, StateModel):
             for part in np.array_split(line.usable, -(-len(line.usable) // _LONGEST_SEQUENCE))
         ]
         wanted, inputs, usable = (
-            np.concatenate([getattr(data, name) for data in lines]) for name in ("wanted", "inputs", "usable")
+            np.concatenate([getattr(timeline, name) for timeline in lines])
+            for name in ("wanted", "inputs", "usable")
         )
         data = Regression(wanted, inputs, usable, np.array(lengths))
         _, self.regimes_ = fit_regimes([data], wanted, self.n_states, self.random_state)

@@ -33,6 +33,8 @@ TwoOrMore = Annotated[int, Ge(2), "a whole number of 2 or more"]
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Settings):
+    """The resolved settings that every network on regions has."""
+
     window: int
     learning_rate: float = 1e-3
     epochs: int = 30

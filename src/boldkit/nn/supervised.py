@@ -24,6 +24,8 @@ Loss = Literal["cross_entropy", "absolute_error", "l1", "mse"]
 
 @dataclass(frozen=True)
 class Labels:
+    """What a supervised objective learns from."""
+
     scans: Sequence[Scan]
     targets: np.ndarray
     """(samples,) places among the classes, or standardised float32 values."""

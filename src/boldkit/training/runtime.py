@@ -14,6 +14,8 @@ _PRECISIONS = {"32": False, "fp32": False, "32-true": False, "bf16": True, "bf16
 
 @dataclass(frozen=True)
 class Runtime:
+    """Where a network runs, in which precision, and on how many devices."""
+
     device: torch.device
     bf16: bool = False
     devices: int = 1

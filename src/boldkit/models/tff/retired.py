@@ -49,6 +49,8 @@ class _Retired:
 
 
 class PooledTFF(_Retired, TFF, auto_wrap_output_keys=None):
+    """Pre-trained alone. Its embedding pools the frames' vectors, and not the transformer's tokens."""
+
     def summary(self) -> FitSummary:
         return replace(super().summary(), name="tff")
 
@@ -59,6 +61,8 @@ class PooledTFF(_Retired, TFF, auto_wrap_output_keys=None):
 
 
 class HybridTFF(_Retired, TFFSupervised):
+    """Adds up a head on CLS, a linear head on the frames' vectors, and linear models of maps."""
+
     loss: str | None = None
 
     def summary(self) -> FitSummary:

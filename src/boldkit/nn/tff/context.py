@@ -31,6 +31,8 @@ Span = tuple[int, int, int]
 
 
 class Context(TFFObjective):
+    """The objective: from a window's mean token, predict the innovations on either side of it."""
+
     name = "Stage 2"
 
     def __init__(

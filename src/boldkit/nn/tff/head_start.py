@@ -39,6 +39,8 @@ _ANATOMY_SCALE = 8.0
 
 @dataclass
 class HeadStart:
+    """Chooses the readout by cross-validation, and sets the head to a ridge regression on it."""
+
     backbone: Backbone
     masker: Masker
     examples: Examples

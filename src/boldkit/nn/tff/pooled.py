@@ -23,6 +23,8 @@ MOST_CELLS = 4_000
 @storable
 @dataclass(frozen=True, eq=False)
 class PooledMasker:
+    """Reads any scan as (frames, cells) z-scores, with the mask and pooling of the training scans."""
+
     space: Geometry
     cell_of: np.ndarray
     """(locations,) numbers of their cells."""

@@ -22,6 +22,8 @@ _STAGE1_RATE = 0.05
 
 @dataclass(frozen=True)
 class Pretrained:
+    """What `pretrain` returns."""
+
     network: Autoencoder
     history: dict[str, History]
     slices: dict[str, np.ndarray]
