@@ -28,7 +28,7 @@ def study(tiny_manifest):
 @pytest.fixture(scope="module")
 def events(study):
     blocks = tuple(Event(onset, 12.0, {"kind": kind}) for onset, kind in [(0.0, "a"), (20.0, "b")])
-    return boldkit.samples(boldkit.Study(replace(scan, events=blocks) for scan in study), "kind")
+    return boldkit.samples(boldkit.Study(replace(scan, events=blocks) for scan in study), "kind", lag=0)
 
 
 def test_samples_of_events_come_with_labels_and_groups(study, events):
