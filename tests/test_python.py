@@ -28,7 +28,7 @@ def study(tiny_manifest):
 @pytest.fixture(scope="module")
 def events(study):
     blocks = tuple(Event(onset, 12.0, {"kind": kind}) for onset, kind in [(0.0, "a"), (20.0, "b")])
-    return boldkit.samples(boldkit.Study(replace(scan, events=blocks) for scan in study), "kind")
+    return boldkit.samples(boldkit.Study(replace(scan, events=blocks) for scan in study), "kind", lag=0)
 
 
 def test_samples_of_events_come_with_labels_and_groups(study, events):
@@ -94,7 +94,7 @@ def test_redirected_training_logs_lines_and_tensorboard_gets_the_losses(tiny_man
 
 
 def test_every_public_name_has_a_docstring_with_its_parameters():
-    public = [getattr(boldkit, name) for name in boldkit.__all__ if name != "features"]
+    public = [getattr(boldkit, name) for name in boldkit.__all__]
     public += [getattr(boldkit.features, name) for name in boldkit.features.__all__]
     missing = [
         f"{value.__name__}({name})"

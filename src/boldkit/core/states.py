@@ -15,6 +15,8 @@ from boldkit.study import Scan, Study
 
 @dataclass(frozen=True)
 class States:
+    """What a state model's `states(X)` returns."""
+
     frames: pd.DataFrame
     """participant_id, scan, frame, state, probability."""
     occupancy: pd.DataFrame
@@ -75,5 +77,5 @@ def _tables(scan: Scan, probabilities: np.ndarray) -> tuple[pd.DataFrame, ...]:
         },
     )
     return tuple(
-        pd.DataFrame({"participant_id": scan.participant_id, "scan": scan.name} | own) for own in columns
+        pd.DataFrame({"participant_id": scan.participant_id, "scan": scan.name} | table) for table in columns
     )
