@@ -1,1 +1,5 @@
-"""Every model on the same folds: the protocol, its jobs and its results."""
+"""Cross-validated comparison of models.
+
+Every model is trained and tested on the same folds, so that their scores can be compared in pairs. `protocol`
+plans the folds, `jobs` fits the models, and `conclusion` gathers the results.
+"""

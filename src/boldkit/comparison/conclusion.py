@@ -1,4 +1,4 @@
-"""From the jobs that have ended to a comparison's tables, maps and summary."""
+"""The last step of a comparison: gathering its finished jobs into scores, tables, maps and a summary."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -56,26 +56,29 @@ def conclude(
     scored_at = partial(protocol.scored, outputs, positive)
     tests = next(
         (
-            {"count": own[-1].numbers.stop, "shuffled": own[0].shuffler.description}
-            for own in shuffled.values()
+            {"count": permutation_jobs[-1].numbers.stop, "shuffled": permutation_jobs[0].shuffler.description}
+            for permutation_jobs in shuffled.values()
         ),
         None,
     )
     explained = {
-        compared.name: found
-        for compared in lineup
-        if compared.name in complete and (found := _explained(protocol, compared, work[compared.name], atlas))
+        model.name: found
+        for model in lineup
+        if model.name in complete and (found := _explained(protocol, model, work[model.name], atlas))
     }
-    finished = [compared for compared in lineup if compared.name in outputs]
-    models = [compared for compared in finished if not compared.spec.control]
+    finished = [model for model in lineup if model.name in outputs]
+    models = [model for model in finished if not model.spec.control]
     suspects = [
-        column for one in finished if one.name == "covariates" for column in one.estimator.label_columns()
+        column
+        for model in finished
+        if model.name == "covariates"
+        for column in model.estimator.label_columns()
     ]
-    adjusted = [one.name for one in models if one.estimator.confounds_in(protocol.study)]
+    adjusted = [model.name for model in models if model.estimator.confounds_in(protocol.study)]
     people = people_scores(protocol, outputs, positive)
     tables = Tables(
         people=people[PEOPLE_COLUMNS],
-        confounds=confound_tests(protocol, {one.name: outputs[one.name] for one in models}, suspects),
+        confounds=confound_tests(protocol, {model.name: outputs[model.name] for model in models}, suspects),
         added_value=added_value(protocol, outputs, adjusted, positive, differences),
         scores=scores,
         differences=differences,
@@ -103,7 +106,7 @@ def conclude(
 
 
 def _explained(
-    protocol: Protocol, compared: ComparedModel, jobs: Sequence[Fold], atlas: Atlas | None
+    protocol: Protocol, model: ComparedModel, jobs: Sequence[Fold], atlas: Atlas | None
 ) -> _Explained | None:
     first = [job for job in jobs if job.repeat == 1]
     if not all(job.is_explained for job in first):
@@ -117,10 +120,10 @@ def _explained(
             folds.append(replace(fold, attribution=Attribution(None)))
             yield fold.attribution
 
-    own = compared.estimator.get_atlas()
-    space = space_of(protocol.study, own or atlas)
-    shared_regions = own is not None or protocol.study[0].grid is None
+    model_atlas = model.estimator.get_atlas()
+    space = space_of(protocol.study, model_atlas or atlas)
+    shared_regions = model_atlas is not None or protocol.study[0].grid is None
     mean, agreement = over_folds(attributions(), space, shared_regions)
-    mean = located(mean, space, own or atlas, own)
-    rows = [] if compared.spec.control else reliance_over_folds(protocol, compared.name, folds)
+    mean = located(mean, space, model_atlas or atlas, model_atlas)
+    rows = [] if model.spec.control else reliance_over_folds(protocol, model.name, folds)
     return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)

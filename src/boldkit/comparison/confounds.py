@@ -92,10 +92,14 @@ def added_value(
     table = differences[differences["other"] == "covariates"].join(
         values.rename("together"), on=["model", "metric"]
     )
-    own = matched[matched["other"] == "constant"].set_index(["model", "metric"])
-    own = own.loc[pd.MultiIndex.from_frame(table[["model", "metric"]])].set_index(table.index)
-    is_doubted = (table["verdict"] == "better") & (own["verdict"] != "better")
+    against_constant = matched[matched["other"] == "constant"].set_index(["model", "metric"])
+    against_constant = against_constant.loc[pd.MultiIndex.from_frame(table[["model", "metric"]])].set_index(
+        table.index
+    )
+    is_doubted = (table["verdict"] == "better") & (against_constant["verdict"] != "better")
     table.loc[is_doubted, "verdict"] = "cannot tell apart"
-    table.loc[is_doubted, "p"] = np.maximum(table["p"], own["p"].where(own["verdict"] != "worse", 1.0))
+    table.loc[is_doubted, "p"] = np.maximum(
+        table["p"], against_constant["p"].where(against_constant["verdict"] != "worse", 1.0)
+    )
     table["covariates"] = table["metric"].map(values["covariates"])
     return table[ADDED_COLUMNS].reset_index(drop=True)

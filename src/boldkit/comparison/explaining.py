@@ -1,4 +1,8 @@
-"""A model's map and its reliance test: made on one test set, and gathered over a comparison's folds."""
+"""Explaining a model in cross-validation.
+
+Each fold gives an importance map, and outputs for altered test scans. The outputs are pooled over the folds
+to test what the model relies on.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +35,7 @@ class FoldExplanation:
         for name in _TABLES:
             if (table := getattr(found, name)) is not None:
                 record[name] = table.filter(["region", "other", "importance"]).to_dict("list")
-                signed = [getattr(one, name) for one in found.signed.values()]
+                signed = [getattr(pattern, name) for pattern in found.signed.values()]
                 write_array(
                     folder / f"{name}.npy", np.array([t["importance"] for t in signed if t is not None])
                 )
@@ -61,8 +65,8 @@ def reliance_over_folds(
     if len(names) < 2 or np.median([len(test) for test in tests]) < MIN_SAMPLES:
         return []
     outputs = {name: np.zeros((1, *protocol.output_shape)) for name in names}
-    for name, own in outputs.items():
-        own[0, np.concatenate(tests)] = np.concatenate([fold.outputs[name] for fold in folds])
+    for name, pooled in outputs.items():
+        pooled[0, np.concatenate(tests)] = np.concatenate([fold.outputs[name] for fold in folds])
     strata = dict.fromkeys(names, protocol.strata[model]) if model in protocol.strata else {}
     scored = protocol.samples.scored(outputs, None, protocol.tested, folds=protocol.folds[:1], strata=strata)
     return reliance_rows(scored, protocol.seed)

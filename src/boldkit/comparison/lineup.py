@@ -1,4 +1,7 @@
-"""The models of a comparison: named variants, the controls that apply, and refusals before any training."""
+"""Building the models that a comparison will run, from their names and settings.
+
+The controls that apply are added, and a model that does not suit the data is refused before any training.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -72,19 +75,24 @@ def make_lineup(
         raise InputError("--init is for tff, which is not among the models. Add it, or drop --init.")
     lineup = []
     for name, kind in sorted(kinds.items(), key=lambda item: item[1] in CONTROLS):
-        own = {"init": init} if kind == "tff" and init is not None else {}
-        own |= {**settings.get(kind, {}), **settings.get(name, {})}
+        overrides = {"init": init} if kind == "tff" and init is not None else {}
+        overrides |= {**settings.get(kind, {}), **settings.get(name, {})}
         if kind == "covariates":
-            own["columns"] = _covariates(study, settings.get(name, {}).get("columns") or columns, target)
-            if not own["columns"]:
+            overrides["columns"] = _covariates(
+                study, settings.get(name, {}).get("columns") or columns, target
+            )
+            if not overrides["columns"]:
                 raise InputError(
                     "No column is named like a site or head motion. Name some with --covariates."
                 )
-        shares = _shares(name, own.pop("train_share", 1.0))
+        shares = _shares(name, overrides.pop("train_share", 1.0))
         if kind:
-            spec, estimator = spec_of(kind), make_model(kind, task, **{**offered(kind, task, shared), **own})
+            spec, estimator = (
+                spec_of(kind),
+                make_model(kind, task, **{**offered(kind, task, shared), **overrides}),
+            )
         else:
-            spec, estimator = _outsider(name, everyone[name], own, shared, protocol)
+            spec, estimator = _outsider(name, everyone[name], overrides, shared, protocol)
         if not isinstance(estimator, ScanBlind):
             estimator.set_params(
                 **{key: value for key, value in removed.items() if getattr(estimator, key) is None}
@@ -95,11 +103,11 @@ def make_lineup(
         seen, subject = Seen(), f"The model that {name} starts from (--init)"
         if start := estimator.starting_model():
             seen = check_unseen(start.trained_on_, protocol.samples, subject, allow_seen, other_people)
-        family = digest([kind or name, own])
+        family = digest([kind or name, overrides])
         lineup += [
             ComparedModel(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
         ]
-    names = Counter(compared.name.lower() for compared in lineup)
+    names = Counter(model.name.lower() for model in lineup)
     if twice := [name for name, count in names.items() if count > 1]:
         raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
     people = protocol.samples.dependence.people * bool(protocol.within)
@@ -114,14 +122,20 @@ def _with_simpler_models(sources: Mapping[str, Any], settings: Settings) -> tupl
     for name, source in sources.items():
         simpler = simpler_than(source)
         if simpler and simpler not in (*everyone, *filter(is_registered, everyone.values())):
-            own = {**settings.get(source if is_registered(source) else name, {}), **settings.get(name, {})}
+            overrides = {
+                **settings.get(source if is_registered(source) else name, {}),
+                **settings.get(name, {}),
+            }
             everyone[simpler] = simpler
-            settings[simpler] = {"train_share": own.get("train_share", 1.0), **settings.get(simpler, {})}
+            settings[simpler] = {
+                "train_share": overrides.get("train_share", 1.0),
+                **settings.get(simpler, {}),
+            }
     return everyone, settings
 
 
 def _outsider(
-    name: str, source: Any, own: dict[str, Any], shared: Mapping[str, Any], protocol: Protocol
+    name: str, source: Any, overrides: dict[str, Any], shared: Mapping[str, Any], protocol: Protocol
 ) -> tuple[ModelSpec, Supervised]:
     """One that cannot be imported still takes part, so that it fails as any other model would."""
     task, folder = protocol.samples.task, str(Path.cwd())
@@ -135,12 +149,12 @@ def _outsider(
         return spec, External(problem=str(error), **common)
     spec = replace(spec, summary=f"{spec.summary} ({type(estimator).__name__})")
     if not isinstance(estimator, Supervised):
-        return spec, External.around(estimator, own, **common)
+        return spec, External.around(estimator, overrides, **common)
     # What was set on the estimator itself outranks what the comparison gives to all.
     given, defaults = estimator.get_params(deep=False), type(estimator)().get_params(deep=False)
     unset = {key: value for key, value in shared.items() if key in given and given[key] == defaults[key]}
     unset |= {} if estimator.has_paper_preset else {"preset": "default"}
-    model = configured(clone(estimator).set_params(task=task), name, unset | own)
+    model = configured(clone(estimator).set_params(task=task), name, unset | overrides)
     return spec_for(model) or replace(spec, has_map=model.has_map), model
 
 
@@ -148,7 +162,8 @@ def _shares(name: str, given: Any) -> dict[str, float]:
     """A list of shares makes a model of each, such as tff-25 beside tff."""
     shares = list(given) if isinstance(given, list | tuple) else [given]
     if not shares or any(
-        isinstance(one, bool) or not isinstance(one, Real) or not 0 < float(one) <= 1 for one in shares
+        isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < float(fraction) <= 1
+        for fraction in shares
     ):
         raise InputError(f"{name}.train_share is {given!r}, but must be above 0 and at most 1.")
     if len(shares) == 1:
@@ -189,11 +204,11 @@ def _check_fit(lineup: Sequence[ComparedModel], study: Study) -> None:
     """Meet now what every fold would meet later. Nothing that is learned here is kept."""
     on_voxels = False
     checked = set()
-    for compared in lineup:
-        estimator = compared.estimator
+    for model in lineup:
+        estimator = model.estimator
         is_accelerated(estimator)  # which refuses a missing device
         if not isinstance(estimator, OnRegions):
-            on_voxels |= compared.spec.needs_images
+            on_voxels |= model.spec.needs_images
         elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):
             on_voxels = True
         elif id(estimator.atlas) not in checked:

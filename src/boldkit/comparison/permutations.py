@@ -74,11 +74,11 @@ def null_scores(
     outputs = np.zeros((len(orders), *protocol.output_shape))
     for split in protocol.splits:
         refit = _refitter(estimator, protocol.study[split.train], protocol.study[split.test])
-        for own, order in zip(outputs, orders, strict=True):
-            own[split.test] = refit(protocol.samples.y[order][split.train])
+        for predictions, order in zip(outputs, orders, strict=True):
+            predictions[split.test] = refit(protocol.samples.y[order][split.train])
     scores = []
-    for own, order in zip(outputs, orders, strict=True):
-        scored = protocol.scored({name: own[None]}, positive, order=order)
+    for predictions, order in zip(outputs, orders, strict=True):
+        scored = protocol.scored({name: predictions[None]}, positive, order=order)
         metrics = scored.metrics(name, np.ones((1, len(scored.observed))))
         scores.append({key: None if np.isnan(value) else value.item() for key, value in metrics.items()})
     return scores
@@ -138,9 +138,9 @@ def permutation_jobs(
 def with_p_values(scores: pd.DataFrame, jobs: Mapping[str, Sequence[Permutations]]) -> pd.DataFrame:
     """The share of permutations, the real labels among them, that score at least as well."""
     nulls = {
-        model: pd.concat(job.scores() for job in own)
-        for model, own in jobs.items()
-        if all(job.is_done for job in own)
+        model: pd.concat(job.scores() for job in model_jobs)
+        for model, model_jobs in jobs.items()
+        if all(job.is_done for job in model_jobs)
     }
 
     def p(model: str, metric: str, value: float) -> float:

@@ -1,4 +1,4 @@
-"""Who is tested in which fold, decided once for every model."""
+"""The cross-validation plan: the training and test samples of each fold and repeat, shared by all models."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -61,8 +61,10 @@ class Protocol:
     @cached_property
     def strata(self) -> dict[str, np.ndarray]:
         """For each of the `matched` models, (samples,) numbers for those whose confounds are alike."""
-        found = {own: matched_strata(self.samples, own) for own in set(self.matched.values())}
-        return {model: found[own] for model, own in self.matched.items()}
+        found = {
+            confounds: matched_strata(self.samples, confounds) for confounds in set(self.matched.values())
+        }
+        return {model: found[confounds] for model, confounds in self.matched.items()}
 
     @cached_property
     def tested(self) -> np.ndarray:
@@ -165,8 +167,10 @@ def plan(
         rounds = [_dealt(samples, folds, [seed, repeat]) for repeat in range(1, repeats + 1)]
     else:
         rounds = users_splits(cv, samples) * repeats
-    rounds = [[(train[~dependence.overlapping(train, test)], test) for train, test in own] for own in rounds]
-    for fold, (train, _) in (numbered for own in rounds for numbered in enumerate(own, start=1)):
+    rounds = [
+        [(train[~dependence.overlapping(train, test)], test) for train, test in pairs] for pairs in rounds
+    ]
+    for fold, (train, _) in (numbered for pairs in rounds for numbered in enumerate(pairs, start=1)):
         if lack := lacking(samples, train):
             raise InputError(f"Fold {fold} has {lack}. {_remedy(samples, leave_out)}")
     if leave_out:
@@ -177,13 +181,13 @@ def plan(
     )
     if moments := dependence.moments:
         rounds = [
-            _crossed(samples, moments, own, min(folds or DEFAULT_FOLDS, DEFAULT_FOLDS), [seed, repeat])
-            for repeat, own in enumerate(rounds, start=1)
+            _crossed(samples, moments, pairs, min(folds or DEFAULT_FOLDS, DEFAULT_FOLDS), [seed, repeat])
+            for repeat, pairs in enumerate(rounds, start=1)
         ]
     splits = [
         Split(repeat, fold, *parts)
-        for repeat, own in enumerate(rounds, start=1)
-        for fold, parts in enumerate(own, start=1)
+        for repeat, pairs in enumerate(rounds, start=1)
+        for fold, parts in enumerate(pairs, start=1)
     ]
     splitter = None if cv is None else type(cv).__name__ if hasattr(cv, "split") else "the user"
     return Protocol(

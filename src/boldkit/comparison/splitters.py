@@ -1,4 +1,4 @@
-"""Folds from a scikit-learn splitter, held to the rules that our own folds keep."""
+"""Folds from a user's scikit-learn splitter, checked by the same rules as the folds that boldkit makes."""
 
 import warnings
 from typing import Any

@@ -132,41 +132,40 @@ def summarise(
         "preparation": dict(study[0].preparation),
         "excluded": dict(Counter(map(kind_of_reason, tables.cohort["reason"]))),
         "models": {
-            compared.name: _model(compared, outcomes.get(compared.name, []), scored, protocol)
-            for compared in lineup
+            model.name: _model(model, outcomes.get(model.name, []), scored, protocol) for model in lineup
         },
         **{name: records(getattr(tables, name)) for name in _REPORTED},
     }
 
 
 def _model(
-    compared: ComparedModel, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
+    model: ComparedModel, outcomes: Sequence[Outcome], scored: Scored, protocol: Protocol
 ) -> dict[str, Any]:
-    estimator, images = compared.estimator, protocol.study[0].grid is not None
+    estimator, images = model.estimator, protocol.study[0].grid is not None
     units = protocol.samples.dependence.units(protocol.samples.y)
-    parts = [protocol.training_part(split, compared.train_share) for split in protocol.splits]
+    parts = [protocol.training_part(split, model.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
-    made_by = compared.spec
+    made_by = model.spec
     if outcomes and outcomes[0].made_by != made_by.name and outcomes[0].made_by in model_names():
         made_by = spec_of(outcomes[0].made_by)
     described = {
-        "kind": compared.spec.name,
+        "kind": model.spec.name,
         "made_by": made_by.name,
         "beside": made_by.beside,
         "description": made_by.summary,
         "citations": dict(made_by.citations),
-        "family": compared.family,
-        "control": compared.spec.control,
+        "family": model.family,
+        "control": model.spec.control,
         "preset": estimator.preset,
-        "train_share": compared.train_share,
+        "train_share": model.train_share,
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
         "init": estimator.starting_model() is not None,
-        "seen_people": compared.seen.people,
-        "seen_moments": compared.seen.moments,
-        "seen_unchecked": compared.seen.is_unchecked,
-        "matched_on": matched.columns if (matched := protocol.matched.get(compared.name)) else None,
-        "columns": estimator.label_columns() if compared.spec.control else None,
+        "seen_people": model.seen.people,
+        "seen_moments": model.seen.moments,
+        "seen_unchecked": model.seen.is_unchecked,
+        "matched_on": matched.columns if (matched := protocol.matched.get(model.name)) else None,
+        "columns": estimator.label_columns() if model.spec.control else None,
         "regions": None,
         "removed": asdict(confounds) if (confounds := estimator.confounds_in(protocol.study)) else None,
         "adjusts_scans": estimator.adjusts_scans,
@@ -177,9 +176,9 @@ def _model(
     if isinstance(estimator, OnRegions):
         described["regions"] = "series" if not images else "learned" if estimator.atlas is None else "atlas"
     if outcomes:
-        outputs = scored.outputs[compared.name]
+        outputs = scored.outputs[model.name]
         described |= (
-            binned(scored.observed, outputs) if scored.positive is None else curves(scored, compared.name)
+            binned(scored.observed, outputs) if scored.positive is None else curves(scored, model.name)
         )
     return described
 

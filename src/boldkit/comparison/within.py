@@ -44,16 +44,19 @@ def plan_within(
     rows_of = pd.Series(samples.y).groupby(samples.dependence.people).indices.values()
     people = [(rows, replace(samples.at(rows), grouped_by=column)) for rows in rows_of]
     # A few short runs often agree by chance. A design that repeats its order does so for most people.
-    if np.mean([own.dependence.moments is not None for _, own in people]) < 0.5:
-        people = [(rows, replace(own, may_share_course=False)) for rows, own in people]
+    if np.mean([person_samples.dependence.moments is not None for _, person_samples in people]) < 0.5:
+        people = [(rows, replace(person_samples, may_share_course=False)) for rows, person_samples in people]
     planned = []
     lost: dict[str, Exclusion] = {}
-    for rows, own in people:
+    for rows, person_samples in people:
         try:
-            planned.append((rows, _plan_of(own, folds, bool(leave_out), repeats, seed)))
+            planned.append((rows, _plan_of(person_samples, folds, bool(leave_out), repeats, seed)))
         except InputError as error:
-            lost |= {scan.name: Exclusion(scan.participant_id, scan.name, str(error)) for scan in own.study}
-    reasons = list({f"{one.participant_id} {one.reason}": None for one in lost.values()})
+            lost |= {
+                scan.name: Exclusion(scan.participant_id, scan.name, str(error))
+                for scan in person_samples.study
+            }
+    reasons = list({f"{exclusion.participant_id} {exclusion.reason}": None for exclusion in lost.values()})
     if not planned:
         raise InputError(f"Nobody can have a model of their own: {some(reasons, 3)}.")
     if reasons:
@@ -64,22 +67,22 @@ def plan_within(
     return _joined(kept, [protocol for _, protocol in planned], column)
 
 
-def _plan_of(own: Samples, folds: int | None, leaves_one_out: bool, repeats: int, seed: int) -> Protocol:
+def _plan_of(samples: Samples, folds: int | None, leaves_one_out: bool, repeats: int, seed: int) -> Protocol:
     """The errors complete a sentence about the person."""
     count, what = (
-        own.groups.max() + 1,
-        "run" if own.grouped_by == RUNS else own.study.heading(own.dependence.grouped_by),
+        samples.groups.max() + 1,
+        "run" if samples.grouped_by == RUNS else samples.study.heading(samples.dependence.grouped_by),
     )
     if count < 2:
         raise InputError(f"has one {what}, and needs another to test on")
-    spread = pd.Series(own.groups).groupby(own.y).nunique().reindex(own.classes, fill_value=0)
-    if own.classes and spread.min() < 2:
+    spread = pd.Series(samples.groups).groupby(samples.y).nunique().reindex(samples.classes, fill_value=0)
+    if samples.classes and spread.min() < 2:
         raise InputError(
             f"has '{spread.idxmin()}' in {'only one' if spread.min() else 'no'} {what}, and needs it in two"
         )
     try:
         return plan(
-            own,
+            samples,
             folds=count if leaves_one_out else min(folds or DEFAULT_FOLDS, count),
             repeats=repeats,
             seed=seed,
@@ -105,16 +108,19 @@ def _joined(samples: Samples, protocols: list[Protocol], column: str) -> Protoco
         return replace(
             protocols[0], samples=replace(protocols[0].samples, study=samples.study), within=column
         )
-    firsts, splits = np.cumsum([0, *(len(own.samples) for own in protocols)]), []
+    firsts, splits = np.cumsum([0, *(len(protocol.samples) for protocol in protocols)]), []
     for repeat in range(1, protocols[0].repeats + 1):
         parts = [
             (first + split.train, first + split.test)
-            for first, own in zip(firsts, protocols, strict=False)
-            for split in own.splits
+            for first, protocol in zip(firsts, protocols, strict=False)
+            for split in protocol.splits
             if split.repeat == repeat
         ]
         splits += [Split(repeat, fold, *part) for fold, part in enumerate(parts, start=1)]
-    most, is_crossed = max(own.n_group_folds for own in protocols), any(own.is_crossed for own in protocols)
+    most, is_crossed = (
+        max(protocol.n_group_folds for protocol in protocols),
+        any(protocol.is_crossed for protocol in protocols),
+    )
     return Protocol(
         samples, None, splits, protocols[0].seed, most, False, is_crossed=is_crossed, within=column
     )
