@@ -1,4 +1,7 @@
-"""Copies of scans with one thing taken away: their activity, their order in time, or their own anatomy."""
+"""Ablated copies of scans, for testing what a model relies on.
+
+Each copy lacks one thing: the scan's activity, the order of its frames, or its own anatomy.
+"""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -55,14 +58,14 @@ def swapped(scan: Scan, donor: Scan) -> Arrays:
     """The scan's percent signal change, on the donor's mean image."""
     assert scan.grid is not None
     theirs = View(own_space(scan), donor)
-    own, given = scan.mean, theirs.mean
+    mean, given = scan.mean, theirs.mean
     # In scans that were centred before they came here, the mean is no scale for the fluctuations.
-    scales = theirs.covered & (own > scan.std) & (given > 0)
-    ratios = np.divide(given, own, out=np.ones_like(own), where=scales)
+    scales = theirs.covered & (mean > scan.std) & (given > 0)
+    ratios = np.divide(given, mean, out=np.ones_like(mean), where=scales)
     gain = float(np.median(ratios[scales])) if scales.mean() > 0.5 else 1.0
     # At the brain's edge, one person's tissue is another's background.
     bounded = np.where(scales, ratios.clip(gain / _LARGEST_RESCALING, gain * _LARGEST_RESCALING), gain)
-    return {"mean": np.where(theirs.covered, given, own * gain), "std": scan.std * bounded}
+    return {"mean": np.where(theirs.covered, given, mean * gain), "std": scan.std * bounded}
 
 
 def _donors(study: Study, rng: np.random.Generator) -> dict[str, Scan]:
@@ -96,7 +99,7 @@ def _batches(study: Study) -> Iterator[list[list[int]]]:
     places: dict[Path, list[int]] = {}
     for place, scan in enumerate(study):
         places.setdefault(scan.folder, []).append(place)
-    largest = max(study[own[0]].whole().stored.nbytes for own in places.values())
+    largest = max(study[rows[0]].whole().stored.nbytes for rows in places.values())
     scans, count = list(places.values()), max(1, _BYTES_AT_ONCE // largest)
     return (scans[first : first + count] for first in range(0, len(scans), count))
 

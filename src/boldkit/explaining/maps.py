@@ -118,13 +118,13 @@ def over_folds(
     """
     means = _Means(space, shared_regions)
     signed: dict[str, _Means] = {}
-    compared = []
+    fold_maps = []
     for fold in folds:
-        compared.append(means.add(fold))
+        fold_maps.append(means.add(fold))
         for name, pattern in fold.signed.items():
             signed.setdefault(name, _Means(space, shared_regions)).add(pattern)
     mean = replace(means.result(), signed={name: pattern.result() for name, pattern in signed.items()})
-    return mean, _agreement(pd.concat(compared, axis=1).fillna(0).to_numpy().T)
+    return mean, _agreement(pd.concat(fold_maps, axis=1).fillna(0).to_numpy().T)
 
 
 class _Means:

@@ -1,4 +1,4 @@
-"""The part of a map that a report shows."""
+"""Reducing an importance map to what a report shows: its projections, peak, and top regions and edges."""
 
 from typing import Any
 

@@ -46,9 +46,9 @@ def state_maps(space: Geometry, study: Study, probabilities: Sequence[np.ndarray
     means, products = np.zeros((n_states, space.n_locations)), np.zeros((n_states, len(sizes), len(sizes)))
     for series, shares in zip(space.series(study), probabilities, strict=True):
         means, nodes = means + shares.T.astype("f") @ series, pooled(series)
-        for own, share in zip(products, shares.T, strict=True):
+        for product, share in zip(products, shares.T, strict=True):
             rows = nodes[share > 0.01] * np.sqrt(share[share > 0.01, None], dtype="f")
-            own += rows.T @ rows
+            product += rows.T @ rows
     totals = np.concatenate(probabilities).sum(axis=0)[:, None] + 1e-9
     means = means / totals
     covariances = products / totals[:, None] - pooled(means)[:, None] * pooled(means)[:, :, None]
@@ -76,25 +76,26 @@ class Conditions:
         levels = sorted({value for value in values if value})
         levels = levels if len(levels) <= _MOST_CONDITIONS and all(scan.tr for scan in study) else []
         timings = STIMULUS_TIMINGS if lag is None else [Timing(float(lag))]
-        frames = {one: [_condition(scan, column, levels, one) for scan in study] for one in timings}
+        frames = {timing: [_condition(scan, column, levels, timing) for scan in study] for timing in timings}
         return cls(column, levels, frames)
 
     def closest(self, states: States) -> Timing:
         """The timing at which the states say most of the conditions."""
-        paths = [own.argmax(axis=1) for own in states.probabilities]
+        paths = [shares.argmax(axis=1) for shares in states.probabilities]
         return max(self.frames, key=lambda timing: locking(self.frames[timing])(paths))
 
 
 def around_events(study: Study, column: str, value: str, probabilities: Sequence[np.ndarray]) -> pd.DataFrame:
     """The states' mean probabilities, by seconds since the onset of the events that have this value."""
     events = [
-        [one for one in scan.events if one.is_selected and one.labels.get(column) == value] for scan in study
+        [trial for trial in scan.events if trial.is_selected and trial.labels.get(column) == value]
+        for scan in study
     ]
     step = np.median([scan.tr or 0 for scan in study])
-    last = np.median([event.duration for own in events for event in own]) + _SECONDS_AFTER
+    last = np.median([event.duration for scan_events in events for event in scan_events]) + _SECONDS_AFTER
     steps, shares = [], []
-    for scan, own, states in zip(study, events, probabilities, strict=True):
-        for event in own:
+    for scan, scan_events, states in zip(study, events, probabilities, strict=True):
+        for event in scan_events:
             since = np.floor((scan.times - event.onset) / step + 0.5)
             near = (since * step >= -_SECONDS_BEFORE) & (since * step <= last)
             steps.append(since[near])
@@ -103,13 +104,16 @@ def around_events(study: Study, column: str, value: str, probabilities: Sequence
 
 
 def time_tests(study: Study, states: States, conditions: Conditions, seed: int) -> pd.DataFrame:
-    paths = [own.argmax(axis=1) for own in states.probabilities]
+    paths = [shares.argmax(axis=1) for shares in states.probabilities]
     rows: list[tuple[str, float, float, float, str | None]] = []
     if any(map(np.any, first := next(iter(conditions.frames.values())))):
         # Every shift gets its own best timing too, or the choice would pass for an effect.
         statistics = list(map(locking, conditions.frames.values()))
         found = against_shifts(
-            lambda moved: max(one(moved) for one in statistics), paths, seed, _shared_block(study, first)
+            lambda moved: max(statistic(moved) for statistic in statistics),
+            paths,
+            seed,
+            _shared_block(study, first),
         )
         rows.append(("events", *found, str(conditions.closest(states))))
     lengths = pd.Series(

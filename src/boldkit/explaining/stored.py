@@ -1,4 +1,4 @@
-"""An attribution as files."""
+"""Writing and reading an `Attribution`: its maps as images, and its regions and edges as TSV tables."""
 
 from dataclasses import replace
 from pathlib import Path

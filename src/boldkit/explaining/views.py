@@ -1,4 +1,4 @@
-"""A surface's values as they look from the side."""
+"""Projecting values on a cortical surface to flat side views of each hemisphere, for figures."""
 
 from typing import Any
 
@@ -17,21 +17,21 @@ def surface_views(space: Surface, values: np.ndarray) -> list[dict[str, Any]]:
     whole = np.zeros(space.grid.shape)
     whole[space.voxels] = values
     views = []
-    for side, own in enumerate(np.split(np.arange(space.grid.n_vertices), [mesh.n_left])):
-        depth, plane = mesh.points[2, own, 0], mesh.points[2, own, 1:]
+    for side, vertices in enumerate(np.split(np.arange(space.grid.n_vertices), [mesh.n_left])):
+        depth, plane = mesh.points[2, vertices, 0], mesh.points[2, vertices, 1:]
         step, tree = np.ptp(plane[:, 0]) / _PIXELS_ACROSS, KDTree(plane)
         axes = (
             np.arange(low, high + step, step) for low, high in zip(plane.min(0), plane.max(0), strict=True)
         )
         distances, near = tree.query(np.stack(np.meshgrid(*axes), axis=2), _CANDIDATES)
-        inside = distances[..., 0] < max(step, np.sqrt(np.prod(np.ptp(plane, axis=0)) / len(own)) * 1.3)
+        inside = distances[..., 0] < max(step, np.sqrt(np.prod(np.ptp(plane, axis=0)) / len(vertices)) * 1.3)
         for is_outer in (True, False):
             towards = depth[near] * (1 if is_outer == bool(side) else -1)
             # The nearest of the vertices that lie on the viewer's half.
             is_seen = towards >= (towards.max(axis=2, keepdims=True) + towards.min(axis=2, keepdims=True)) / 2
             rows = np.where(
                 inside,
-                whole[own][np.take_along_axis(near, is_seen.argmax(axis=2)[..., None], 2)[..., 0]],
+                whole[vertices][np.take_along_axis(near, is_seen.argmax(axis=2)[..., None], 2)[..., 0]],
                 np.nan,
             )
             title = f"{('left', 'right')[side]}, {'lateral' if is_outer else 'medial'}"
