@@ -54,8 +54,10 @@ def predict(
     if out is not None and Path(out).is_dir():
         raise InputError(f"{out} is a folder. Name a file, as in --out predictions.tsv.")
     scans = scans_for(model, data, study_options)
-    own = [Path(bundle, name) for name in (DESCRIPTION, WEIGHTS) if isinstance(bundle, str | os.PathLike)]
-    check_spares([*scans.sources, *own], filter(None, [out]))
+    bundle_files = [
+        Path(bundle, name) for name in (DESCRIPTION, WEIGHTS) if isinstance(bundle, str | os.PathLike)
+    ]
+    check_spares([*scans.sources, *bundle_files], filter(None, [out]))
     study, observed = new_samples(model, scans)
     table = prediction_table(model, study, observed)
     _warn_if_seen(model, study)

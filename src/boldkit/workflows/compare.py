@@ -188,28 +188,32 @@ def compare(
             allow_seen=allow_seen,
             other_people=other_people,
         )
-        removed = {one.name: one.estimator.confounds_in(protocol.study) for one in lineup}
-        removed |= {one.name: confounds for one in lineup if one.spec.control and confounds.columns}
-        protocol = protocol.matching({name: own for name, own in removed.items() if own})
-        for drawn_on in {atlas, *(one.estimator.get_atlas() for one in lineup)}:
+        removed = {model.name: model.estimator.confounds_in(protocol.study) for model in lineup}
+        removed |= {model.name: confounds for model in lineup if model.spec.control and confounds.columns}
+        protocol = protocol.matching(
+            {name: model_confounds for name, model_confounds in removed.items() if model_confounds}
+        )
+        for drawn_on in {atlas, *(model.estimator.get_atlas() for model in lineup)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
-        work = {one.name: _jobs(one, protocol, threads, explain, folder, tensorboard) for one in lineup}
+        work = {model.name: _jobs(model, protocol, threads, explain, folder, tensorboard) for model in lineup}
         scoring = digest([positive_place, protocol.samples.groups.tolist(), protocol.samples.target])
         output.claim_cache(
             "jobs",
-            [scoring, [job.folder.name for own in work.values() for job in own]],
-            all(is_tracked(one.estimator) for one in lineup),
+            [scoring, [job.folder.name for fold_jobs in work.values() for job in fold_jobs]],
+            all(is_tracked(model.estimator) for model in lineup),
             partial(_check_only_adds, folder, work, scoring),
         )
-        tested = [one.name for one in lineup if one.train_share == 1 and one.spec.name != "constant"]
+        tested = [model.name for model in lineup if model.train_share == 1 and model.spec.name != "constant"]
         shuffled = permutation_jobs(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
         processes = jobs if jobs and jobs > 0 else _default_processes(lineup, threads, scheduler)
         costs = _costs(lineup, work, protocol)
         if not scheduler:
-            processes = processes_that_fit([one for own in costs.values() for one in own], processes)
+            processes = processes_that_fit(
+                [cost for job_costs in costs.values() for cost in job_costs], processes
+            )
         announce(costs, processes)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
             failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
@@ -226,19 +230,19 @@ def compare(
 
 
 def _jobs(
-    compared: ComparedModel,
+    model: ComparedModel,
     protocol: Protocol,
     threads: int,
     explain: bool,
     folder: Path,
     board: PathLike | None,
 ) -> list[Fold]:
-    study, y, estimator = protocol.study, protocol.samples.y, compared.estimator
+    study, y, estimator = protocol.study, protocol.samples.y, model.estimator
     confounds = estimator.confounds_in(study)
     columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
     runs = {scan.name: scan for scan in study}
     designs = {
-        name: digest([run.start_time, [[one.onset, one.duration] for one in run.events]])
+        name: digest([run.start_time, [[event.onset, event.duration] for event in run.events]])
         for name, run in runs.items()
     }
     # A scan's folder is named after its source and preparation.
@@ -259,17 +263,15 @@ def _jobs(
     common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind])
     jobs = []
     for split in protocol.splits:
-        train = protocol.training_part(split, compared.train_share)
+        train = protocol.training_part(split, model.train_share)
         key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
         seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
-        where = folder / STATE / "jobs" / f"{compared.name}-{key}"
-        explains = explain and compared.spec.has_map and split.repeat == 1
-        logs = (
-            None if board is None else Path(board, compared.name, f"{split.repeat}-{split.fold}").absolute()
-        )
+        where = folder / STATE / "jobs" / f"{model.name}-{key}"
+        explains = explain and model.spec.has_map and split.repeat == 1
+        logs = None if board is None else Path(board, model.name, f"{split.repeat}-{split.fold}").absolute()
         jobs.append(
             Fold(
-                model=compared.name,
+                model=model.name,
                 repeat=split.repeat,
                 fold=split.fold,
                 estimator=seeded,
@@ -305,18 +307,18 @@ def _costs(
 ) -> dict[str, list[Cost | None]]:
     """Of the jobs that are still to do. The controls take next to nothing."""
     costs = {}
-    for one in (one for one in lineup if not one.spec.control):
-        size = Size.of(protocol.study, one.estimator, len(protocol.samples.classes or [0]))
-        costs[one.name] = [
-            cost_of(one.estimator, size.times(len(job.train) / size.samples), job.threads)
-            for job in work[one.name]
+    for model in (model for model in lineup if not model.spec.control):
+        size = Size.of(protocol.study, model.estimator, len(protocol.samples.classes or [0]))
+        costs[model.name] = [
+            cost_of(model.estimator, size.times(len(job.train) / size.samples), job.threads)
+            for job in work[model.name]
             if not job.is_done
         ]
     return costs
 
 
 def _default_processes(lineup: Sequence[ComparedModel], threads: int, scheduler: str | None) -> int:
-    networks = [compared.estimator for compared in lineup if isinstance(compared.estimator, OnDevice)]
+    networks = [entry.estimator for entry in lineup if isinstance(entry.estimator, OnDevice)]
     if scheduler or any(model.devices > 1 for model in networks):
         return 1
     if any(map(is_accelerated, networks)):

@@ -1,4 +1,4 @@
-"""What every model promises, as checks that a package can run on its own."""
+"""Checks of the interface that every model must keep, which a package can run on the models it adds."""
 
 import tempfile
 import warnings
@@ -49,18 +49,18 @@ def check_model(model: str | ModelSpec, parameters: Mapping[str, Any] | None = N
             )
             study = load_study(manifest)
             for task in spec.tasks:
-                own = {
+                overrides = {
                     key: value
                     for key, value in (parameters or {}).items()
                     if key in known[task] or not any(key in keys for keys in known.values())
                 }
                 if geometry == "parcels":  # series have regions of their own
-                    own.pop("n_regions", None)
+                    overrides.pop("n_regions", None)
                 y = labelled(study, _TARGETS[task], task=task).y[_TRAIN] if task else None
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore", BoldkitWarning)
                     broken = _broken_promise(
-                        spec, make_model(spec.name, task, **own), study, y, Path(scratch)
+                        spec, make_model(spec.name, task, **overrides), study, y, Path(scratch)
                     )
                 if broken:
                     raise AssertionError(f"{spec.name} ({task or 'no target'}, {geometry}): {broken}.")

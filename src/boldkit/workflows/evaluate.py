@@ -154,7 +154,7 @@ def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Se
     classes = list(map(str, model.classes_)) if model.task == "classification" else None
     if classes:  # the cohort may lack some of the model's
         samples = replace(samples, known_classes=classes)
-    outputs = predictions[[f"p_{one}" for one in classes] if classes else "predicted"].to_numpy(float)
+    outputs = predictions[[f"p_{label}" for label in classes] if classes else "predicted"].to_numpy(float)
     positive, confounds = positive_class(classes, record.get("positive")), _removed(model, study)
     strata = {name: matched_strata(samples, confounds)} if confounds else {}
     scored_at = partial(samples.scored, {name: outputs[None]}, positive, overlapping=False, strata=strata)

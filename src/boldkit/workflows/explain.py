@@ -119,7 +119,9 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     groups = next(level for level in levels if len(set(level)) >= MIN_SAMPLES)  # enough of them to resample
     outputs = rescored(model, study, outputs_of(model, study), scratch)
     segments = dependence.moments.segments if dependence.moments else None
-    scored = Scored(values, groups, {name: own[None] for name, own in outputs.items()}, segments=segments)
+    scored = Scored(
+        values, groups, {name: predictions[None] for name, predictions in outputs.items()}, segments=segments
+    )
     rows = reliance_rows(scored.averaged(combined(groups, dependence.units(values))), model.random_state)
     return pd.DataFrame(rows).assign(model=model.summary().name)[COLUMNS] if rows else None
 

@@ -73,7 +73,9 @@ def _summary_of(model: Estimator, folder: Path) -> dict[str, Any]:
     else:
         raise InputError(f"{folder} has no scores. Give what `boldkit compare` or `boldkit evaluate` wrote.")
     name, column = model.summary().name, model.target_ and model.target_["column"]
-    if not isinstance(model, Supervised) or name not in {one["kind"] for one in summary["models"].values()}:
+    if not isinstance(model, Supervised) or name not in {
+        entry["kind"] for entry in summary["models"].values()
+    }:
         raise InputError(f"{folder} scores {some(summary['models'])}, and this model is {name}.")
     # An evaluation is of a finished model, whose target another cohort may name otherwise.
     if column and not (folder / EVALUATION).exists() and heading(summary["target"]) != heading(column):
@@ -94,15 +96,17 @@ def _unlike(model: Supervised, summary: dict[str, Any]) -> str | None:
         return "set of classes"
     if model.target_ and model.target_.get("events") and summary.get("lag") != model.target_["lag"]:
         return "lag"
-    alike = [one for one in summary["models"].values() if one["kind"] == model.summary().name]
-    if not (alike := [one for one in alike if one["preset"] == model.preset]):
+    alike = [entry for entry in summary["models"].values() if entry["kind"] == model.summary().name]
+    if not (alike := [entry for entry in alike if entry["preset"] == model.preset]):
         return "preset"
 
     def columns(covariates: Any, site: str | None) -> tuple[set[str], str]:
         return set(map(heading, named_columns(covariates))), heading(site or "")
 
-    removed = [one.get("removed") or {} for one in alike]
-    own = columns(model.adjust, model.harmonize)
+    removed = [entry.get("removed") or {} for entry in alike]
+    adjustment = columns(model.adjust, model.harmonize)
     return (
-        None if own in [columns(one.get("covariates"), one.get("site")) for one in removed] else "adjustment"
+        None
+        if adjustment in [columns(removal.get("covariates"), removal.get("site")) for removal in removed]
+        else "adjustment"
     )

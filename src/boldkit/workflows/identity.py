@@ -1,4 +1,7 @@
-"""All that decides a run's result, so that running it again can tell resuming from replacing."""
+"""Fingerprints of the models and the data that decide a run's result.
+
+With them, a command that finds earlier output can tell whether it resumes that run or would replace it.
+"""
 
 import hashlib
 from typing import Any
@@ -27,9 +30,11 @@ def model_identity(model: Estimator) -> Any:
     parts: list[Any] = [model, model.starting_model(), model.get_atlas()]
     if not is_tracked(model):
         # Their parameters may be anything, and not only what a bundle can hold.
-        own = {key: value for key, value in model.get_params(deep=False).items() if key not in _INCIDENTAL}
+        settings = {
+            key: value for key, value in model.get_params(deep=False).items() if key not in _INCIDENTAL
+        }
         fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
-        parts[0] = fingerprint([type(model), own, fitted])
+        parts[0] = fingerprint([type(model), settings, fitted])
     description = encode(parts, arrays, model_tag)
     return [
         description,
@@ -45,7 +50,7 @@ def mesh_key(scan: Scan) -> str | None:
 def study_identity(study: Study) -> Any:
     # The events of a run share one list, which must not be written out for each of them.
     lists = {id(scan.events): scan.events for scan in study}
-    events = {key: digest(own) for key, own in lists.items()}
+    events = {key: digest(run_events) for key, run_events in lists.items()}
     # A scan's folder is named after its source and preparation.
     return [
         [

@@ -139,7 +139,7 @@ def _write(
         write_table(folder / f"{name}.tsv", table)
     write_array(folder / "connectivity.npy", maps.connectivity.astype(np.float32))
     if maps.activity[0].image is not None:
-        write_map(folder / "activity", stacked([one.image for one in maps.activity]))
+        write_map(folder / "activity", stacked([activity.image for activity in maps.activity]))
     if maps.activity[0].regions is not None:
         write_map(folder / "activity", model.space_.image(maps.means).rename_axis("state").reset_index())
     seen = int(model.trained_on_[0].has_scans(study).sum())

@@ -133,18 +133,23 @@ def _variants(
     for key in (*vary, *parameters):
         if key.endswith("random_state"):
             raise InputError("Each repeat has a seed of its own. Use --seed and --repeats.")
-        if key not in _HARDWARE and not any(key in own for own in keys.values()):
-            known = sorted({name for own in keys.values() for name in own.values()})
+        if key not in _HARDWARE and not any(key in model_keys for model_keys in keys.values()):
+            known = sorted({name for model_keys in keys.values() for name in model_keys.values()})
             raise InputError(f"None of these models has a parameter '{key}'. Choose from {', '.join(known)}.")
     variants = []
-    for model, own in keys.items():
+    for model, model_keys in keys.items():
         base = {
-            own[key]: parameters[key] for key in sorted(own, key=lambda key: "." in key) if key in parameters
+            model_keys[key]: parameters[key]
+            for key in sorted(model_keys, key=lambda key: "." in key)
+            if key in parameters
         }
         base = offered(model, None, base)
         changes: dict[str, dict[str, Any]] = {"base": {}}
         changes |= {
-            f"{own[key]}={value}": {own[key]: value} for key in vary if key in own for value in vary[key]
+            f"{model_keys[key]}={value}": {model_keys[key]: value}
+            for key in vary
+            if key in model_keys
+            for value in vary[key]
         }
         variants += [_Variant(model, name, base | change) for name, change in changes.items()]
     return variants
@@ -162,14 +167,14 @@ def _repeatability(model: Any, training: Study, test: Study) -> dict[str, float]
 def _numbers_of_states(scores: pd.DataFrame) -> pd.DataFrame:
     """The chosen number is the smallest that is within a standard error of the likeliest."""
     parts = []
-    for model, own in scores[scores["setting"].str.startswith("n_states=")].groupby("model"):
-        own = own.assign(n_states=own["setting"].str.removeprefix("n_states=").astype(int))
-        likelihoods = own[own["metric"] == _CHOSEN_BY].pivot(
+    for model, rows in scores[scores["setting"].str.startswith("n_states=")].groupby("model"):
+        rows = rows.assign(n_states=rows["setting"].str.removeprefix("n_states=").astype(int))
+        likelihoods = rows[rows["metric"] == _CHOSEN_BY].pivot(
             index="repeat", columns="n_states", values="value"
         )
         short = likelihoods.rsub(likelihoods[likelihoods.mean().idxmax()], axis=0)
         chosen = short.columns[short.mean() <= np.nan_to_num(short.sem())].min()
-        table = own.pivot_table("value", "n_states", "metric").reindex(
+        table = rows.pivot_table("value", "n_states", "metric").reindex(
             columns=[_CHOSEN_BY, "state_repeatability"]
         )
         parts.append(table.reset_index().assign(model=model, chosen=table.index == chosen))

@@ -67,10 +67,11 @@ def trials(
         output.spare(study.sources, [MANIFEST])
         if output.claim([study_identity(study), [scan.start_time for scan in study], peak, lag]):
             stage, labels, rows = output.work / "runs", _run_labels(study), []
-            for name, own in track(runs.items(), "Estimating", len(runs)):
-                paths = _written(stage / name, own, peak)
+            for name, run_trials in track(runs.items(), "Estimating", len(runs)):
+                paths = _written(stage / name, run_trials, peak)
                 rows += [
-                    _row(trial, path, labels[trial.name]) for trial, path in zip(own, paths, strict=True)
+                    _row(trial, path, labels[trial.name])
+                    for trial, path in zip(run_trials, paths, strict=True)
                 ]
             write_table(stage / MANIFEST, pd.DataFrame(rows))
             # Once files start to leave it, the stage is no record of finished runs any more.
@@ -110,31 +111,34 @@ def _trials_by_run(study: Study, lag: float | None) -> dict[str, list[Scan]]:
     if lost:
         warn(f"Left out {len(lost)} scans or events, such as {lost[0].scan}, which {lost[0].reason}.")
     runs: dict[str, list[Scan]] = {}
-    for (_, name), own in groupby(found, lambda trial: (trial.folder, trial.name)):
+    for (_, name), run_trials in groupby(found, lambda trial: (trial.folder, trial.name)):
         name = re.sub(r"[^\w-]", "_", name)[:_LONGEST_NAME].lstrip("-") or "run"
         while name.lower() in map(str.lower, runs):
             name += "_"
-        runs[name] = list(own)
+        runs[name] = list(run_trials)
     return runs
 
 
-def _estimates(own: Sequence[Scan], peak: float) -> np.ndarray:
+def _estimates(run_trials: Sequence[Scan], peak: float) -> np.ndarray:
     """(trials, locations) in the run's own units."""
-    run, timing = own[0].whole(), own[0].timing
+    run, timing = run_trials[0].whole(), run_trials[0].timing
     if timing and not timing.is_modelled:
-        return np.asarray(trial_patterns(own, Scan.normalised) * run.std)
+        return np.asarray(trial_patterns(run_trials, Scan.normalised) * run.std)
     filters = TrialModel(run).filters(peak, USUAL_TIMING.penalty or 0)
-    return np.asarray(filters[[trial.event_number for trial in own]] @ run.normalised() * run.std)
+    return np.asarray(filters[[trial.event_number for trial in run_trials]] @ run.normalised() * run.std)
 
 
-def _written(folder: Path, own: Sequence[Scan], peak: float) -> list[str]:
+def _written(folder: Path, run_trials: Sequence[Scan], peak: float) -> list[str]:
     """The paths of a run's maps, which are written unless an interrupted command has done so."""
     listed = folder.parent.with_name("finished") / folder.name
     if not (listed.exists() and folder.exists()):
         listed.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
-        stems = (folder / f"{folder.name}_trial-{trial.event_number + 1:03}" for trial in own)
-        names = [_write(stem, own[0], row) for stem, row in zip(stems, _estimates(own, peak), strict=True)]
+        stems = (folder / f"{folder.name}_trial-{trial.event_number + 1:03}" for trial in run_trials)
+        names = [
+            _write(stem, run_trials[0], row)
+            for stem, row in zip(stems, _estimates(run_trials, peak), strict=True)
+        ]
         write_text(listed, "\n".join(names))
     return [f"{folder.name}/{name}" for name in listed.read_text(encoding="utf-8").split("\n")]
 
