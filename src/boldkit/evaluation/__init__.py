@@ -1,1 +1,4 @@
-"""What every scoring of a model reports, be it cross-validated or on another cohort."""
+"""Descriptions of the scored samples, and scores by subgroup.
+
+Both cross-validation and the evaluation of a fitted model on another cohort report these.
+"""

@@ -1,4 +1,4 @@
-"""The same predictions, scored within each value of some columns."""
+"""Scores by subgroup, such as by site or age band, from predictions that were already made."""
 
 from collections.abc import Callable, Sequence
 
@@ -60,5 +60,5 @@ def _levels(study: Study, column: str) -> pd.Series:
     if not measured_columns(study, [column]) or numbers.nunique() <= _MOST_NUMBERS_AS_NAMES:
         return text
     bands = pd.cut(numbers.rank(pct=True), np.linspace(0, 1, _BANDS + 1), labels=False)
-    ranges = numbers.groupby(bands).agg(lambda own: f"{own.min():g} to {own.max():g}")
+    ranges = numbers.groupby(bands).agg(lambda band: f"{band.min():g} to {band.max():g}")
     return bands.map(ranges).astype(pd.CategoricalDtype(ranges.tolist()))
