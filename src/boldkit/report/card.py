@@ -43,7 +43,7 @@ def model_card(
     if licence:
         front["license"] = licence.lower() if _HUB_LICENCES.fullmatch(licence.lower()) else "other"
     settings = {"preset": model.preset, "seed": model.random_state, **summary.settings}
-    scores = [part for one in summaries for part in _scores(Findings(one))]
+    scores = [part for result in summaries for part in _scores(Findings(result))]
     sections = {
         "Use": [f"With boldkit {__version__} or later:", f"```sh\n{_command(model)}\n```"],
         "What it takes": [_text(_takes(model)), _listing("preparation", model.preparation_)],
@@ -61,7 +61,12 @@ def model_card(
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# A fitted {summary.name} model",
         _text(f"{lead(model, summary)[0]} It is {spec.summary}."),
-        *(block for title, own in sections.items() if own for block in (f"## {title}", *own)),
+        *(
+            block
+            for title, paragraphs in sections.items()
+            if paragraphs
+            for block in (f"## {title}", *paragraphs)
+        ),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -117,8 +117,10 @@ def subgroups_section(findings: Findings) -> Section:
                 "subgroup": row["subgroup"],
                 "model": row["model"],
             }
-            own = rows.setdefault(tuple(key.values()), key | {"n": row["n"]})
-            own[METRIC_NAMES[row["metric"]]] = unbroken(with_interval(row["value"], row["low"], row["high"]))
+            table_row = rows.setdefault(tuple(key.values()), key | {"n": row["n"]})
+            table_row[METRIC_NAMES[row["metric"]]] = unbroken(
+                with_interval(row["value"], row["low"], row["high"])
+            )
     note = "The same predictions, scored within each subgroup. subgroups.tsv has every metric."
     return Section("By subgroup", [note], tables=[pd.DataFrame(rows.values())])
 

@@ -89,22 +89,22 @@ def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:
 def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> str | None:
     """What a network added to the simplest model that it contains, at the largest training size."""
     described = findings["models"]
-    own = described[name]
-    if own["train_share"] < max(
-        one["train_share"] for one in described.values() if one["family"] == own["family"]
+    model = described[name]
+    if model["train_share"] < max(
+        variant["train_share"] for variant in described.values() if variant["family"] == model["family"]
     ):
         return None
-    if own["made_by"] != own["kind"]:
-        return f"With its settings, {name} is {own['made_by']}: no network made its predictions."
+    if model["made_by"] != model["kind"]:
+        return f"With its settings, {name} is {model['made_by']}: no network made its predictions."
     alike = [
         other
         for other in models
         if (described[other]["made_by"], described[other]["train_share"])
-        == (own["beside"], own["train_share"])
+        == (model["beside"], model["train_share"])
     ]
     if not alike:
         return None
-    simpler = own["beside"] if own["beside"] in alike else alike[0]
+    simpler = model["beside"] if model["beside"] in alike else alike[0]
     row = findings.differences[name, simpler]
     verdict = {"better": "a clear gain", "worse": "a clear loss"}.get(row["verdict"], "which may be chance")
     return (
@@ -159,8 +159,8 @@ def _cautions(findings: Findings) -> list[str]:
     if unscored := [name for name in failed if not findings["models"][name]["seconds"]]:
         cautions.append(f"This comparison is incomplete: {listed(unscored)} failed, and cannot be scored.")
     for work, is_fold in (("explaining", True), ("permuting", False)):
-        own = (row["model"] for row in findings["failures"] if bool(row["fold"]) == is_fold)
-        if names := [name for name in dict.fromkeys(own) if name not in unscored]:
+        failed_models = (row["model"] for row in findings["failures"] if bool(row["fold"]) == is_fold)
+        if names := [name for name in dict.fromkeys(failed_models) if name not in unscored]:
             cautions.append(f"This comparison is incomplete: {work} {listed(names)} failed.")
     for name, model in findings["models"].items():
         cautions += seen_cautions(f"the model that {name} started from", model)

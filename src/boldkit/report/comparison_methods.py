@@ -46,7 +46,9 @@ def methods(findings: Findings) -> list[str]:
         ]
         for control in (False, True)
     }
-    libraries = ", ".join(f"{name} {one}" for name, one in findings["versions"].items() if name != "boldkit")
+    libraries = ", ".join(
+        f"{name} {version}" for name, version in findings["versions"].items() if name != "boldkit"
+    )
     sentences = [
         f"We predicted {findings.target} from {findings['n_scans']} scans of "
         f"{people(findings['n_people'])} with boldkit {findings['versions']['boldkit']} ({libraries}).",

@@ -80,10 +80,10 @@ def reliance_sentences(rows: Sequence[Row]) -> list[str]:
     """One for each set of models that rely on the same things. A model at chance has nothing to lose."""
     alike: dict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = {}
     for model in dict.fromkeys(row["model"] for row in rows if row["verdict"] != AT_CHANCE):
-        own = [row for row in rows if row["model"] == model]
-        used = tuple(row["removed"] for row in own if row["verdict"] == RELIES)
+        model_rows = [row for row in rows if row["model"] == model]
+        used = tuple(row["removed"] for row in model_rows if row["verdict"] == RELIES)
         alike.setdefault(
-            (used, tuple(row["removed"] for row in own if row["removed"] not in used)), []
+            (used, tuple(row["removed"] for row in model_rows if row["removed"] not in used)), []
         ).append(model)
     sentences = []
     for (used, unused), models in alike.items():

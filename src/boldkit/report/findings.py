@@ -1,4 +1,4 @@
-"""The summary of a comparison or an evaluation, and the questions that a report asks of it."""
+"""Reading the summary of a comparison or an evaluation, so that all parts of a report conclude alike."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ _LEVEL = 0.05
 
 @dataclass(frozen=True)
 class Findings:
-    """A comparison's summary, and the questions that the report asks of it."""
+    """Wraps a summary, and answers a report's questions, such as whether a model beats chance."""
 
     summary: dict[str, Any]
 
@@ -32,7 +32,11 @@ class Findings:
     def metric(self) -> str:
         """The one that the report goes by: the usual one, unless only the other is clearly above chance."""
         models = [name for name, model in self["models"].items() if model["seconds"] and not model["control"]]
-        clear = (one for one in self.deciding if any(self.beats_chance(name, one) for name in models))
+        clear = (
+            candidate
+            for candidate in self.deciding
+            if any(self.beats_chance(name, candidate) for name in models)
+        )
         return next(clear, self.deciding[0])
 
     @property
@@ -79,7 +83,7 @@ class Findings:
         Either deciding metric will do: a 95% interval lies above chance by luck only 2.5% of the time.
         """
         if metric is None:
-            return any(self.beats_chance(name, one) for one in self.deciding)
+            return any(self.beats_chance(name, candidate) for candidate in self.deciding)
         row = self.scores[name, metric]
         level = max(_LEVEL, 1 / (1 + self["permutations"]["count"])) if row.get("p") else 1
         tries = 1 if self["models"][name]["control"] else self.n_models
@@ -97,7 +101,7 @@ class Findings:
     @cached_property
     def n_models(self) -> int:
         """Those that differ only in their share of the training set count once."""
-        return len({own.get("family") for own in self["models"].values() if not own["control"]})
+        return len({model.get("family") for model in self["models"].values() if not model["control"]})
 
     def stated(self, name: str, metric: str | None = None) -> str:
         row = self.scores[name, metric or self.metric]

@@ -1,4 +1,4 @@
-"""The page of a forecast."""
+"""The HTML report of `boldkit forecast`."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A page made of sections, with its figures embedded."""
+"""The building blocks of every report: sections and figures, rendered as one self-contained HTML page."""
 
 import base64
 import io

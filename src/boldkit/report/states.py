@@ -84,7 +84,8 @@ def _looks(maps: StateMaps) -> list[Picture]:
     excess = maps.connectivity - maps.connectivity.mean(axis=0)
     if maps.activity[0].image is not None:
         pictures = signed_maps(
-            {title: one.image for title, one in zip(titles, maps.activity, strict=False)}, "Mean activity."
+            {title: activity.image for title, activity in zip(titles, maps.activity, strict=False)},
+            "Mean activity.",
         )
     else:
         figure = Figure(figsize=(8, 0.3 * len(maps.means) + 1), layout="constrained")
@@ -96,8 +97,8 @@ def _looks(maps: StateMaps) -> list[Picture]:
         names = maps.nodes["region"].to_numpy()
         ends = pd.DataFrame({"region": names[earlier], "other": names[later]})
         edges = {
-            title: ends.assign(importance=own[later, earlier])
-            for title, own in zip(titles, excess, strict=False)
+            title: ends.assign(importance=matrix[later, earlier])
+            for title, matrix in zip(titles, excess, strict=False)
         }
         return [
             *pictures,
@@ -108,9 +109,9 @@ def _looks(maps: StateMaps) -> list[Picture]:
             ),
         ]
     figure = Figure(figsize=(8, 2.1 * -(-len(titles) // 4)), layout="constrained")
-    for place, (title, own) in enumerate(zip(titles, maps.connectivity, strict=False), start=1):
+    for place, (title, matrix) in enumerate(zip(titles, maps.connectivity, strict=False), start=1):
         axes = figure.add_subplot(-(-len(titles) // 4), 4, place, title=title, xticks=[], yticks=[])
-        axes.imshow(own, "RdBu_r", vmin=-1, vmax=1)
+        axes.imshow(matrix, "RdBu_r", vmin=-1, vmax=1)
     return [*pictures, Picture.of(figure, "Correlations within each state, from −1 (blue) to 1 (red).")]
 
 
@@ -135,7 +136,7 @@ def _over_time(
     probabilities: Sequence[np.ndarray], heading: str, levels: list[str], conditions: Sequence[np.ndarray]
 ) -> Picture:
     """Of the scans that share the commonest timing of events, so that they can be averaged."""
-    timings = pd.Series([own.tobytes() for own in conditions])
+    timings = pd.Series([sequence.tobytes() for sequence in conditions])
     alike = np.flatnonzero(timings == timings.mode()[0]).tolist()
     shares, condition = np.array([probabilities[place] for place in alike]), conditions[alike[0]]
     colours = [COLOURS[state % len(COLOURS)] for state in range(shares.shape[2])]

@@ -17,9 +17,9 @@ _AXES = {
 def write_sweep_report(folder: Path, counts: pd.DataFrame) -> None:
     figure = Figure(figsize=(8, 3), layout="constrained")
     for axes, (metric, label) in zip(figure.subplots(1, 2), _AXES.items(), strict=True):
-        for model, own in counts.groupby("model"):
-            values = own[metric] - own[metric].max() * (metric == "state_log_likelihood")
-            axes.plot(own["n_states"], values, "o-", label=model)
+        for model, rows in counts.groupby("model"):
+            values = rows[metric] - rows[metric].max() * (metric == "state_log_likelihood")
+            axes.plot(rows["n_states"], values, "o-", label=model)
         axes.set(xlabel="states", ylabel=label, xticks=counts["n_states"].unique())
     axes.legend()
     lead = [

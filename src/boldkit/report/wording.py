@@ -1,4 +1,4 @@
-"""Scores and lists as a report words them."""
+"""Formatting scores, their intervals and lists of names for the sentences and tables of reports."""
 
 import math
 from collections.abc import Sequence
