@@ -1,4 +1,8 @@
-"""Ways to say that two samples are of one moment of a stimulus, and how far targets agree by each."""
+"""Aligning samples of different runs to a shared stimulus, such as a film.
+
+A clock says which samples are of the same moment: by time, by order or by the stimulus shown. Where people's
+targets agree at those moments, a model could score by recognising the moment alone.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +24,10 @@ _CLEAR, _STRONG = 3.0, 0.3
 
 @dataclass(frozen=True)
 class Clock:
-    """Gives samples their moments. A sample may have several, or none."""
+    """A way to align runs: it numbers the moments of a stimulus, and gives each sample those it covers.
+
+    A sample may have several moments, or none.
+    """
 
     name: str
     rows: np.ndarray
@@ -94,9 +101,11 @@ def by_stimulus(study: Study, values: np.ndarray, runs: np.ndarray, order: Clock
     places, sequences = order.first_moments(len(study)), np.full(len(study), -1)
     known: dict[bytes, int] = {}
     for rows in pd.Series(runs).groupby(runs).indices.values():
-        own = values[rows[np.argsort(places[rows])]]
-        if stretches(own, np.zeros(len(own)))[-1] >= _FEWEST_CHANGES:  # shorter ones recur by chance
-            sequences[rows] = known.setdefault(own.tobytes(), len(known))
+        run_values = values[rows[np.argsort(places[rows])]]
+        if (
+            stretches(run_values, np.zeros(len(run_values)))[-1] >= _FEWEST_CHANGES
+        ):  # shorter ones recur by chance
+            sequences[rows] = known.setdefault(run_values.tobytes(), len(known))
     yield Clock.by("order", np.where(sequences < 0, -1, combined(sequences, places)))
     names = study.labels.reindex(columns=["task", "run"]).astype(object).fillna("")
     yield Clock.by("order", combined(*names.to_numpy(str).T, places))

@@ -1,4 +1,8 @@
-"""The mean course of a target through the training runs, by which a later test knows the same stimulus."""
+"""The target's mean time course over the training runs.
+
+A fitted model keeps it, so that an evaluation can tell when the test runs follow the stimulus that the model
+was trained on.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -44,7 +48,8 @@ class Course:
     def without_people(self) -> "Course":
         kept = {name: counts >= _FEWEST_PEOPLE for name, counts in self.counts.items()}
         parts = {
-            key: {name: own[name][rows] for name, rows in kept.items()} for key, own in vars(self).items()
+            key: {name: by_clock[name][rows] for name, rows in kept.items()}
+            for key, by_clock in vars(self).items()
         }
         return replace(self, **parts)
 

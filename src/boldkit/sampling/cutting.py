@@ -52,14 +52,15 @@ def labelled(
         reasons = Counter(kind_of_reason(exclusion.reason) for exclusion in lost).most_common()
         warn(
             f"Left out {counted(len(lost), 'sample')} ({'; '.join(losses(lost, data))}): "
-            f"{some(dict.fromkeys(one.scan for one in lost), 5)}. The commonest reason: {reasons[0][0]}"
+            f"{some(dict.fromkeys(excluded_scan.scan for excluded_scan in lost), 5)}. "
+            f"The commonest reason: {reasons[0][0]}"
         )
     return data
 
 
 def _mention_numbered_classes(shown: str, classes: set[str]) -> None:
     """Ages in whole years look just like numbered conditions."""
-    if len(classes) > 4 and all(number(one) is not None for one in classes):
+    if len(classes) > 4 and all(number(label) is not None for label in classes):
         advice = "If it is a quantity, give --task regression."
         console.print(
             in_callers_terms(f"The {len(classes)} numbers in {shown} are read as classes. {advice}")
@@ -104,7 +105,7 @@ def find_samples(
         )
     y = np.array(_numbers(shown, values) if task == "regression" else values)
     counts = Counter(sample.folder for sample in samples)
-    samples = [one if one.onset is None else replace(one, n_cut=counts[one.folder]) for one in samples]
+    samples = [cut if cut.onset is None else replace(cut, n_cut=counts[cut.folder]) for cut in samples]
     (kept := Study(samples, [*study.excluded, *excluded])).check_codes(target)
     return Samples(kept, y, task, target)
 
@@ -137,7 +138,9 @@ def cut_samples(
             excluded.append(_left_out(scan, f"has events that {cause}"))
             continue
         # A person's site or age must not give way to a stimulus's.
-        own = {name: value for name, value in scan.labels.items() if value is not None and name != target}
+        scan_labels = {
+            name: value for name, value in scan.labels.items() if value is not None and name != target
+        }
         for event_number, event in enumerate(scan.events):
             if not event.is_selected:
                 continue
@@ -149,7 +152,7 @@ def cut_samples(
                 onset=event.onset,
                 timing=timing,
                 event_number=event_number,
-                labels={**scan.labels, **event.labels, **own},
+                labels={**scan.labels, **event.labels, **scan_labels},
             )
             if event.labels.get(target) is None:
                 excluded.append(_left_out(sample, f"has an event at {event.onset:g} s with no {shown}"))
@@ -173,12 +176,18 @@ def _column(study: Study, target: str) -> tuple[str, bool]:
     column = find_column(name, [*of_scans, *of_events], headings)
     if heading(name) not in of_events:
         return column, False
-    own = next((one for one in of_scans if heading(one) == heading(name)), None)
-    if own and study[0].onset is None and len({scan.labels.get(own) for scan in study} - {None}) > 1:
+    scan_column = next((candidate for candidate in of_scans if heading(candidate) == heading(name)), None)
+    if (
+        scan_column
+        and study[0].onset is None
+        and len({scan.labels.get(scan_column) for scan in study} - {None}) > 1
+    ):
         pairs = (
-            (event.labels.get(heading(name)), scan.labels.get(own)) for scan in study for event in scan.events
+            (event.labels.get(heading(name)), scan.labels.get(scan_column))
+            for scan in study
+            for event in scan.events
         )
-        if any(one and other and bare(one) != bare(other) for one, other in pairs):
+        if any(of_event and of_scan and bare(of_event) != bare(of_scan) for of_event, of_scan in pairs):
             raise InputError(
                 f"{name} is a column of both the participants' labels and the events. "
                 f"Choose with --target participants.{name} or --target events.{name}."
@@ -190,18 +199,23 @@ def target_warnings(data: Samples) -> list[str]:
     """What looks wrong with a target, and may be right."""
     shown, study = data.study.heading(data.target), data.study
     pairs = [
-        (one, other)
-        for (one, label), (other, next_label) in pairwise(zip(study, data.y, strict=True))
-        if (one.name, one.participant_id) == (other.name, other.participant_id) and label != next_label
+        (first, second)
+        for (first, label), (second, next_label) in pairwise(zip(study, data.y, strict=True))
+        if (first.name, first.participant_id) == (second.name, second.participant_id) and label != next_label
     ]
-    found, events = [], [[own.events[own.event_number] for own in pair] for pair in pairs if pair[0].timing]
-    shared = sum(
-        min(one.onset + one.duration - other.onset, other.duration)
-        > 0.9 * min(one.duration, other.duration)
-        > 1
-        for one, other in events
+    found, events = (
+        [],
+        [[sample.events[sample.event_number] for sample in pair] for pair in pairs if pair[0].timing],
     )
-    gaps = [abs(other.onset - one.onset) + abs(other.duration - one.duration) for one, other in events]
+    shared = sum(
+        min(first.onset + first.duration - second.onset, second.duration)
+        > 0.9 * min(first.duration, second.duration)
+        > 1
+        for first, second in events
+    )
+    gaps = [
+        abs(second.onset - first.onset) + abs(second.duration - first.duration) for first, second in events
+    ]
     if data.task == "classification" and shared > len(study) / 10:
         found.append(
             f"{shared} events overlap one of another {shown}, and share its frames. If some summarise "
@@ -227,8 +241,12 @@ def unlabelled(samples: Study) -> Study:
         by_scan.setdefault(sample.folder, []).append(sample)
     return Study(
         scan
-        for own in by_scan.values()
-        for scan in ([own[0].whole()] if own[0].onset is not None and 0 < own[0].n_cut <= len(own) else own)
+        for scan_samples in by_scan.values()
+        for scan in (
+            [scan_samples[0].whole()]
+            if scan_samples[0].onset is not None and 0 < scan_samples[0].n_cut <= len(scan_samples)
+            else scan_samples
+        )
     )
 
 

@@ -1,4 +1,7 @@
-"""Choosing from the training samples when an event is answered, and how far to separate trials."""
+"""Tuning event-related samples on the training set.
+
+It chooses the delay of the haemodynamic response, and how strongly to separate overlapping trials.
+"""
 
 from collections.abc import Callable
 from functools import cache

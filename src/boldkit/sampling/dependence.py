@@ -1,4 +1,7 @@
-"""Which samples count as one. Folds, inner folds, intervals and shuffles all take their answer from here."""
+"""Which samples are not independent, such as a person's scans, relatives, or neighbouring events.
+
+Folds, inner folds, intervals and permutations all take their groups from here.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,7 +45,7 @@ def named_groups(study: Study, column: str) -> np.ndarray:
         return merge_groups(combined(study.participant_ids, people), people)
     names = [scan.labels.get(column) for scan in study]
     spelled = np.array([name or f"\t{person}" for name, person in zip(names, people, strict=True)])
-    same = [identity(name) if name else own for name, own in zip(names, spelled, strict=True)]
+    same = [identity(name) if name else spelling for name, spelling in zip(names, spelled, strict=True)]
     return merge_groups(spelled, np.array(same))
 
 
@@ -131,7 +134,10 @@ class Dependence:
         return None if self.shared is None or self.shared.named_by_target else self.shared
 
     def units(self, y: np.ndarray) -> np.ndarray:
-        """Numbers for what is scored, under these labels: each event or map, or a person's scans of one."""
+        """For each sample, the number of its unit, which is what is scored: a person, a scan or an event.
+
+        Each event or map is its own unit. A person's scans with the same label in `y` make one.
+        """
         if self.is_timed or self.are_maps:
             return np.arange(len(y))
         return combined(self.people, self.groups, y, *([self.moments.segments] if self.moments else []))
@@ -174,9 +180,9 @@ class Dependence:
         """Blocks. Where responses overlap, longer segments, so that few events lie at a border."""
         spans, parts = Spans.of(self.study), self.blocks.copy()
         for rows in np.split(self.in_order, np.flatnonzero(np.diff(self.runs[self.in_order])) + 1):
-            own = spans[rows]
-            if len(rows) > 1 and np.median(own.starts[1:] - own.stops[:-1]) < self._reach:
-                parts[rows] = segments(own, self.blocks[rows])
+            run_spans = spans[rows]
+            if len(rows) > 1 and np.median(run_spans.starts[1:] - run_spans.stops[:-1]) < self._reach:
+                parts[rows] = segments(run_spans, self.blocks[rows])
         return combined(self.runs, parts)
 
 
@@ -188,6 +194,7 @@ def people_or_runs(scans: Sequence[Scan]) -> np.ndarray:
 def tuning_units(scans: Sequence[Scan]) -> np.ndarray:
     """Numbers for what a model keeps whole when it sets training samples apart, to tune or to stop on.
 
+    These units are groups, such as people or families, and not the units that are scored.
     Samples that `Dependence` marked keep their marks, so that tuning meets the test that the model will.
     """
     study = scans if isinstance(scans, Study) else Study(scans)

@@ -1,4 +1,4 @@
-"""Setting people apart inside a training set, to stop and to tune on."""
+"""Validation splits inside a training set, for early stopping and tuning. Groups are kept whole."""
 
 from collections.abc import Sequence
 

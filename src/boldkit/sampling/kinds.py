@@ -1,4 +1,7 @@
-"""What a sample is."""
+"""The kinds of sample: whole scans, events, 3D images and activation maps.
+
+A fitted model records its kind, and refuses samples of a kind that it cannot read.
+"""
 
 from collections.abc import Sequence
 from typing import Literal

@@ -1,4 +1,8 @@
-"""A time course of the target that people share. A model can learn it by heart, by recognising the moment."""
+"""Detecting a time course of the target that people share, as when all watch one film.
+
+A model could learn it by heart and score by recognising the moment, so a fair test holds out moments as well
+as people.
+"""
 
 from dataclasses import dataclass
 
@@ -65,12 +69,12 @@ def shared_moments(
         several = [(clock, runs) for clock in by_stimulus(study, values, runs, order)]
         clocks = [(by_time(study), runs), (order, runs), *items, *several]
     found = [(clock, agreement(clock, values, groups, wholes)) for clock, wholes in clocks]
-    if not (shared := [(clock, one.share) for clock, one in found if one.is_shared]):
+    if not (shared := [(clock, agreed.share) for clock, agreed in found if agreed.is_shared]):
         return None
     most = max(share for _, share in shared)
     clock, share = next(pair for pair in shared if pair[1] >= min(most, _AS_GOOD * most))
     once = names_the_moment(clock, study, y, groups, runs)
-    if any(clock is one for one, _ in items):
+    if any(clock is stimulus_clock for stimulus_clock, _ in items):
         parts = combined(clock.first_moments(len(study)))
         return Moments(clock.name, share, parts, parts, parts, once)
     spans = Spans.of(study)
@@ -108,8 +112,8 @@ def _consensus(clock: Clock, values: np.ndarray, groups: np.ndarray) -> np.ndarr
     """For each sample, everybody's mean target at its moments."""
     _, moments, means = courses(clock, values, groups)
     by_moment = pd.DataFrame(means).groupby(moments).mean().loc[clock.moments]
-    own = by_moment.groupby(clock.rows).mean().reindex(range(len(values)))
-    return np.asarray(own.fillna(pd.DataFrame(values)))
+    by_sample = by_moment.groupby(clock.rows).mean().reindex(range(len(values)))
+    return np.asarray(by_sample.fillna(pd.DataFrame(values)))
 
 
 def _cut(spans: Spans, course: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

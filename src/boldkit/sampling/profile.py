@@ -1,4 +1,4 @@
-"""A few figures about the training samples as a group, against which a new cohort is held."""
+"""Warning when a new cohort differs from the training set in scan length, class shares or mean target."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Whom a model was trained on, in a form that can be checked but not read."""
+"""A record of the scans and people that a model was trained on, kept as salted hashes.
+
+It lets an evaluation detect overlap with the training set, though the bundle lists no IDs.
+"""
 
 import re
 import secrets
@@ -70,8 +73,8 @@ class Provenance:
             if (name := _names(scan, family).get(role)) is None:
                 return False
             cohorts = (cohort, "") if (cohort := cohort_of(scan)) else (_ANY_COHORT,)
-            keys = [[role, name, one] for one in cohorts]
-            keys += [[scan.origin, one] for one in (name, scan.participant_id) if role == "person"]
+            keys = [[role, name, cohort_name] for cohort_name in cohorts]
+            keys += [[scan.origin, alias] for alias in (name, scan.participant_id) if role == "person"]
             return any(digest([self.salt, *key]) in known for key in keys)
 
         firsts = {(scan.folder, scan.participant_id, cohort_of(scan)): scan for scan in study}

@@ -1,4 +1,7 @@
-"""Whether samples are a fair test of a model that was trained before."""
+"""Guarding against leakage when a fitted model is tested or fine-tuned.
+
+Scans, people, families and stimuli that it was trained on are refused, unless the user allows them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from boldkit.text import some
 
 @dataclass(frozen=True)
 class Seen:
-    """What training had met of the test samples, where the user allowed that."""
+    """The overlap between a model's training set and the test samples, where the user allowed it."""
 
     people: int = 0
     """How many were trained on, or are relatives of someone who was."""

@@ -71,9 +71,10 @@ class _OwnShuffler:
     blocks: np.ndarray
     """For each of `events`, its run and its block."""
     units: np.ndarray
-    """(samples,) numbers for the others that move as one, and −1 for `events`."""
+    """(samples,) numbers for the units, scans of a person whose labels move as one, and −1 for `events`."""
     trades: list[np.ndarray]
-    """Each is (groups, people, units) numbers. Groups trade places, as do their people, and those's units."""
+    """Each is (groups, people, units) numbers. Groups trade places, as do the people in a group, and a
+    person's `units`: the scans whose labels move as one."""
 
     @classmethod
     def of(cls, dependence: Dependence, strata: np.ndarray, is_by_fold: bool) -> "_OwnShuffler":
@@ -124,8 +125,8 @@ def _trades(
     alike = defaultdict(list)
     for (stratum, group), members in nested.items():
         by_size = defaultdict(list)
-        for own in members.values():
-            by_size[len(own)].append(own)
+        for person_units in members.values():
+            by_size[len(person_units)].append(person_units)
         for size, rows in by_size.items():
             alike[stratum, None if between_people else group, len(rows), size].append(rows)
     return [np.array(trade) for trade in alike.values()]

@@ -1,4 +1,4 @@
-"""An event as models read it: the frames that cover its response, and its pattern."""
+"""Turning events into a model's input: the frames that cover each response, or one pattern per trial."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -44,9 +44,9 @@ def is_open(samples: Sequence[Scan]) -> bool:
 def retimed(samples: Study, timing: Timing) -> Study:
     """The same events, cut anew. Each keeps a frame, so that all models are scored on the same samples."""
     scans = []
-    for run, own in _by_run(samples):
+    for run, trials in _by_run(samples):
         times = run.times
-        for scan in own:
+        for scan in trials:
             if scan.timing and scan.timing != timing:
                 start, stop = frames_of(run, times, run.events[scan.event_number], timing)
                 start = min(start, len(times) - 1)
@@ -63,21 +63,21 @@ def trial_patterns(
     `read` gives (frames, locations) of a whole run. A `timing` takes the place of the samples' own.
     """
     patterns, done = np.empty((len(samples), 0), np.float32), 0
-    for run, own in _by_run(samples):
-        frames, used = read(run), timing or own[0].timing
+    for run, trials in _by_run(samples):
+        frames, used = read(run), timing or trials[0].timing
         patterns = patterns if done else np.empty((len(samples), frames.shape[1]), np.float32)
         if used and (timing or used.is_modelled):
-            values = _filters(run, used)[[scan.event_number for scan in own]] @ frames
+            values = _filters(run, used)[[scan.event_number for scan in trials]] @ frames
         else:
-            values = np.array([frames[scan.start : scan.stop].mean(axis=0) for scan in own])
-        patterns[done : (done := done + len(own))] = values
+            values = np.array([frames[scan.start : scan.stop].mean(axis=0) for scan in trials])
+        patterns[done : (done := done + len(trials))] = values
     return patterns
 
 
 def _by_run(samples: Sequence[Scan]) -> Iterator[tuple[Scan, list[Scan]]]:
     for _, group in groupby(samples, lambda scan: (scan.folder, scan.name, scan.participant_id, scan.timing)):
-        own = list(group)
-        yield own[0].whole(), own
+        trials = list(group)
+        yield trials[0].whole(), trials
 
 
 def _filters(run: Scan, timing: Timing) -> np.ndarray:
@@ -85,7 +85,9 @@ def _filters(run: Scan, timing: Timing) -> np.ndarray:
 
     def compute() -> tuple[np.ndarray]:
         if timing.penalty is not None:
-            height = shape(round(float(np.median([one.duration for one in run.events])), 1), timing.delay)[2]
+            height = shape(
+                round(float(np.median([trial.duration for trial in run.events])), 1), timing.delay
+            )[2]
             return (np.float32(height) * TrialModel(run).filters(timing.delay, timing.penalty),)
         weights, times = np.zeros((len(run.events), run.n_frames), np.float32), run.times
         for row, event in zip(weights, run.events, strict=True):
