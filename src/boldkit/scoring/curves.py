@@ -1,4 +1,7 @@
-"""What the figures of predictions are drawn from. Nothing here names a person."""
+"""The data behind the figures of predictions, such as ROC curves, confusion matrices and calibration.
+
+Nothing here names a person.
+"""
 
 from typing import Any
 
@@ -19,11 +22,14 @@ def curves(scored: Scored, model: str) -> dict[str, Any]:
     classes = range(outputs.shape[-1])
     codes = [scored.positive] if len(classes) == 2 else np.unique(scored.observed).tolist()
     rocs = [
-        _roc(scored.observed == code, own[:, code], scored.cells_of(model, repeat)[0])
-        for repeat, own in enumerate(outputs)
+        _roc(scored.observed == code, probabilities[:, code], scored.cells_of(model, repeat)[0])
+        for repeat, probabilities in enumerate(outputs)
         for code in codes
     ]
-    confusions = [confusion_matrix(scored.observed, own.argmax(axis=1), labels=classes) for own in outputs]
+    confusions = [
+        confusion_matrix(scored.observed, probabilities.argmax(axis=1), labels=classes)
+        for probabilities in outputs
+    ]
     if len(classes) == 2:
         stated, happened = outputs[..., scored.positive], scored.observed == scored.positive
     else:
@@ -35,7 +41,8 @@ def curves(scored: Scored, model: str) -> dict[str, Any]:
         "roc": np.mean(rocs, axis=0).round(4).tolist(),
         "confusion": np.mean(confusions, axis=0).tolist(),
         "calibration": [
-            [stated[bins == one].mean(), happened[bins == one].mean()] for one in np.unique(bins)
+            [stated[bins == bin_number].mean(), happened[bins == bin_number].mean()]
+            for bin_number in np.unique(bins)
         ],
     }
 

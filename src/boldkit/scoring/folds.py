@@ -1,4 +1,4 @@
-"""Dealing groups of samples into folds."""
+"""Assigning samples to cross-validation folds, so that each group stays whole."""
 
 import numpy as np
 from scipy import sparse

@@ -23,7 +23,7 @@ _LINEAR, _THRESHOLDED = 2.0, 1 + 2 / np.pi
 
 @dataclass(frozen=True)
 class Factor:
-    """What is resampled, such as people, or the parts of a stimulus that they share."""
+    """A source of sampling variation that the bootstrap resamples: people, or parts of a shared stimulus."""
 
     count: int
     is_overlapping: bool
@@ -41,9 +41,11 @@ def weightings(
     rng, block = np.random.default_rng(seed), max(1, _CELLS_AT_ONCE // n_units)
     for done in range(0, RESAMPLES, block):
         draws = np.empty((min(block, RESAMPLES - done), len(levels[0])))
-        for turn, own in enumerate(levels):
-            rows, count = draws[(turn - done) % len(levels) :: len(levels)], own.max() + 1
-            rows[:] = (1 + step * (rng.multinomial(count, np.full(count, 1 / count), len(rows)) - 1))[:, own]
+        for turn, level_of in enumerate(levels):
+            rows, count = draws[(turn - done) % len(levels) :: len(levels)], level_of.max() + 1
+            rows[:] = (1 + step * (rng.multinomial(count, np.full(count, 1 / count), len(rows)) - 1))[
+                :, level_of
+            ]
         yield np.vstack([np.ones((int(done == 0), draws.shape[1])), draws])
 
 
@@ -107,7 +109,7 @@ def _widened(values: np.ndarray, factors: Sequence[Factor], shared: float) -> np
     ]
     turns = [values[1 + turn :: len(factors)] - values[0] for turn in range(len(factors))]
     # Both factors' variances hold the noise of single samples. Taking it out of one made too many findings.
-    moves = sum(np.sqrt(gain) * own for gain, own in zip(gains, turns, strict=True))
+    moves = sum(np.sqrt(gain) * deviations for gain, deviations in zip(gains, turns, strict=True))
     return np.asarray(values[0] + moves)[np.isfinite(moves)]
 
 

@@ -45,8 +45,8 @@ def classification_metrics(
     classes = probabilities.shape[1]
     present, folds = np.unique(observed), np.zeros(len(observed), int) if folds is None else folds
     scored = np.array([positive]) if classes == 2 else present
-    is_class, own = np.eye(classes)[observed], np.arange(len(observed))
-    group_of = own if group_of is None else group_of
+    is_class, ungrouped = np.eye(classes)[observed], np.arange(len(observed))
+    group_of = ungrouped if group_of is None else group_of
     right, wrong = (
         np.zeros((2, len(weights), classes)) if imagined is None else imagined * is_class.any(axis=0)
     )
@@ -64,11 +64,14 @@ def classification_metrics(
     brier = _ratio(weights @ np.bincount(group_of, squares), weights @ np.bincount(group_of))
     if within != "folds":
         evened = _evened(observed, weights[:, group_of], folds)
-        even_totals, even_calls, even_hits = counts(evened, own)
+        even_totals, even_calls, even_hits = counts(evened, ungrouped)
     if within == "matched":  # every cell gets the whole study's share of each class
-        shares, even_shares = (_ratio(one, one.sum(axis=1, keepdims=True)) for one in (totals, even_totals))
+        shares, even_shares = (
+            _ratio(class_totals, class_totals.sum(axis=1, keepdims=True))
+            for class_totals in (totals, even_totals)
+        )
         evened = evened * np.nan_to_num(_ratio(shares, even_shares))[:, observed]
-        (totals, calls, hits), brier = counts(evened, own), _ratio(evened @ squares, evened.sum(axis=1))
+        (totals, calls, hits), brier = counts(evened, ungrouped), _ratio(evened @ squares, evened.sum(axis=1))
     recall, others = _ratio(even_hits, even_totals), even_totals.sum(axis=1, keepdims=True) - even_totals
     columns, fold_of = np.ascontiguousarray(weights.T), np.unique(folds, return_inverse=True)[1]
     summed = partial(_summed, columns, row_of=group_of)
@@ -115,12 +118,14 @@ def regression_metrics(
     def products(first: np.ndarray, second: np.ndarray, within: np.ndarray) -> np.ndarray:
         """(weightings, folds) sums, about each fold's means."""
         first, second = first - first.mean(), second - second.mean()
-        sizes, one, other, both = (_by_fold(weights * v, within) for v in (1, first, second, first * second))
-        sums = both - np.nan_to_num(_ratio(one * other, sizes))
+        sizes, first_sums, second_sums, both = (
+            _by_fold(weights * v, within) for v in (1, first, second, first * second)
+        )
+        sums = both - np.nan_to_num(_ratio(first_sums * second_sums, sizes))
         return np.where(np.abs(sums) > 1e-10 * np.abs(both), sums, 0)
 
-    errors, own = predicted - observed, products(observed, observed, folds)
-    variation = (products(observed, observed, everyone) if within == "folds" else own).sum(axis=1)
+    errors, fold_variation = predicted - observed, products(observed, observed, folds)
+    variation = (products(observed, observed, everyone) if within == "folds" else fold_variation).sum(axis=1)
     if within == "matched":
         fold_of = np.unique(folds, return_inverse=True)[1]
         counts = np.bincount(fold_of)[fold_of]
@@ -132,13 +137,13 @@ def regression_metrics(
         weights = weights * (counts > 1)
         variation = weights @ left**2
     mse = mean(errors**2)
-    spreads = np.sqrt(own * products(predicted, predicted, folds))
+    spreads = np.sqrt(fold_variation * products(predicted, predicted, folds))
     # Predictions that never vary go with nothing.
     correlations = np.nan_to_num(_ratio(products(observed, predicted, folds), spreads))
-    sizes = _by_fold(weights, folds) * (own > 0)
+    sizes = _by_fold(weights, folds) * (fold_variation > 0)
     r = _ratio(np.sum(sizes * correlations, axis=1), sizes.sum(axis=1))
     if within == "matched":  # cells may be too small for a correlation of their own
-        spread = np.sqrt(own.sum(axis=1) * products(predicted, predicted, folds).sum(axis=1))
+        spread = np.sqrt(fold_variation.sum(axis=1) * products(predicted, predicted, folds).sum(axis=1))
         r = np.nan_to_num(_ratio(products(observed, predicted, folds).sum(axis=1), spread))
     return {
         "mae": mean(np.abs(errors)),

@@ -16,7 +16,10 @@ def group_differences(
     design = target[:, None] if target.dtype.kind == "f" else np.eye(target.max() + 1)[target][:, 1:]
     basis, centred = np.linalg.qr(design - design.mean(axis=0))[0], values - values.mean(axis=0)
     members = [np.flatnonzero(families == family) for family in np.unique(families)]
-    blocks = [np.array([one for one in members if len(one) == size]) for size in set(map(len, members))]
+    blocks = [
+        np.array([member_rows for member_rows in members if len(member_rows) == size])
+        for size in set(map(len, members))
+    ]
     rng, order, shares = np.random.default_rng(seed), np.arange(len(target)), []
     for _ in range(1 + PERMUTATIONS):
         shares.append(

@@ -27,7 +27,11 @@ _SMALL_STEP = 0.05
 
 @dataclass(frozen=True)
 class Scored:
-    """What is scored, people or events, with every model's predictions in every repeat."""
+    """Every model's held-out predictions in every repeat, with the observed targets to score them against.
+
+    In the shapes below, "units" are what is scored: people, scans or events. A person's scans with one target
+    value make one unit, and each event or activation map is its own.
+    """
 
     observed: np.ndarray
     """(units,) class numbers or values."""
@@ -52,7 +56,10 @@ class Scored:
     """Whether each person had a model of their own, so that a score is the mean of theirs."""
 
     def averaged(self, units: np.ndarray) -> "Scored":
-        """From one entry for each sample, by averaging the outputs within each of `units`."""
+        """Average the samples' outputs within each unit: the person, scan or event that is scored.
+
+        `units` gives each sample the number of its unit.
+        """
         _, first, unit_of, sizes = np.unique(
             units, return_index=True, return_inverse=True, return_counts=True
         )
@@ -72,12 +79,12 @@ class Scored:
             folds=None if self.folds is None else self.folds[:, rows],
             segments=None if self.segments is None else self.segments[rows],
             people=None if self.people is None else self.people[rows],
-            strata={model: own[rows] for model, own in self.strata.items()},
+            strata={model: strata[rows] for model, strata in self.strata.items()},
         )
 
     @cached_property
     def factors(self) -> list[np.ndarray]:
-        """What is resampled: (units,) numbers for the groups, and for any segments."""
+        """What is resampled: the group of each scored person, scan or event, and its segment if any."""
         return [combined(levels) for levels in (self.groups, self.segments) if levels is not None]
 
     def metrics(
@@ -87,7 +94,10 @@ class Scored:
         imagined: np.ndarray | None = None,
         group_of: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """For each metric, its (repeats, weightings) values. `weights` are of units, or of their groups."""
+        """For each metric, its (repeats, weightings) values.
+
+        `weights` are of the scored people, scans or events, or with `group_of` of their groups.
+        """
         if self.is_by_person:
             return self._mean_over_people(model, weights if group_of is None else weights[:, group_of])
         repeats = []
@@ -108,10 +118,10 @@ class Scored:
 
     def _mean_over_people(self, model: str, weights: np.ndarray) -> dict[str, np.ndarray]:
         sums: dict[str, np.ndarray] = {}
-        for rows, own in self._each_person:
+        for rows, person in self._each_person:
             share = weights[:, rows].mean(axis=1)
-            among_own = np.ones((1, len(rows))) if self.segments is None else weights[:, rows]
-            for metric, values in own.metrics(model, among_own).items():
+            person_weights = np.ones((1, len(rows))) if self.segments is None else weights[:, rows]
+            for metric, values in person.metrics(model, person_weights).items():
                 sums[metric] = sums.get(metric, 0) + share * np.stack(
                     [np.nan_to_num(values), np.isfinite(values)]
                 )
@@ -123,14 +133,20 @@ class Scored:
         return [(rows, replace(self.at(rows), is_by_person=False)) for rows in rows_of]
 
     def cells_of(self, model: str, repeat: int) -> tuple[np.ndarray | None, Within]:
-        """(units,) numbers for those that the model's score compares with one another, and what they are."""
+        """The cell of each scored person, scan or event, and what kind of cells they are.
+
+        The model's score compares those in a cell with one another.
+        """
         folds = self.folds_of(repeat)
         if model in self.strata:
             return combined(self.strata[model], *([] if folds is None else [folds])), "matched"
         return folds, "left out" if self.left_out and folds is not None else "folds"
 
     def folds_of(self, repeat: int) -> np.ndarray | None:
-        """(units,) folds to compare within, or None where they are too small or too uniform for that."""
+        """The fold of each scored person, scan or event, to compare within.
+
+        None where the folds are too small or too uniform for that.
+        """
         return self._usable_folds[repeat] if self._usable_folds else None
 
     @cached_property
@@ -159,7 +175,8 @@ def score_tables(
     # People's own models share no training samples, and so no luck but that of a stimulus.
     overlaps = (scored.overlapping and not scored.is_by_person, scored.overlapping)
     factors = [
-        Factor(int(own.max()) + 1, overlap) for own, overlap in zip(scored.factors, overlaps, strict=False)
+        Factor(int(levels.max()) + 1, overlap)
+        for levels, overlap in zip(scored.factors, overlaps, strict=False)
     ]
     n, scores = len(scored.observed), []
     for model, metrics in _resampled(scored, seed, prior).items():
@@ -194,13 +211,13 @@ def _resampled(scored: Scored, seed: int, prior: bool) -> dict[str, dict[str, np
     group_of, done = combined(*scored.factors), 0
     first = np.unique(group_of, return_index=True)[1]
     for weights in weightings([levels[first] for levels in scored.factors], len(group_of), seed, step):
-        for model, own in blocks.items():
+        for model, model_blocks in blocks.items():
             imagined = priors[model][:, done : done + len(weights)] if model in priors else None
-            own.append(scored.metrics(model, weights, imagined, group_of))
+            model_blocks.append(scored.metrics(model, weights, imagined, group_of))
         done += len(weights)
     found = {
-        model: {metric: np.hstack([block[metric] for block in own]) for metric in own[0]}
-        for model, own in blocks.items()
+        model: {metric: np.hstack([block[metric] for block in model_blocks]) for metric in model_blocks[0]}
+        for model, model_blocks in blocks.items()
     }
     for model, metrics in found.items() if step < 1 else ():
         cells, within = scored.cells_of(model, 0)
