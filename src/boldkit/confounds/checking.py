@@ -35,4 +35,6 @@ def checked_confounds(
                 f"Left out {lost} of {before} samples, for which {samples.study.heading(column)} is missing."
             )
     covariates = tuple(column for column, flag in columns.items() if flag == "--adjust")
-    return samples, Confounds(covariates, next((one for one in columns if one not in covariates), None))
+    return samples, Confounds(
+        covariates, next((candidate for candidate in columns if candidate not in covariates), None)
+    )
