@@ -45,7 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _spelled_out(arguments: list[str]) -> list[str]:
-    return as_command(arguments, [one.callback.__name__ for one in app.registered_commands if one.callback])
+    return as_command(
+        arguments, [command.callback.__name__ for command in app.registered_commands if command.callback]
+    )
 
 
 def _show_once(shown: set[str], message: Warning | str, *_where: Any, **_more: Any) -> None:

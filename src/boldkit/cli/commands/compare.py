@@ -98,19 +98,19 @@ def compare(
     from boldkit.comparison.naming import chosen_from
     from boldkit.workflows.compare import compare
 
-    chosen, own = chosen_from(configured, ",".join(models or []), settings)
+    chosen, model_settings = chosen_from(configured, ",".join(models or []), settings)
     targets, failed = target.each(), 0
-    for name, one in targets.items():
+    for name, target_options in targets.items():
         folder = out / name if len(targets) > 1 else out
         results = compare(
             data,
             models=chosen,
             out=folder,
-            settings=own,
+            settings=model_settings,
             preset=options.preset,
             seed=options.seed,
             overwrite=overwrite,
-            **one.arguments(),
+            **target_options.arguments(),
             **confounds.arguments(),
             **asdict(comparison),
             **asdict(hardware),

@@ -42,16 +42,16 @@ def simulate(
     sized = {"effect_size": effect_size, "n_runs": runs, "series": series}
     cohort = {"effect": effect, "target": target, "n_sites": sites, "surface": surface}
     timed = {"n_conditions": conditions, "n_trials": trials, "spacing": spacing, "peak": peak}
-    own: dict[str, dict[str, Any]] = {
+    by_design: dict[str, dict[str, Any]] = {
         "cohort": {"n_frames": frames, **sized, **cohort},
         "task": {**sized, **timed, "own_share": own_share},
         "sources": {"n_frames": frames, "signal_to_noise": signal_to_noise},
     }
-    if design not in own:
+    if design not in by_design:
         raise InputError(f"There is no design '{design}'. Choose cohort, task or sources.")
-    for other, values in own.items():
+    for other, values in by_design.items():
         if unused := [
-            name for name, value in values.items() if value is not None and name not in own[design]
+            name for name, value in values.items() if value is not None and name not in by_design[design]
         ]:
             flag = unused[0].removeprefix("n_").replace("_", "-")
             raise InputError(f"--{flag} belongs to --design {other}. Leave it out.")
@@ -60,5 +60,5 @@ def simulate(
     from boldkit.simulate.sources import simulate_sources
 
     write: Any = {"cohort": simulate_study, "task": simulate_task, "sources": simulate_sources}[design]
-    given = {name: value for name, value in (shared | own[design]).items() if value is not None}
+    given = {name: value for name, value in (shared | by_design[design]).items() if value is not None}
     print(f"Wrote a simulated study. Its manifest is {write(out, overwrite=overwrite, **given)}")
