@@ -28,12 +28,12 @@ def run(arguments: Namespace) -> dict[str, Any]:
 
         def product() -> None:
             for start in starts:
-                bench.box.read([(bench.study[0], start, start + _WINDOW)])
+                bench.masker.read([(bench.study[0], start, start + _WINDOW)])
 
         def normalised() -> None:
             for start in starts:
                 backbone.channels(
-                    bench.box.unpack(bench.box.read([(bench.study[0], start, start + _WINDOW)]))
+                    bench.masker.unpack(bench.masker.read([(bench.study[0], start, start + _WINDOW)]))
                 )
 
         def baseline() -> None:

@@ -183,7 +183,7 @@ def test_another_run_of_a_training_person_is_flagged(tmp_path):
         boldkit.simulate_study(tmp_path, n_people=2, n_runs=2, n_frames=8, voxel_size=24)
     )
     model = boldkit.make_model("constant", "classification").fit(study[::2], ["a", "b"])
-    with pytest.warns(boldkit.BoldkitWarning, match="2 of these 2 scans are of people"):
+    with pytest.warns(boldkit.BoldkitWarning, match="2 of these 2 scans have the IDs of people"):
         boldkit.predict(model, study[1::2])
 
 
@@ -205,7 +205,7 @@ def test_a_bundle_repeats_its_cleaning_and_its_cutting_into_events(cli, tiny_man
     assert cli("fit", "voxel-linear", known, "--out", tmp_path / "model", *options).status == 0
     labelled, unlabelled = (boldkit.predict(tmp_path / "model", data) for data in (known, unknown))
     assert labelled["observed"].tolist() == list("ab") * 24 and unlabelled["observed"].isna().all()
-    samples = boldkit.study.labelled(boldkit.load_study(known, smoothing=30), "kind", lag=4).study
+    samples = boldkit.samples(known, "kind", lag=4, smoothing=30).study
     expected = boldkit.load(tmp_path / "model").predict_proba(samples)
     for table in (labelled, unlabelled):
         np.testing.assert_array_equal(table[["p_a", "p_b"]], expected)

@@ -196,7 +196,8 @@ def test_an_export_predicts_the_same_and_holds_nothing_of_a_participant(
     np.testing.assert_array_equal(outputs(shared.set_params(**_on_cpu(shared)), study[TEST]), values)
     np.testing.assert_array_equal(outputs(model, study[TEST]), values)
     assert traces(tmp_path, study[TRAIN]) == []
-    assert shared.trained_on_[0].has_people(study).tolist() == [True] * 10 + [False] * 2
+    assert shared.trained_on_[0].has_scans(study).tolist() == [True] * 10 + [False] * 2
+    assert not shared.trained_on_[0].has_names(study, "person").any()
 
 
 @pytest.mark.parametrize(("name", "kind"), [("dmfa", "text"), ("ntfa", "rows"), ("tfa", "frames")])

@@ -123,9 +123,9 @@ def test_misuse_is_told_in_the_callers_terms(study, tiny_manifest, cli, tmp_path
 def test_no_message_keeps_a_flag_in_python():
     source, kept = Path(boldkit.__file__).parent, set()
     # Reports and the listing of `check` are read whichever way they were made.
-    others = ("cli", "report", "terms.py", "checking.py", "__init__.py")
+    others = ("cli", "report", "terms.py", "findings.py", "__init__.py")
     for file in (file for file in source.rglob("*.py") if not set(file.parts[-3:]) & set(others)):
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 kept |= set(re.findall(r"--[a-z-]+", in_callers_terms(node.value)))
-    assert kept == set()
+    assert kept == {"--output-spaces"}  # which is fMRIPrep's

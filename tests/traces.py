@@ -18,8 +18,10 @@ def traces(folder, study):
         content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
         found += [("text", file.name) for text in secrets if text.encode() in content]
     for path, value in _leaves(json.loads((folder / "model.json").read_text())):
-        if len(value) == count and path[-1] != "scans" and "history_" not in path:
-            found.append(("hashes" if path[-1] == "people" else "rows", path))
+        if value and "trained_on_" in path and path[-1] in ("people", "names"):
+            found.append(("hashes", path))
+        elif len(value) == count and path[-1] != "scans" and "history_" not in path:
+            found.append(("rows", path))
     for name, array in safetensors.numpy.load_file(folder / "weights.safetensors").items():
         if array.shape[:1] == (count,) and not name.endswith("cross"):
             found.append(("rows", name))
