@@ -10,9 +10,12 @@ from nilearn.glm.first_level import make_first_level_design_matrix, run_glm
 import boldkit
 from benchmarks import task_data
 from benchmarks.trials import separate_accuracy
+from boldkit.confounds.adjustment import Confounds
+from boldkit.confounds.scans import ScanAdjustment
 from boldkit.readers.events import Event
 from boldkit.sampling.response import TrialModel, regressors
 from boldkit.sampling.trials import trial_patterns
+from boldkit.study import Study
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 
@@ -123,3 +126,16 @@ def test_events_too_close_to_tell_apart_are_named(tmp_path):
     study = task_data.write(task_data.simulate(0, shape=(1, 1, 60), gaps=(0.4, 0.6)), tmp_path)
     with pytest.warns(boldkit.BoldkitWarning, match="too close to tell apart"):
         boldkit.samples(study, "trial_type")
+
+
+def test_a_confound_leaves_the_overlapping_frames_of_rapid_trials(tmp_path):
+    runs = task_data.simulate(0, effect=0, shape=(12, 1, 40))
+    study = task_data.write(runs, tmp_path)
+    samples = boldkit.samples(study, "trial_type").X
+    signal = np.array([np.asarray(sample)[:, 0].mean() for sample in samples])
+    samples = Study(
+        replace(sample, labels={"size": str(size)}) for sample, size in zip(samples, signal, strict=True)
+    )
+    adjusted = ScanAdjustment.learn(Confounds(("size",)), samples, None, 0)[1]
+    left = [np.asarray(sample)[:, 0].mean() for sample in adjusted]
+    assert abs(np.polyfit(signal, left, 1)[0]) < 0.1

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import boldkit
 from benchmarks import task_data
@@ -13,6 +16,8 @@ from benchmarks.false_alarms import outcome, samples_of
 from benchmarks.null_designs import DESIGNS
 from benchmarks.trials import separate_accuracy
 from boldkit.comparison.within import plan_within
+from boldkit.sampling.course import Course
+from boldkit.sampling.dependence import tuning_units
 from boldkit.scoring.tables import Scored, score_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
@@ -138,3 +143,67 @@ def test_a_model_is_tested_on_other_runs_of_its_people_for_events_alone(study, t
     trait = boldkit.fit("best", by_person(first), tmp_path / "trait", **options)
     with pytest.raises(boldkit.InputError, match="people with the IDs of 4"):
         boldkit.evaluate(trait, by_person(last))
+
+
+@pytest.fixture(scope="module")
+def leaning():
+    """Maps that show only who it is, of people who mostly say yes, or mostly no."""
+    rng, people = np.random.default_rng(0), np.arange(12).repeat(48)
+    maps = rng.normal(size=(12, 1, 20))[people] + 0.3 * rng.normal(size=(len(people), 1, 20))
+    choices = np.where(rng.random(len(people)) < 0.25 + 0.5 * (people % 2), "yes", "no")
+    labels = {"participant_id": people, "run": np.arange(len(people)) // 12 % 4, "choice": choices}
+    return boldkit.load_study(list(maps), labels=pd.DataFrame(labels))
+
+
+def test_recognising_who_leans_which_way_earns_no_score(leaning, tmp_path):
+    is_early = (leaning.labels["run"].astype(int) < 2).to_numpy()
+    model = boldkit.fit("best", leaning[is_early], tmp_path, target="choice")
+    assert model.score(leaning[~is_early], leaning.labels["choice"][~is_early]) > 0.65
+    by_run = boldkit.compare(leaning, "choice", ["best"], groups="run", folds=2, jobs=1)
+    for found in (boldkit.evaluate(model, leaning[~is_early]), by_run):
+        rows = found.scores.query("model == 'best' and metric in ['balanced_accuracy', 'auc']")
+        assert (rows["low"] < 0.5).all() and (rows["value"] < 0.58).all()
+
+
+def test_one_persons_runs_in_new_orders_are_accepted_and_get_an_interval(study, tmp_path):
+    def course(seed):
+        runs = task_data.write(task_data.simulate(seed, shape=(1, 2, 18)), tmp_path / str(seed))
+        first, second = (boldkit.samples([run], "trial_type") for run in runs)
+        return Course.of(first.X, first.y).seen(second.dependence).any()
+
+    assert sum(map(course, range(20))) <= 1
+    options = {"target": "trial_type", "parameters": {"members": "response"}}
+    found = boldkit.evaluate(boldkit.fit("best", study[:2], tmp_path / "model", **options), study[2:3])
+    assert found.scores.query("metric == 'auc'")["low"].item() > 0.5 and not found.summary["cautions"]
+
+
+def test_ratings_on_scales_of_peoples_own_are_a_target_within_them(study):
+    def rated(scan, rng):
+        level = 100 * int(scan.participant_id[-1])
+        events = (replace(event, labels={"rating": str(level + rng.normal())}) for event in scan.events)
+        return replace(scan, events=tuple(events))
+
+    rng = np.random.default_rng(0)
+    protocol = plan_within(boldkit.samples([rated(scan, rng) for scan in study], "rating"), **USUAL)
+    outputs = {"model": protocol.samples.targets[None]}
+    scored = protocol.scored(outputs, None)
+    assert scored.metrics("model", np.ones((1, len(scored.observed))))["r_within"] == pytest.approx(1)
+
+
+def test_a_share_of_a_persons_training_set_is_that_share_and_is_tuned_in_stretches(study):
+    protocol = plan_within(boldkit.samples(study[np.arange(12) % 3 < 2], "trial_type"), **USUAL)
+    split = protocol.splits[0]
+    assert len(protocol.training_part(split, 0.5)) == pytest.approx(len(split.train) / 2, abs=4)
+    assert np.count_nonzero(np.diff(tuning_units(protocol.study[split.train]))) == 4
+
+
+def test_an_own_estimator_gets_trial_estimates_and_no_labels_of_events(study):
+    def unlabelled(samples):
+        assert not any(event.labels for sample in samples for event in sample.events)
+        return samples
+
+    mine = make_pipeline(
+        FunctionTransformer(unlabelled), boldkit.features.ResponseFeatures(), LogisticRegression()
+    )
+    found = boldkit.compare(study[:3], "trial_type", {"mine": mine}, within="participant", jobs=1)
+    assert found.scores.query("model == 'mine' and metric == 'accuracy'")["value"].item() > 0.55

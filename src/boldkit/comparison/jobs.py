@@ -32,8 +32,6 @@ class Outcome:
     warnings: list[str]
     validation_losses: list[float]
     """For each epoch of a network's training on the labels."""
-    made_by: str
-    """The registered name of what predicted, which settings can make another than the one asked for."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -133,7 +131,6 @@ class Fold(Job):
                 settings={key: str(value) for key, value in summary.settings.items()},
                 warnings=sorted({str(item.message) for item in caught if item.category is BoldkitWarning}),
                 validation_losses=[row["validation_loss"] for row in last_stage if "validation_loss" in row],
-                made_by=summary.name,
             )
             facts = dict(vars(outcome))
             write_array(self.folder / "outputs.npy", facts.pop("outputs"))

@@ -16,7 +16,6 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import BoldkitWarning, InputError, warn
 from boldkit.files import digest, read_json, write_json
 from boldkit.sampling.shuffling import Shuffler, shuffler_of
-from boldkit.sampling.trials import retimed
 from boldkit.scoring.metrics import ERRORS
 from boldkit.study import Study
 
@@ -88,7 +87,7 @@ def _refitter(estimator: Supervised, train: Study, test: Study) -> Callable[[np.
     """The timing of events is chosen from the labels, and so anew for each shuffle."""
     if (search := estimator.timing_search(train)) is None:
         return estimator.refitter(train, test)
-    at = cache(lambda timing: estimator.refitter(retimed(train, timing), retimed(test, timing)))
+    at = cache(lambda timing: estimator.refitter(estimator.cut(train, timing), estimator.cut(test, timing)))
     return lambda y: at(search(y))(y)
 
 

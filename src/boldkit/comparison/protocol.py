@@ -115,11 +115,14 @@ class Protocol:
             "strata": self.strata,
         }
         design |= {"is_by_person": bool(self.within and self.samples.dependence.people.max()), **changes}
-        return self.samples.scored(outputs, positive, self.tested if rows is None else rows, order, **design)
+        rows = self.tested if rows is None else rows
+        return self.samples.scored(outputs, positive, rows, order, bool(self.within), **design)
 
     def training_part(self, split: Split, share: float) -> np.ndarray:
         """A stratified `share` of the training groups. A smaller share lies within any larger one."""
-        groups = self.samples.groups[split.train]
+        if share == 1:
+            return split.train
+        groups = (self.samples.dependence.blocks if self.within else self.samples.groups)[split.train]
         _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
         strata = strata_of(self.samples.targets[split.train][first], len(first) // 10)
         order = np.random.default_rng([self.seed, split.repeat, split.fold]).permutation(len(first))

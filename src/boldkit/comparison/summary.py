@@ -13,7 +13,7 @@ from boldkit.comparison.jobs import Outcome
 from boldkit.comparison.lineup import ComparedModel
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import Tables
-from boldkit.core.registry import model_names, spec_of
+from boldkit.core.registry import spec_of
 from boldkit.errors import InputError
 from boldkit.evaluation.description import stimulus_of, what_is_scored
 from boldkit.features.regions import OnRegions
@@ -84,7 +84,13 @@ def _from_format_2(summary: dict[str, Any]) -> None:
     if summary["permutations"]:
         summary["permutations"]["shuffled"] += " within each fold"
     summary.update(
-        stimulus=None, splits_runs=False, lacks_motion=False, within=None, crossed=False, people=[]
+        stimulus=None,
+        splits_runs=False,
+        lacks_motion=False,
+        within=None,
+        within_people=False,
+        crossed=False,
+        people=[],
     )
 
 
@@ -120,6 +126,7 @@ def summarise(
         "lacks_motion": samples.kind not in WITHOUT_FRAMES
         and set(acquisition_columns(study)) <= {study.role("site")},
         "within": protocol.within,
+        "within_people": scored.knows_people and scored.people is not None,
         "crossed": protocol.is_crossed,
         "leave_out": protocol.leave_out,
         "splitter": protocol.splitter,
@@ -145,15 +152,12 @@ def _model(
     units = protocol.samples.dependence.units(protocol.samples.y)
     parts = [protocol.training_part(split, model.train_share) for split in protocol.splits]
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.settings)
-    made_by = model.spec
-    if outcomes and outcomes[0].made_by != made_by.name and outcomes[0].made_by in model_names():
-        made_by = spec_of(outcomes[0].made_by)
     described = {
         "kind": model.spec.name,
-        "made_by": made_by.name,
-        "beside": made_by.beside,
-        "description": made_by.summary,
-        "citations": dict(made_by.citations),
+        "made_by": model.spec.name,
+        "beside": model.spec.beside,
+        "description": model.spec.summary,
+        "citations": dict(model.spec.citations),
         "family": model.family,
         "control": model.spec.control,
         "preset": estimator.preset,

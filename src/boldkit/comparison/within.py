@@ -32,9 +32,13 @@ def plan_within(
     """Each person's own folds, numbered one after the other. Whoever cannot have any is left out."""
     check_counts(folds, None, repeats, seed)
     study, shown = samples.study, samples.study.heading(samples.target)
-    if samples.dependence.is_trait:
+    if not samples.dependence.changes_within_people:
         raise InputError(
             f"Most people have one value of {shown}, so their own scans teach nothing. Drop --within."
+        )
+    if groups and leave_out:
+        raise InputError(
+            "With --within, --groups and --leave-out each say what a fold holds. Give one of them."
         )
     if leave_out:
         study = (samples := samples.with_value_of(study.column(leave_out))).study

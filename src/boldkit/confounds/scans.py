@@ -82,9 +82,8 @@ class ScanAdjustment:
         for row, (scan, rows) in enumerate(zip(scans, places.values(), strict=True)):
             (frames,) = self.geometry.series([scan])
             frames += frames @ self.inward @ self._mixing(excess[row]) @ outward
-            for place in rows if responses.size else ():
-                event = frames[study[place].start : study[place].stop]
-                event += responses[place] - event.mean(axis=0)
+            if responses.size:
+                frames += _shifts([study[place] for place in rows], frames, responses[rows])
             arrays = {"mean": gains[row, 0] * new_means[row], "std": gains[row, 1] * new_amplitudes[row]}
             moved = copies.on_geometry(scan, self.geometry, frames, **arrays)
             for place in rows:
@@ -120,6 +119,14 @@ class ScanAdjustment:
         usual[lower] = self.parts["covariance"].centre
         expected[lower] = usual[lower] + excess
         return (_power(expected, -0.5) @ _power(usual, 0.5) - np.eye(count)).astype(np.float32)
+
+
+def _shifts(events: Sequence[Scan], frames: np.ndarray, responses: np.ndarray) -> np.ndarray:
+    """The least change of a run's frames that gives these events those means, though their frames overlap."""
+    means = np.zeros((len(events), len(frames)), np.float32)
+    for weights, event in zip(means, events, strict=True):
+        weights[event.start : event.stop] = 1 / event.n_frames
+    return np.asarray(np.linalg.pinv(means, 0.05) @ (responses - means @ frames))
 
 
 def _power(lower: np.ndarray, exponent: float) -> np.ndarray:

@@ -120,8 +120,12 @@ class Supervised(Estimator):
     def timed(self, study: Study) -> Study:
         """Events cut as the training events were, unless both were given a lag."""
         if self.timing_ and (self.timing_.is_modelled or is_open(study)):
-            return retimed(study, self.timing_)
+            return self.cut(study, self.timing_)
         return study
+
+    def cut(self, study: Study, timing: Timing) -> Study:
+        """Events under that timing, with as many frames as the model needs."""
+        return retimed(study, timing, 2 if (spec := spec_for(self)) and spec.needs_time else 1)
 
     def confounds_in(self, study: Study) -> Confounds | None:
         """The columns of this study that `adjust` and `harmonize` name, if they name any."""
@@ -179,7 +183,8 @@ class Supervised(Estimator):
             self.scan_adjustment_, study = ScanAdjustment.learn(confounds, study, atlas, self.random_state)
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
-        self.settings_ |= {"timing": str(self.timing_)} if search else {}
+        if search and self.timing_:
+            self.settings_["response_peak" if self.timing_.is_modelled else "lag"] = self.timing_.delay
 
     def _record_groups(self, study: Study, targets: np.ndarray, confounds: Confounds | None) -> None:
         """For an export: the fewest people behind a class or a level, and the most that one person weighs."""

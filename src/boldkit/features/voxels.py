@@ -79,7 +79,7 @@ class FrameFeatures(VoxelFeatures):
     standardise: bool = False
 
     def frames(self, event: Scan) -> np.ndarray:
-        """(frames, voxels), whose mean is the event's features."""
+        """(frames, voxels) z-scores."""
         return self.space_.view(event).normalised()
 
 

@@ -32,6 +32,8 @@ class Copies:
         folder.mkdir()
         fields, arrays = geometry.layout()
         arrays |= {"frames": frames.astype(np.float16), "frame_numbers": scan.frame_numbers}
+        arrays |= {"removed_series": scan.removed_series}
+        arrays |= {"seconds": scan.times - scan.start_time} if scan.is_uneven else {}
         for name, array in (arrays | {"mean": mean.astype("f"), "std": std.astype("f")}).items():
             np.save(folder / f"{name}.npy", array)
-        return fields | {"folder": folder, "copies": self, "is_uneven": False}
+        return fields | {"folder": folder, "copies": self}

@@ -129,12 +129,15 @@ class External(WithAtlas, Supervised):
     def _samples(self, study: Study) -> list[Scan]:
         self.geometry_.check(study)
         shown = set(self.labels)
+        # Their times are needed to model the response, and their labels would give the target away.
+        lists = {id(scan.events): scan.events for scan in study}
+        unnamed = {key: tuple(replace(event, labels={}) for event in events) for key, events in lists.items()}
         return [
             replace(
                 scan,
                 geometry=self.geometry_,
                 labels={key: value for key, value in scan.labels.items() if key in shown},
-                events=(),
+                events=unnamed[id(scan.events)],
             )
             for scan in study
         ]

@@ -118,7 +118,9 @@ def _scores(findings: Findings) -> list[str]:
     metrics = [metric for metric in metrics if all((name, metric) in findings.scores for name in names)]
     tested = f"{findings['n_scored']} {findings['scored']}"
     if findings["is_evaluation"]:
-        how, seen = f"A finished model was scored on {tested} of another cohort.", findings["seen_people"]
+        source = "other runs of its training people" if findings["other_runs"] else "another cohort"
+        how, seen = f"A finished model was scored on {tested} of {source}.", findings["seen_people"]
+        how += " Caution: training had the same moments of the stimulus." * findings["seen_moments"]
     else:
         how = f"Models were cross-validated on {tested} in {findings['folds']} folds, fitted anew in each."
         seen = max(model["seen_people"] for model in findings["models"].values())

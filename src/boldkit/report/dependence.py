@@ -45,6 +45,10 @@ def scope_sentences(findings: Findings, model: str, held_out: bool = True) -> li
             f"{who} {how} share {what}, so every model was also tested on parts of the stimulus that it "
             "was not trained on."
         )
+    if held_out and findings["within_people"]:
+        sentences.append(
+            "The test people were also trained on, so the score compares each person's own samples."
+        )
     if columns := list(map(findings.heading, findings["models"][model]["matched_on"] or ())):
         sentences.append(f"The score compares only {findings['scored']} of like {listed(columns)}.")
     return sentences

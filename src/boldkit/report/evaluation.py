@@ -53,7 +53,8 @@ def verdict(findings: Findings) -> list[str]:
     if count := findings["other_runs"]:
         sentences.append(
             f"These are other runs of people whom the model was trained on, or of relatives ({count} of "
-            f"{findings['n_people']}). The score is about those people, and says nothing of new ones."
+            f"{findings['n_people']}). The score compares each person's own samples, and says "
+            "nothing of new people."
         )
     return [*sentences, *scope_sentences(findings, name, held_out=False), *findings["cautions"]]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boldkit.sampling.clocks import Agreement, Clock, by_order, by_time, courses, item_clock
+from boldkit.sampling.clocks import Clock, by_order, by_time, courses, item_clock
 from boldkit.sampling.dependence import Dependence, people_of, runs_of
 from boldkit.sampling.kinds import are_timed
 from boldkit.sampling.moments import names_the_moment
@@ -19,7 +19,8 @@ from boldkit.scoring.folds import combined
 from boldkit.storable import storable
 from boldkit.study import Study
 
-_FEWEST_PEOPLE = 3
+_FEWEST_PEOPLE, _FEWEST_MOMENTS = 3, 4
+_NEARLY_THE_SAME, _CLEAR = 0.8, 3.0
 
 
 @storable
@@ -61,15 +62,23 @@ class Course:
         for clock, values in _clocks(study, dependence.y, dependence.people):
             if clock.name not in self.moments or values.shape[1] != self.means[clock.name].shape[1]:
                 continue
-            people, moments, ours = courses(clock, values, dependence.people)
-            theirs = pd.DataFrame(self.means[clock.name], index=self.moments[clock.name]).reindex(moments)
-            is_met = theirs[0].notna().to_numpy()
-            products = np.bincount(people, np.sum(ours * theirs.fillna(0).to_numpy(), axis=1))
-            share = products.sum() / (np.square(ours[is_met]).sum() or 1.0)
-            alike = Agreement(share, products.sum() / (np.linalg.norm(products) or 1.0)).is_shared
+            _, moments, means = courses(clock, values, dependence.people)
+            ours = pd.DataFrame(means).groupby(moments).mean()
+            theirs = pd.DataFrame(self.means[clock.name], index=self.moments[clock.name])
+            met = ours.index.intersection(theirs.index)
+            alike = _are_alike(ours.loc[met].to_numpy(), theirs.loc[met].to_numpy())
             if alike and not names_the_moment(clock, study, dependence.y, dependence.people, dependence.runs):
-                seen[clock.rows[np.isin(clock.moments, moments[is_met])]] = True
+                seen[clock.rows[np.isin(clock.moments, met)]] = True
         return seen
+
+
+def _are_alike(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether two (moments, d) courses are nearly the same, or agree far better than when one is shifted."""
+    if len(ours) < _FEWEST_MOMENTS or not (size := np.linalg.norm(ours) * np.linalg.norm(theirs)):
+        return False
+    spectrum = np.sum(np.fft.rfft(ours, axis=0) * np.fft.rfft(theirs, axis=0).conj(), axis=1)
+    by_shift = np.fft.irfft(spectrum, len(ours)) / size
+    return bool(by_shift[0] >= min(_NEARLY_THE_SAME, _CLEAR * np.sqrt(np.mean(by_shift[1:] ** 2))))
 
 
 def _clocks(study: Study, y: np.ndarray, people: np.ndarray) -> list[tuple[Clock, np.ndarray]]:

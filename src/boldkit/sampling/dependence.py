@@ -21,6 +21,8 @@ PERSON, COHORT = "participant_id", "cohort"
 RUNS = "whole runs"
 """In place of a column: every run is a group."""
 FEWEST_TUNING_UNITS = 3
+_PARTS_OF_A_RUN = 5
+"""Where one run is all there is to tune on, neighbouring trials stay together in so many stretches."""
 
 
 def cohort_of(scan: Scan) -> str:
@@ -51,10 +53,13 @@ def named_groups(study: Study, column: str) -> np.ndarray:
 
 def is_trait(people: np.ndarray, y: np.ndarray) -> bool:
     """Whether the target belongs to people more than to their scans, so that knowing who it is tells it."""
-    by_person = pd.Series(y).groupby(people)
     if y.dtype.kind == "f":
-        return bool(by_person.var().fillna(0).mean() < y.var() / 2)
-    return bool(np.mean(by_person.nunique() > 1) < 0.5)
+        return bool(pd.Series(y).groupby(people).var().fillna(0).mean() < y.var() / 2)
+    return not _varies_in_most(people, y)
+
+
+def _varies_in_most(groups: np.ndarray, y: np.ndarray) -> bool:
+    return bool(np.mean(pd.Series(y).groupby(groups).nunique() > 1) >= 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +92,14 @@ class Dependence:
         return is_trait(self.people, self.y)
 
     @cached_property
+    def changes_within_people(self) -> bool:
+        """In most of them, however much more it differs between them."""
+        return _varies_in_most(self.people, self.y)
+
+    @cached_property
     def changes_within_runs(self) -> bool:
         """Whether the target belongs to events, in most runs of most people."""
-        return not self.is_trait and not is_trait(self.runs, self.y)
+        return self.changes_within_people and _varies_in_most(self.runs, self.y)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -132,6 +142,13 @@ class Dependence:
     def moments(self) -> Moments | None:
         """The same, where a fair test must hold moments out as well as groups."""
         return None if self.shared is None or self.shared.named_by_target else self.shared
+
+    def enough_groups(self, fewest: int) -> tuple[str, np.ndarray]:
+        """For a score that is only about these people: the largest groups of which there are so many."""
+        kinds = {self.grouped_by: self.groups, RUNS: self.runs, "blocks of trials": self.blocks}
+        return next(
+            (kind for kind in kinds.items() if len(set(kind[1])) >= fewest), ("blocks of trials", self.blocks)
+        )
 
     def units(self, y: np.ndarray) -> np.ndarray:
         """For each sample, the number of its unit, which is what is scored: a person, a scan or an event.
@@ -205,11 +222,14 @@ def tuning_units(scans: Sequence[Scan]) -> np.ndarray:
     if family := study.role("family"):
         families = merge_groups(named_groups(study, family), people)
         people = families if families.max() + 1 >= FEWEST_TUNING_UNITS else people
-    return _first_with_several(people, study)
+    units = _first_with_several(people, study)
+    if are_timed(study) and len(set(runs_of(study))) == 1 and len(study) >= 4 * _PARTS_OF_A_RUN:
+        return np.asarray(np.argsort(np.argsort(Spans.of(study).starts)) * _PARTS_OF_A_RUN // len(study))
+    return units
 
 
 def _first_with_several(people: np.ndarray, scans: Sequence[Scan]) -> np.ndarray:
-    for names in (people, np.array([scan.fingerprint for scan in scans])):
+    for names in (people, np.array([run_of_map(scan) or scan.fingerprint for scan in scans])):
         if (units := by_appearance(names)).max():
             return units
     return np.arange(len(scans))

@@ -14,6 +14,7 @@ from boldkit.text import number
 Kind = Literal["whole scans", "events", "3D images", "activation maps"]
 """Bundles store these words."""
 WITHOUT_FRAMES: tuple[Kind, ...] = ("3D images", "activation maps")
+_FEWEST_TO_TELL = 4
 _FEWEST_MAPS = 0.1
 """A share, because in a small region most maps may be positive throughout."""
 
@@ -29,8 +30,9 @@ def sample_kind(scans: Sequence[Scan]) -> Kind:
 
 def check_kind(scans: Sequence[Scan], fitted_on: Kind) -> None:
     kind = sample_kind(scans)
-    # A model of 3D images reads any such image as it read those, whatever the signs of its values.
-    if kind != fitted_on and not (fitted_on == "3D images" and kind == "activation maps"):
+    # A model of 3D images reads signed ones as it read those. A few maps may be positive throughout.
+    may_differ = fitted_on == "3D images" or len(scans) < _FEWEST_TO_TELL
+    if kind != fitted_on and not (may_differ and {kind, fitted_on} <= set(WITHOUT_FRAMES)):
         raise InputError(f"The model was fitted on {fitted_on}, and these are {kind}. Give it {fitted_on}.")
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from boldkit.errors import InputError, warn
 from boldkit.sampling.dependence import PERSON, RUNS, Dependence, is_trait, people_of
 from boldkit.sampling.kinds import Kind, sample_kind
+from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
 from boldkit.study import Exclusion, Study
 
@@ -103,19 +104,21 @@ class Samples:
         positive: int | None,
         rows: np.ndarray,
         order: np.ndarray | None = None,
+        has_own_models: bool = False,
         **design: Any,
     ) -> Scored:
         """Of the samples at `rows`, from each model's (repeats, samples[, classes]) outputs.
 
         `order` shuffles the labels, and `design` holds further fields of `Scored`, for all samples.
         """
-        targets, moments = self.targets if order is None else self.targets[order], self.dependence.moments
-        segments = moments.segments if moments else None
-        people = self.dependence.people
-        has_several = people.max() > 0 and not self.dependence.is_trait
-        every = Scored(targets, self.groups, dict(outputs), positive, segments=segments)
-        every = replace(every, people=people if has_several else None, **design)
-        return every.at(rows).averaged(self.dependence.units(targets)[rows])
+        targets, dependence = self.targets if order is None else self.targets[order], self.dependence
+        every = Scored(targets, self.groups, dict(outputs), positive, knows_people=dependence.splits_people)
+        has_several = dependence.people.max() > 0 and dependence.changes_within_people
+        segments = dependence.moments.segments if dependence.moments else None
+        every = replace(every, people=dependence.people if has_several else None, segments=segments, **design)
+        units = dependence.units(targets)
+        # People's own models test each run apart.
+        return every.at(rows).averaged((combined(units, dependence.runs) if has_own_models else units)[rows])
 
     def __len__(self) -> int:
         return len(self.study)

@@ -41,16 +41,18 @@ def is_open(samples: Sequence[Scan]) -> bool:
     return all(scan.timing and scan.timing.is_open for scan in samples)
 
 
-def retimed(samples: Study, timing: Timing) -> Study:
-    """The same events, cut anew. Each keeps a frame, so that all models are scored on the same samples."""
+def retimed(samples: Study, timing: Timing, fewest_frames: int = 1) -> Study:
+    """The same events, cut anew. Each keeps some frames, so that all models meet the same samples."""
     scans = []
     for run, trials in _by_run(samples):
         times = run.times
         for scan in trials:
             if scan.timing and scan.timing != timing:
                 start, stop = frames_of(run, times, run.events[scan.event_number], timing)
-                start = min(start, len(times) - 1)
-                scan = replace(scan, start=start, stop=max(stop, start + 1), timing=timing)
+                start = max(min(start, len(times) - fewest_frames), 0)
+                scan = replace(
+                    scan, start=start, stop=min(max(stop, start + fewest_frames), len(times)), timing=timing
+                )
             scans.append(scan)
     return Study(scans, samples.excluded)
 

@@ -52,6 +52,8 @@ class Scored:
     """For each model that is said to be free of confounds, (units,) numbers for those with like ones."""
     people: np.ndarray | None = None
     """(units,) numbers, where several people each have many values of the target."""
+    knows_people: bool = False
+    """Whether they were also trained on, so that a model could score by recognising who leans which way."""
     is_by_person: bool = False
     """Whether each person had a model of their own, so that a score is the mean of theirs."""
 
@@ -137,10 +139,13 @@ class Scored:
 
         The model's score compares those in a cell with one another.
         """
-        folds = self.folds_of(repeat)
+        cells, is_apart = self.folds_of(repeat), self.left_out
+        if self.knows_people and self.people is not None:
+            both = self.people if cells is None else combined(self.people, cells)
+            cells, is_apart = both if can_score_within(both, self.observed) else self.people, True
         if model in self.strata:
-            return combined(self.strata[model], *([] if folds is None else [folds])), "matched"
-        return folds, "left out" if self.left_out and folds is not None else "folds"
+            return combined(self.strata[model], *([] if cells is None else [cells])), "matched"
+        return cells, "left out" if is_apart and cells is not None else "folds"
 
     def folds_of(self, repeat: int) -> np.ndarray | None:
         """The fold of each scored person, scan or event, to compare within.

@@ -202,7 +202,7 @@ class Scan:
 
     def uncleaned(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(frames, voxels) as acquired. Unlike a cleaned frame, each owes nothing to later ones."""
-        if not (self.folder / "removed_series.npy").exists():
+        if not (self.folder / "removed_weights.npy").exists():
             raise InputError(
                 f"{self.name} was filtered or resampled in time, which mixes later frames into earlier ones "
                 "and cannot be undone. Prepare it without those steps."

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,13 +25,14 @@ from boldkit.sampling import Samples, labelled
 from boldkit.sampling.profile import warn_of_shifts
 from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.scoring.curves import binned, curves
-from boldkit.scoring.tables import score_tables
+from boldkit.scoring.tables import Scored, score_tables
 from boldkit.study import Study
 from boldkit.text import heading, some
 from boldkit.workflows.apply import opened, prediction_table, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import lag_of
 
+_FEWEST_GROUPS = 8
 _TABLES = ("scores", "predictions", "subgroups", "cohort")
 _WRITTEN = [EVALUATION, "report.html", *(f"{name}.tsv" for name in _TABLES)]
 
@@ -150,14 +150,26 @@ def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Se
     with recorded_warnings() as cautions:
         predictions = prediction_table(model, study, samples.y)
         if "profile" in record:
-            warn_of_shifts(record["profile"], samples)
+            warn_of_shifts(record["profile"], replace(samples, study=model.timed(study)))
     classes = list(map(str, model.classes_)) if model.task == "classification" else None
     if classes:  # the cohort may lack some of the model's
         samples = replace(samples, known_classes=classes)
     outputs = predictions[[f"p_{label}" for label in classes] if classes else "predicted"].to_numpy(float)
     positive, confounds = positive_class(classes, record.get("positive")), _removed(model, study)
     strata = {name: matched_strata(samples, confounds)} if confounds else {}
-    scored_at = partial(samples.scored, {name: outputs[None]}, positive, overlapping=False, strata=strata)
+    dependence = samples.dependence
+    is_about_these = seen.other_runs or (dependence.is_timed and not dependence.groups.max())
+    grouped_by, groups = dependence.enough_groups(_FEWEST_GROUPS if is_about_these else 0)
+    design: dict[str, Any] = {
+        "overlapping": False,
+        "strata": strata,
+        "groups": groups,
+        "knows_people": bool(seen.other_runs),
+    }
+
+    def scored_at(rows: np.ndarray) -> Scored:
+        return samples.scored({name: outputs[None]}, positive, rows, **design)
+
     scored = scored_at(everyone := np.arange(len(study)))
     if confounds:
         check_matched(samples, confounds, scored, name)
@@ -181,8 +193,8 @@ def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Se
         "scored": what_is_scored(samples, everyone, len(scored.observed)),
         "n_scored": len(scored.observed),
         "n_people": len(set(samples.dependence.people)),
-        "n_groups": len(set(samples.groups)),
-        "grouped_by": samples.dependence.grouped_by,
+        "n_groups": len(set(groups)),
+        "grouped_by": grouped_by,
         "repeats": 1,
         "stimulus": stimulus_of(samples),
         "seen_people": seen.people,

@@ -48,6 +48,7 @@ def explain(
     out: PathLike | None = None,
     *,
     atlas: Any = None,
+    other_people: bool = False,
     device: str | None = None,
     precision: str | None = None,
     overwrite: bool = False,
@@ -60,6 +61,7 @@ def explain(
         data: As for `load_study`.
         out: A folder for the map, the tables and a report.
         atlas: A label image or its path, whose regions the table lists.
+        other_people: Whether IDs that the model was also trained on are other people here.
         device, precision: Where a network runs.
         overwrite: Whether to replace the output of an earlier run.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
@@ -77,10 +79,13 @@ def explain(
         drawn_by = atlas and digest(
             [str(atlas.grid), getattr(atlas.grid, "rows", None), atlas.volume.tobytes(), atlas.names]
         )
-        is_new = output.claim(["explain", model_identity(model), study_identity(study), drawn_by])
+        is_new = output.claim(
+            ["explain", model_identity(model), study_identity(study), drawn_by, other_people]
+        )
         space = space_of(study, atlas or model.get_atlas())
         found = located(model.explain(study), space, atlas, model.get_atlas())
-        reliance = _reliance(model, study, observed, output.scratch)
+        seen = _seen(model, study, observed, other_people)
+        reliance = _reliance(model, study, observed, seen, output.scratch)
         if out is not None and is_new:
             with output.staged() as stage:
                 write_attribution(stage, found)
@@ -88,7 +93,7 @@ def explain(
                     write_table(stage / "reliance.tsv", reliance)
                 rows = [] if reliance is None else records(reliance)
                 write_explanation_report(
-                    stage / _REPORT, name, _lead(model, study), found, outline(found, space), rows
+                    stage / _REPORT, name, _lead(study, int(seen.sum())), found, outline(found, space), rows
                 )
     return Explanation(found.image, found.regions, found.edges, reliance, signed=found.signed)
 
@@ -104,19 +109,20 @@ def _check_has_map(model: Any, name: str) -> None:
         raise InputError(f"{name} {cause}has no map. Explain another model.")
 
 
-def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.DataFrame | None:
+def _reliance(
+    model: Any, study: Study, observed: Any, seen: np.ndarray, scratch: Path
+) -> pd.DataFrame | None:
     labels = pd.Series(observed, range(len(study)), dtype=object)  # all missing, where none were observed
     if is_classifier(model):
         targets = labels.map({str(name): code for code, name in enumerate(model.classes_)})
     else:
         targets = pd.to_numeric(labels, errors="coerce")
-    known = np.flatnonzero(np.isfinite(targets.to_numpy(float)) & ~_trained_on(model, study))
+    known = np.flatnonzero(np.isfinite(targets.to_numpy(float)) & ~seen)
     if len(known) < MIN_SAMPLES or targets[known].nunique() < 2:
         return None
     study, values = study[known], targets[known].to_numpy(int if is_classifier(model) else float)
     dependence = Samples(study, values, model.task, "").dependence
-    levels = (dependence.groups, dependence.runs, dependence.blocks, np.arange(len(study)))
-    groups = next(level for level in levels if len(set(level)) >= MIN_SAMPLES)  # enough of them to resample
+    groups = dependence.enough_groups(MIN_SAMPLES)[1]
     outputs = rescored(model, study, outputs_of(model, study), scratch)
     segments = dependence.moments.segments if dependence.moments else None
     scored = Scored(
@@ -126,20 +132,24 @@ def _reliance(model: Any, study: Study, observed: Any, scratch: Path) -> pd.Data
     return pd.DataFrame(rows).assign(model=model.summary().name)[COLUMNS] if rows else None
 
 
-def _trained_on(model: Estimator, study: Study) -> np.ndarray:
-    """Pre-training saw no labels, so it leaves no score to lose."""
-    return model.trained_on_[0].has_scans(study)
+def _seen(model: Estimator, study: Study, observed: Any, other_people: bool) -> np.ndarray:
+    """For each sample, whether the model learned its label. Pre-training saw none."""
+    record = model.trained_on_[0]
+    is_of_events = observed and Samples(study, np.array(observed, str), "", "").dependence.changes_within_runs
+    roles = () if other_people or is_of_events else ("person", "family")
+    return np.asarray(
+        np.any([record.has_scans(study), *(record.has_names(study, role) for role in roles)], axis=0)
+    )
 
 
-def _lead(model: Any, study: Study) -> str:
+def _lead(study: Study, seen: int) -> str:
     kind = "events" if sample_kind(study) == "events" else "scans"
-    seen = int(np.any([record.has_scans(study) for record in model.trained_on_], axis=0).sum())
     if not seen:
         return (
             f"This page explains the predictions for {len(study)} {kind} that the model was not trained on."
         )
     return (
-        f"The model was trained on {seen} of these {len(study)} {kind}, so this page may show what it "
-        "memorised, and the reliance test leaves them out. Explain held-out scans, or use "
-        "boldkit compare --explain."
+        f"The model was trained on {seen} of these {len(study)} {kind}, or on their people or families, "
+        "so this page may show what it memorised, and the reliance test leaves them out. Explain held-out "
+        "people, or give --other-people if equal IDs are other people here."
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from boldkit.core.keeping import check_tensorboard, logged_to, resumable
 from boldkit.core.making import make_model
 from boldkit.core.registry import spec_of
 from boldkit.core.summary import Target
+from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.evaluation.description import cohort_table, positive_class
 from boldkit.files import PathLike, write_table
@@ -139,11 +141,9 @@ def fit(
             )
         with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
-        estimator.target_ = described and {
-            **described,
-            "heading": study.heading(samples.target),
-            "profile": profile_of(samples),
-        }
+        if described and isinstance(estimator, Supervised):
+            profile = profile_of(replace(samples, study=estimator.timed(study)))
+            estimator.target_ = {**described, "heading": study.heading(samples.target), "profile": profile}
         if writes:
             with output.staged() as folder:
                 write_bundle(estimator, folder)

@@ -16,6 +16,10 @@ def explain(
     data_options: DataOptions,
     hardware: DeviceOptions,
     atlas: Annotated[Path | None, typer.Option(metavar="IMG", help="The regions of regions.tsv.")] = None,
+    other_people: Annotated[
+        bool,
+        typer.Option("--other-people", help="IDs that the model was also trained on are other people here."),
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Show where in the brain the predictions come from, and whether from anatomy or activity."""
@@ -23,7 +27,16 @@ def explain(
     from boldkit.workflows.explain import explain
 
     where = {"device": hardware.device, "precision": hardware.precision}
-    found = explain(bundle, data, out, atlas=atlas, overwrite=overwrite, **where, **data_options.arguments())
+    found = explain(
+        bundle,
+        data,
+        out,
+        atlas=atlas,
+        other_people=other_people,
+        overwrite=overwrite,
+        **where,
+        **data_options.arguments(),
+    )
     if found.reliance is not None:
         for sentence in reliance_sentences(found.reliance.to_dict("records")):
             print(sentence)
