@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import boldkit
 from boldkit import make_model
 from boldkit.core.registry import model_names, name_of, spec_of
 from boldkit.errors import InputError
@@ -38,8 +39,14 @@ def test_the_constant_control_is_at_chance_whichever_class_a_fold_has_more_of():
 
 
 def test_site_and_motion_are_told_by_their_names():
-    wanted = ["site", "SITE_ID", "scanner", "mean_fd", "func_mean_fd", "fd_mean", "head_motion"]
-    assert acquisition_columns([*wanted, "age", "emotion", "composite", "diagnosis"]) == wanted
+    (scan,) = as_study([np.random.default_rng(0).normal(size=(9, 3))])
+    for site in ("site", "SITE_ID", "scanner"):
+        wanted = [site, "mean_fd", "func_mean_fd", "fd_mean", "head_motion"]
+        columns = [*wanted, "age", "emotion", "composite", "diagnosis"]
+        scans = [
+            replace(scan, participant_id=str(n), labels=dict.fromkeys(columns, str(n % 2))) for n in range(8)
+        ]
+        assert acquisition_columns(boldkit.Study(scans)) == wanted
 
 
 def test_numbered_sites_are_names_and_an_unknown_one_is_average():
