@@ -149,9 +149,9 @@ def test_a_start_that_has_seen_test_people_is_refused_or_declared(copies, tmp_pa
     start.fit(copies[:6]).save(tmp_path / "seen")
     other_runs, strangers = copies[1::COPIES][:8], copies[6::COPIES][:8]
     options = {"models": ["tff"], "folds": 2, "init": tmp_path / "seen"}
-    with pytest.raises(boldkit.InputError, match="trained on 2 of the test people"):
+    with pytest.raises(boldkit.InputError, match="trained on 2 of these people"):
         compared(other_runs, **options)
     compared(other_runs, **options, allow_seen=True, out=tmp_path / "allowed")
     compared(strangers, **options, out=tmp_path / "clean")
-    assert "had already seen 2 of the test people" in (tmp_path / "allowed/report.html").read_text()
-    assert "already seen" not in (tmp_path / "clean/report.html").read_text()
+    assert "was trained on 2 of the test people" in (tmp_path / "allowed/report.html").read_text()
+    assert "Caution" not in (tmp_path / "clean/report.html").read_text()

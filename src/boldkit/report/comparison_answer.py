@@ -17,6 +17,7 @@ def answer(findings: Findings) -> list[str]:
     if models:
         sentences += [
             _best(findings, models[0]),
+            *_within_people(findings, models[0]),
             *within_sentences(findings, models[0]),
             *scope_sentences(findings, models[0]),
             timing_sentence(findings) * findings.beats_chance(models[0]),
@@ -56,8 +57,6 @@ def _best(findings: Findings, best: str) -> str:
         score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
     elif findings["within"] and findings.beats_chance(best, findings.metric) and findings.metric != "r2":
         score += f" ({stated_p(findings.differences[best, 'constant']['p'] or 1)})"
-    if findings.scores.get((best, "r_within")) and not findings["within"]:
-        score += f". Within people, r is {findings.stated(best, 'r_within')}"
     alone = len(findings.ranked(control=False)) == 1
     if findings.beats_chance(best, findings.metric):
         claim = f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
@@ -75,6 +74,12 @@ def _best(findings: Findings, best: str) -> str:
     )
     tries = f", given that {findings.n_models} were tried" * is_lucky
     return f"No model predicts {target} clearly better than chance{tries}. {best} reaches {score}."
+
+
+def _within_people(findings: Findings, model: str) -> list[str]:
+    if (model, "r_within") not in findings.scores or findings["within"] or findings["within_people"]:
+        return []
+    return [f"Within people, r is {findings.stated(model, 'r_within')}."]
 
 
 def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.models.tff.base import TFFBase
 from boldkit.nn.tff.examples import Examples
-from boldkit.sampling.dependence import people_or_runs
+from boldkit.sampling.dependence import tuning_units
 from boldkit.study import Study
 
 
@@ -53,7 +53,7 @@ class WindowedModel(Supervised):
             self.target_mean_, self.target_scale_ = float(targets.mean()), float(targets.std()) or 1.0
             targets = ((targets - self.target_mean_) / self.target_scale_).astype(np.float32)
         offsets = np.zeros((len(study), self._n_outputs), np.float32)
-        return Examples(study, targets, offsets, people_or_runs(study))
+        return Examples(study, targets, offsets, tuning_units(study))
 
     def _in_units(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.astype(float) * self.target_scale_ + self.target_mean_
