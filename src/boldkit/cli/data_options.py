@@ -158,9 +158,16 @@ class TargetOptions:
 class ConfoundOptions:
     adjust: Annotated[list[str] | None, _target("Remove these covariates, such as age.", "A,B")] = None
     harmonize: Annotated[str | None, _target("Remove this site's effect, by ComBat.", "COL")] = None
+    align_on: Annotated[str | None, _target("Align people on these scans of one stimulus.", "KEY=VALUE")] = (
+        None
+    )
 
     def arguments(self) -> dict[str, Any]:
-        return {"adjust": ",".join(self.adjust or []) or None, "harmonize": self.harmonize}
+        return {
+            "adjust": ",".join(self.adjust or []) or None,
+            "harmonize": self.harmonize,
+            "align_on": self.align_on,
+        }
 
 
 def _items(text: str) -> list[str]:

@@ -85,6 +85,8 @@ def null_scores(
 
 def _refitter(estimator: Supervised, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
     """The timing of events is chosen from the labels, and so anew for each shuffle."""
+    if alignment := estimator.learn_alignment(train):
+        train, test = alignment.apply(train), alignment.apply(test)
     if (search := estimator.timing_search(train)) is None:
         return estimator.refitter(train, test)
     at = cache(lambda timing: estimator.refitter(estimator.cut(train, timing), estimator.cut(test, timing)))

@@ -88,6 +88,7 @@ def _from_format_2(summary: dict[str, Any]) -> None:
         splits_runs=False,
         lacks_motion=False,
         within=None,
+        align_on=None,
         within_people=False,
         crossed=False,
         people=[],

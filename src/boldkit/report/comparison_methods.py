@@ -56,6 +56,7 @@ def methods(findings: Findings) -> list[str]:
         f"The models were {'; '.join(described[False])}." if described[False] else "",
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
         f"The controls were {'; '.join(described[True])}.",
+        _alignment(findings),
         _folds(findings),
         held_apart(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",
@@ -135,6 +136,15 @@ def _preparation(findings: Findings) -> str:
             f"chosen in each training set. {timing_sentence(findings)}"
         )
     return f"{cleaned} A sample was the frames of one event, shifted by {findings['lag']:g} s."
+
+
+def _alignment(findings: Findings) -> str:
+    if not findings["align_on"]:
+        return ""
+    return (
+        f"People were aligned on their scans with {findings['align_on']}, which were no samples: each by "
+        "ridge regression onto a template of the training people's, from multi-set canonical correlation."
+    )
 
 
 def _folds(findings: Findings) -> str:

@@ -90,6 +90,8 @@ class Scan:
     """How many events of its scan are samples, this one among them."""
     unit: int | None = None
     """Among one target's samples, those with the same number stay together in a model's inner folds."""
+    alignment: tuple["Scan", ...] = ()
+    """Its person's scans of a stimulus that everyone met, where people are to be aligned."""
     preparation: Mapping[str, Any] = field(default_factory=dict)
     geometry: Locations | None = None
     """The locations of `np.asarray(scan)`, if not the scan's own."""

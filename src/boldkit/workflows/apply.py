@@ -18,6 +18,7 @@ from boldkit.files import PathLike, write_array, write_table
 from boldkit.geometry import Atlas
 from boldkit.loading import Data, load_study
 from boldkit.outputs import check_spares, output_folder
+from boldkit.sampling.alignment_scans import with_alignment_scans
 from boldkit.sampling.kinds import are_timed
 from boldkit.study import Study
 from boldkit.text import heading
@@ -117,7 +118,8 @@ def embed(
 def scans_for(model: Estimator, data: Data, options: dict[str, Any], out: Path | None = None) -> Study:
     """New scans, prepared as the model's training scans were."""
     defaults = {"like": model.preparation_, "n_regions": model.reference_ and model.reference_.n_regions}
-    return load_study(data, out=out, **defaults | options)
+    study = load_study(data, out=out, **defaults | options)
+    return with_alignment_scans(study, model.target_.get("align_on") if model.target_ else None)
 
 
 def regions_of(atlas: Any) -> dict[str, Any]:

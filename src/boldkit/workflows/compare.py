@@ -49,6 +49,7 @@ from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.sampling import labelled
+from boldkit.sampling.alignment_scans import AlignOn, spelled, with_alignment_scans
 from boldkit.workflows.apply import fitted_model, regions_of
 from boldkit.workflows.identity import is_tracked, mesh_key, model_identity
 
@@ -74,6 +75,7 @@ def compare(
     covariates: Sequence[str] | str | None = None,
     adjust: Sequence[str] | str | None = None,
     harmonize: str | None = None,
+    align_on: AlignOn | None = None,
     permutations: int = 0,
     subgroups: Sequence[str] | str | None = None,
     settings: Settings | None = None,
@@ -113,6 +115,7 @@ def compare(
         within: "participant", for a model of each person's own, cross-validated by run.
         covariates: The columns of that control: by default site and motion.
         adjust, harmonize: Covariates, and a site column, to remove inside each training fold.
+        align_on: Scans of a stimulus that everyone met, as in "task=movie", to align people on.
         permutations: How often to do the cross-validation again with shuffled labels, for a `p` in `scores`.
         subgroups: Columns, such as sex, to also score within.
         settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
@@ -130,6 +133,8 @@ def compare(
     check_tensorboard(tensorboard)
     check_count(permutations)
     check_within(within, cv)
+    if (align_on := spelled(align_on)) and within:
+        raise InputError("A person's own model needs no alignment. Drop --align-on, or --within.")
     if launched_rank() is not None:
         raise InputError("compare shares out its own work. Start one task, with --jobs or --scheduler slurm.")
     settings = dict(settings or {})
@@ -167,7 +172,7 @@ def compare(
             **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, written)
-        samples = labelled(study, target, task=task, lag=lag, classes=classes)
+        samples = labelled(with_alignment_scans(study, align_on), target, task=task, lag=lag, classes=classes)
         samples, confounds = checked_confounds(samples, adjust, harmonize)
         planner = plan_within if within else partial(plan, cv=cv)
         protocol = planner(
@@ -220,7 +225,7 @@ def compare(
             if finished := [name for name in shuffled if all(job.is_scored for job in work[name])]:
                 failures |= _run(run, [job for name in finished for job in shuffled[name]])
         tables, summary = conclude(protocol, lineup, work, shuffled, failures, positive_place, atlas, columns)
-        summary["lag"] = lag
+        summary |= {"lag": lag, "align_on": align_on}
         if out is not None:
             with output.staged() as stage:
                 write_json(stage / SUMMARY, summary | {"scoring": scoring})
@@ -254,6 +259,7 @@ def _jobs(
             scan.stop,
             scan.tr,
             scan.unit,
+            [run.folder.name for run in scan.alignment],
             scan.timing and scan.timing.is_modelled and [scan.event_number, designs[scan.name]],
             mesh_key(scan),
             *map(scan.labels.get, columns),

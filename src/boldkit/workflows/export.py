@@ -94,6 +94,8 @@ def _unlike(model: Supervised, summary: dict[str, Any]) -> str | None:
         map(str, model.classes_ if model.task == "classification" else [])
     ):
         return "set of classes"
+    if bool(summary["align_on"]) != bool(model.alignment_):
+        return "use of --align-on"
     if summary["within"]:
         return "use of --within"
     if model.target_ and model.target_.get("events") and summary.get("lag") != model.target_["lag"]:

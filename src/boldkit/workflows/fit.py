@@ -31,6 +31,7 @@ from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.report.bundle import write_bundle_report
 from boldkit.sampling import Samples, labelled
+from boldkit.sampling.alignment_scans import AlignOn, spelled, with_alignment_scans
 from boldkit.sampling.profile import profile_of
 from boldkit.study import Study
 from boldkit.text import counted
@@ -67,6 +68,7 @@ def fit(
     positive: str | None = None,
     adjust: Sequence[str] | str | None = None,
     harmonize: str | None = None,
+    align_on: AlignOn | None = None,
     parameters: dict[str, Any] | None = None,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
@@ -81,6 +83,7 @@ def fit(
         target, task, lag, classes: As for `samples`. Without a target, the model learns without labels.
         positive: The class to detect.
         adjust, harmonize: Covariates, and a site column, that the model learns to remove.
+        align_on: Scans of a stimulus that everyone met, as in "task=movie", to align people on.
         parameters: The model's own, for `make_model`.
         tensorboard: A folder to log the losses to.
         overwrite: Whether to train again, and replace the bundle that is there.
@@ -102,6 +105,7 @@ def fit(
         positive=positive,
         adjust=adjust,
         harmonize=harmonize,
+        align_on=(align_on := spelled(align_on)),
     )
     if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
@@ -122,12 +126,16 @@ def fit(
         output.spare(study.sources, ["cohort.tsv"])
         y, described = None, None
         if target is not None:
-            samples = labelled(study, target, task=task, lag=lag, classes=classes)
+            samples = labelled(
+                with_alignment_scans(study, align_on), target, task=task, lag=lag, classes=classes
+            )
             named = adjust or parameters.get("adjust"), harmonize or parameters.get("harmonize")
             samples, confounds = checked_confounds(samples, *named)
             parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
             study, y, task = samples.X, samples.y, samples.task
             described = _target_record(samples, lag, positive)
+            if align_on:
+                described["align_on"] = align_on
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
         if not output.claim(settings, is_tracked(estimator)):
@@ -159,7 +167,8 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
         make_model(model, None if target is None else "classification", **parameters)
         if given := [name for name, value in of_target.items() if value]:
             raise InputError(
-                f"--{given[0]} applies to a target, and there is none. Drop it, or give --target."
+                f"--{given[0].replace('_', '-')} applies to a target, and there is none. Drop it, or give "
+                "--target."
             )
         return
     refusals = []

@@ -63,6 +63,7 @@ def study_identity(study: Study) -> Any:
             scan.labels,
             events[id(scan.events)],
             mesh_key(scan),
+            *(run.folder.name for run in scan.alignment),
         ]
         for scan in study
     ]
