@@ -4,7 +4,6 @@ Running it again resumes. Try changes with --validation, which leaves the test p
 """
 
 import argparse
-import json
 import time
 import warnings
 from pathlib import Path
@@ -15,11 +14,9 @@ import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import boldkit
-from benchmarks.tff_cases import CASES, ONE_SPLIT, Place, Split
+from benchmarks.tff_cases import CASES, Place, Split
 from boldkit.allocator import keep_freed_memory
-from boldkit.features.frame_components import learn_components
 from boldkit.files import read_json, write_json
-from boldkit.geometry import learn_geometry
 
 PRETRAININGS: dict[str, dict[str, Any]] = {
     "whole": {},
@@ -30,29 +27,25 @@ PRETRAININGS: dict[str, dict[str, Any]] = {
 VARIANTS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "tff": ("tff", "whole", {}),
     "no fine-tuning": ("tff", "whole", {"epochs": 0}),
+    "no steps": ("tff", "none", {"epochs": 0}),
     "bypassed": ("tff", "no-layers", {}),
     "control": ("tff", "none", {}),
     "tff-vanilla": ("tff-vanilla", None, {}),
-    "tff-linear": ("tff-linear", None, {}),
+    "tff-linear": ("tff-linear", "whole", {}),
     "best": ("best", None, {}),
     "tangent": ("tangent", None, {}),
 }
-
-
-def wanted(case: str) -> list[str]:
-    """The variants that say something about this case."""
-    own = {
-        "film": ["control", "tff-vanilla", "best"],
-        "lead": ["tangent"],
-        **{name: ["best"] for name in ("haxby", *ONE_SPLIT)},
-    }
-    return ["tff", "no fine-tuning", "bypassed", "tff-linear", *own.get(case.partition("-")[0], [])]
+USUAL = ["tff", "no steps", "tff-linear"]
 
 
 def pretrained(split: Split, kind: str, place: Place) -> Any:
-    bundle = place.folder / f"{split.pretraining}-{kind}-{place.seed}{'-validation' * place.validation}"
+    bundle = (
+        place.folder
+        / f"{split.pretraining}-{kind}-{place.seed * place.reseeds}{'-validation' * place.validation}"
+    )
     if not bundle.exists():
-        boldkit.TFF(random_state=place.seed, **PRETRAININGS[kind]).fit(split.unlabelled).save(bundle)
+        settings = {"random_state": place.seed * place.reseeds, "same_stimulus": split.same_stimulus}
+        boldkit.TFF(**settings, **PRETRAININGS[kind]).fit(split.unlabelled).save(bundle)
     return boldkit.load(bundle)
 
 
@@ -62,9 +55,6 @@ def score(split: Split, variant: str, place: Place) -> dict[str, Any]:
         parameters = parameters | {"init": pretrained(split, start, place)}
     X, y, started = split.samples.X, split.samples.y, time.process_time()
     model: Any = boldkit.make_model(name, split.samples.task, random_state=place.seed, **parameters)
-    if name == "tff-linear":  # its components come from the unlabelled people too, as tff's start does
-        components = learn_components(split.unlabelled, learn_geometry(split.unlabelled), None, place.seed)
-        model._encoder = lambda study: components
     model.fit(X[split.labelled], y[split.labelled])
     cost, new, truth = time.process_time() - started, X[split.scored], y[split.scored]
     if split.metric == "accuracy":
@@ -90,22 +80,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tff_scores", description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=USUAL)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--reseed", action="store_true", help="pre-train again for each seed")
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
     keep_freed_memory()
     warnings.simplefilter("ignore", boldkit.BoldkitWarning)
     for case in arguments.cases:
-        for seed in arguments.seeds[:1] if case in ONE_SPLIT else arguments.seeds:
-            place = Place(arguments.out.resolve() / "work", seed, arguments.validation)
+        for seed in arguments.seeds:
+            place = Place(arguments.out.resolve() / "work", seed, arguments.validation, arguments.reseed)
             splits = CASES[case](place)
             for variant in arguments.variants:
                 path = _scores(arguments.out, arguments.validation) / f"{case} {variant} {seed}.json"
-                if not path.exists() and variant in wanted(case):
+                if not path.exists():
                     key = {"case": case, "variant": variant, "seed": seed}
                     write_json(path, [key | score(split, variant, place) for split in splits])
-                    print(json.dumps(read_json(path)), flush=True)
+                    print(
+                        case,
+                        variant,
+                        seed,
+                        pd.DataFrame(read_json(path))[["score", "cpu_seconds"]].mean().round(3).tolist(),
+                        flush=True,
+                    )
     table = results(arguments.out, arguments.validation).pivot_table("score", "case", "variant")
     print(table.reindex(index=CASES, columns=VARIANTS).dropna(how="all").round(3).to_string(na_rep="-"))
 

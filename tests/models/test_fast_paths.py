@@ -8,11 +8,11 @@ from sklearn.metrics import roc_auc_score
 
 import boldkit
 from boldkit.features import TangentFeatures
-from boldkit.features.connectomes import edges, standardised
 from boldkit.features.tangent_batches import tangent_vectors_on
-from boldkit.features.tangent_space import means_of, shrunk, tangent_vectors, whitener
 from boldkit.linear import krylov
+from boldkit.linear.connectomes import edges, standardised
 from boldkit.linear.ridge import RidgePath, fit_ridge
+from boldkit.linear.tangent_space import means_of, shrunk, tangent_vectors, whitener
 from boldkit.loading import as_study
 from boldkit.models import connectivity
 from boldkit.sampling.holdout import inner_splits

@@ -8,10 +8,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import boldkit
 from boldkit.errors import BoldkitWarning, InputError
-from boldkit.features.connectomes import edges, standardised
 from boldkit.features.learned import independent_maps, learn_parcels
-from boldkit.features.tangent_space import shrunk, tangent_vectors, whitener
 from boldkit.geometry import Atlas, Parcels, Volume
+from boldkit.linear.connectomes import edges, standardised
+from boldkit.linear.tangent_space import shrunk, tangent_vectors, whitener
 from boldkit.loading import as_study
 
 AFFINE = np.diag([4.0, 4.0, 4.0, 1.0])

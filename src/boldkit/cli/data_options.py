@@ -158,16 +158,19 @@ class TargetOptions:
 class ConfoundOptions:
     adjust: Annotated[list[str] | None, _target("Remove these covariates, such as age.", "A,B")] = None
     harmonize: Annotated[str | None, _target("Remove this site's effect, by ComBat.", "COL")] = None
-    align_on: Annotated[str | None, _target("Align people on these scans of one stimulus.", "KEY=VALUE")] = (
-        None
-    )
 
     def arguments(self) -> dict[str, Any]:
-        return {
-            "adjust": ",".join(self.adjust or []) or None,
-            "harmonize": self.harmonize,
-            "align_on": self.align_on,
-        }
+        return {"adjust": ",".join(self.adjust or []) or None, "harmonize": self.harmonize}
+
+
+@dataclass(frozen=True)
+class StimulusOptions:
+    align_on: Annotated[
+        str | None, _data("Align people on these scans of one stimulus.", metavar="KEY=VALUE")
+    ] = None
+    same_stimulus: Annotated[
+        str | None, _data("For TFF: scans with one value of this column met one stimulus.", metavar="COL")
+    ] = None
 
 
 def _items(text: str) -> list[str]:

@@ -34,6 +34,8 @@ from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.study import Study
 
 NO_CONFOUNDS = Confounds((), None)
+_PRETRAINED = ("tff", "tff-linear")
+"""The network, and the linear model that stands beside it with the same unlabelled people."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def make_lineup(
     *,
     confounds: Confounds = NO_CONFOUNDS,
     covariates: Sequence[str] | None = None,
-    init: Any = None,
+    pretraining: Mapping[str, Any] | None = None,
     allow_seen: bool = False,
     other_people: bool = False,
 ) -> list[ComparedModel]:
@@ -71,11 +73,13 @@ def make_lineup(
     everyone, settings = _with_simpler_models(sources, settings)
     everyone |= {name: name for name in CONTROLS if applies[name]}
     kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
-    if init is not None and "tff" not in kinds.values():
-        raise InputError("--init is for tff, which is not among the models. Add it, or drop --init.")
+    pretraining = {key: value for key, value in (pretraining or {}).items() if value is not None}
+    if pretraining and not set(_PRETRAINED) & set(kinds.values()):
+        flag = f"--{next(iter(pretraining)).replace('_', '-')}"
+        raise InputError(f"{flag} is for tff, which is not among the models. Add it, or drop {flag}.")
     lineup = []
     for name, kind in sorted(kinds.items(), key=lambda item: item[1] in CONTROLS):
-        overrides = {"init": init} if kind == "tff" and init is not None else {}
+        overrides = dict(pretraining) if kind in _PRETRAINED else {}
         overrides |= {**settings.get(kind, {}), **settings.get(name, {})}
         if kind == "covariates":
             overrides["columns"] = _covariates(
@@ -128,7 +132,11 @@ def _with_simpler_models(sources: Mapping[str, Any], settings: Settings) -> tupl
             }
             everyone[simpler] = simpler
             settings[simpler] = {
-                "train_share": overrides.get("train_share", 1.0),
+                **{
+                    key: overrides[key]
+                    for key in ("train_share", "init", "same_stimulus")
+                    if key in overrides
+                },
                 **settings.get(simpler, {}),
             }
     return everyone, settings

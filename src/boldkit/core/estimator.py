@@ -20,6 +20,7 @@ from boldkit.core.summary import FitSummary, History, Target
 from boldkit.errors import InputError, MissingField
 from boldkit.files import PathLike
 from boldkit.geometry import Atlas, Parcels
+from boldkit.geometry.alignment import Alignment
 from boldkit.loading import as_study
 from boldkit.parameters import Count, Natural, Preset, choices_of
 from boldkit.sampling.holdout import Split, hold_out
@@ -94,6 +95,8 @@ class Estimator(Parameterised):
     """False for a model that has only one form, and so refuses `preset="paper"`."""
     reads_scans: ClassVar[bool] = True
     """False for a control that reads only labels."""
+    reads_events: ClassVar[bool] = True
+    """False for a control to which the course of the signal is nothing."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the samples `X`, with a label each in `y` if the model has a target.
@@ -113,16 +116,21 @@ class Estimator(Parameterised):
         self.settings_: dict[str, Any] = {}
         self.history_: dict[str, History] = {}
         self.target_: Target | None = None
+        self.alignment_: Alignment | None = None
+        self.align_on_: str | None = None
         self.influences_: list[Influence] = []
         settled = self._settled()
         try:
-            settled._fit(study, y)
+            settled.alignment_ = alignment = self.learn_alignment(study)
+            settled._fit(alignment.apply(study) if alignment else study, y)
         except BaseException:
             for name in _fitted(self):
                 delattr(self, name)
             raise
         self.__dict__.update({name: vars(settled)[name] for name in _fitted(settled)})
-        self.settings_ |= self._chosen()
+        self.settings_ |= self._chosen() | (
+            {"aligned_components": len(alignment.patterns)} if alignment else {}
+        )
         return self
 
     @property
@@ -154,6 +162,14 @@ class Estimator(Parameterised):
     def starting_model(self) -> "Estimator | None":
         """The fitted model that training begins from, if there is one."""
         return None
+
+    def learn_alignment(self, study: Study) -> Alignment | None:
+        """What `fit` would learn, with no label, from any scans that these samples bring to align on."""
+        if (start := self.starting_model()) and start.alignment_:
+            return start.alignment_
+        if not (self.reads_scans and self.reads_events and study[0].alignment):
+            return None
+        return Alignment.learn(study, self._given_atlas() if isinstance(self, WithAtlas) else None)
 
     def get_atlas(self) -> Atlas | None:
         """The atlas that the model has learned or stored, or else the one that it was given."""
@@ -196,7 +212,7 @@ class Estimator(Parameterised):
         study = as_study(X, self.preparation_, self.repetition_times_)
         if self.reference_:
             self.reference_.warn_of_misfits(study)
-        return study
+        return self.alignment_.apply(study) if self.alignment_ else study
 
     def _resolve(self, preset: dict[str, Any]) -> dict[str, Any]:
         """The preset's values, except where the user gave a parameter of that name."""

@@ -17,7 +17,6 @@ class Target(TypedDict):
     lag: float | None
     events: bool
     positive: str | None
-    align_on: NotRequired[str]
     heading: NotRequired[str]
     profile: NotRequired[dict[str, Any]]
 

@@ -19,7 +19,6 @@ from boldkit.core.influence import leverage
 from boldkit.core.registry import name_of, spec_for
 from boldkit.errors import InputError
 from boldkit.geometry import Attribution
-from boldkit.geometry.alignment import Alignment
 from boldkit.loading import as_study
 from boldkit.sampling.delay import DelaySearch
 from boldkit.sampling.dependence import people_of, people_or_runs, tuning_units
@@ -40,8 +39,6 @@ class Supervised(Estimator):
     harmonize: str | None = None
     adjusts_scans: ClassVar[bool] = True
     """False for a model that removes confounds from its features, or never looks at a scan."""
-    reads_events: ClassVar[bool] = True
-    """False for a control to which the course of the signal is nothing."""
     has_fast_refit: ClassVar[bool] = False
     """Whether `refitter` learns only once what needs no labels."""
 
@@ -111,12 +108,6 @@ class Supervised(Estimator):
         """For permutations: from any labels of `train` to the `outputs` for `test` of a fit to them."""
         return lambda y: clone(self).fit(train, y).outputs(test)
 
-    def learn_alignment(self, study: Study) -> Alignment | None:
-        """What `fit` would learn, with no label, from any scans that these samples bring to align on."""
-        if not (self.reads_scans and self.reads_events and study[0].alignment):
-            return None
-        return Alignment.learn(study, self._given_atlas() if isinstance(self, WithAtlas) else None)
-
     def timing_search(self, study: Study) -> Callable[[np.ndarray], Timing] | None:
         """From any labels of these samples to the timing that `fit` would choose, if it has a choice."""
         if not (self.reads_scans and self.reads_events and is_open(study)):
@@ -179,8 +170,6 @@ class Supervised(Estimator):
         targets = self._targets(y)
         if self.task == "classification":
             self.classes_ = np.unique(y)
-        self.alignment_ = self.learn_alignment(study)
-        study = self.alignment_.apply(study) if self.alignment_ else study
         search = self.timing_search(study)
         self.timing_: Timing | None = search(y) if search else study[0].timing
         study = self.timed(study)
@@ -192,8 +181,6 @@ class Supervised(Estimator):
             self.scan_adjustment_, study = ScanAdjustment.learn(confounds, study, atlas, self.random_state)
         self._learn(study, targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
-        if self.alignment_:
-            self.settings_["aligned_components"] = len(self.alignment_.patterns)
         if search and self.timing_:
             self.settings_["response_peak" if self.timing_.is_modelled else "lag"] = self.timing_.delay
 
@@ -222,8 +209,7 @@ class Supervised(Estimator):
         return self.label_columns()
 
     def _new_scans(self, X: Any) -> Study:
-        study = super()._new_scans(X)
-        study = self.timed(self.alignment_.apply(study) if self.alignment_ else study)
+        study = self.timed(super()._new_scans(X))
         return self.scan_adjustment_.apply(study) if self.scan_adjustment_ else study
 
     def _as_targets(self, y: Any) -> np.ndarray | None:

@@ -10,15 +10,15 @@ from typing import Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from boldkit.features import connectomes
 from boldkit.features.base import Features
 from boldkit.features.learned import default_count, independent_maps
 from boldkit.features.maps import on_components, on_edges
 from boldkit.features.regions import RegionFeatures
 from boldkit.features.spectra import slow_part
-from boldkit.features.tangent_space import Connectome, shrunk, steady, tangent_vectors, whitener
 from boldkit.geometry import Attribution, learn_dense
 from boldkit.geometry.map_files import write_map
+from boldkit.linear import connectomes
+from boldkit.linear.tangent_space import Connectome, shrunk, steady, tangent_vectors, whitener
 from boldkit.parameters import Count, Natural
 from boldkit.progress import track
 from boldkit.study import Scan, Study

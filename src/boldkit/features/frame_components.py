@@ -13,18 +13,22 @@ from torch import Tensor
 from boldkit.errors import InputError
 from boldkit.features.base import Features
 from boldkit.geometry import Attribution, Geometry, Volume
+from boldkit.linear.components import time_whitening
 from boldkit.loading import as_study
+from boldkit.nn.tff.footage import footage_of, project_on_shared
 from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, over_windows
 from boldkit.nn.tff.inputs import extent_of
 from boldkit.nn.tff.maps import image_of
 from boldkit.nn.tff.network import FrameEncoder, Masker, learn_masker
 from boldkit.nn.tff.principal import project_on_components
-from boldkit.nn.tff.readouts import POOLINGS, pooled_embedding
+from boldkit.nn.tff.readouts import POOLINGS, in_steps, pooled_embedding
 from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.parameters import Count
 from boldkit.progress import track
+from boldkit.sampling.cutting import unlabelled
 from boldkit.sampling.kinds import WITHOUT_FRAMES, check_kind, sample_kind
 from boldkit.study import Scan, Study
+from boldkit.study.windows import WHOLE
 from boldkit.training import Runtime, seeded, weights_of
 
 _CPU = Runtime(torch.device("cpu"))
@@ -32,8 +36,10 @@ _POSITIONS_WITHOUT_PATCHES, _MOST_POSITIONS = 4_000, 16_000
 _MOST_ROWS = 32
 
 
-def learn_components(study: Study, geometry: Geometry, count: int | None, seed: int) -> FittedEncoder:
-    """Whitened principal components of the frames, rotated by varimax. A large volume is read in cubes."""
+def learn_components(
+    study: Study, geometry: Geometry, count: int | None, seed: int, same_stimulus: str | None = None
+) -> FittedEncoder:
+    """The frames' whitened principal components, or those that people share. Volumes are read in cubes."""
     kind = sample_kind(study)
     settings = EncoderSettings(
         width=count or (256 if kind == "events" else 128),  # their patterns lie in weaker components
@@ -48,7 +54,10 @@ def learn_components(study: Study, geometry: Geometry, count: int | None, seed: 
     masker = learn_masker(study, geometry, settings)
     with seeded(seed):
         encoder = FrameEncoder(settings, masker.shape).eval()
-    project_on_components(encoder, masker, study, _CPU.device, seed, whiten=True)
+    if same_stimulus:
+        project_on_shared(encoder, masker, footage_of(unlabelled(study), same_stimulus), _CPU.device, seed)
+    else:
+        project_on_components(encoder, masker, study, _CPU.device, seed, whiten=True)
     return FittedEncoder(masker, settings, weights_of(encoder))
 
 
@@ -59,12 +68,14 @@ class FrameComponentFeatures(Features):
         encoder: What turns frames into components, as `learn_components` gives it.
         window, stride: In frames. A sample's features are the mean over its windows.
         maps: Those that follow the components, among "anatomy", "amplitude" and "pattern".
+        in_time: For events whose frames keep their order: the (steps, steps) whitening of their steps.
     """
 
     encoder: FittedEncoder
     window: Count
     stride: Count
     maps: list[str] = field(default_factory=list)
+    in_time: np.ndarray | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the kind of sample, and so how to pool its frames."""
@@ -73,11 +84,29 @@ class FrameComponentFeatures(Features):
         self.pooling_ = "products" if self.sample_kind_ == "whole scans" else "means"
         return self
 
+    def pool(self, vectors: Tensor, valid: Tensor) -> Tensor:
+        """(windows, features) from (windows, frames, components)."""
+        if self.in_time is None:
+            return POOLINGS[self.pooling_](vectors, valid)
+        return (torch.tensor(self.in_time) @ in_steps(vectors, valid, len(self.in_time))[0]).flatten(1)
+
+    def in_order(self, study: Study, steps: int) -> tuple["FrameComponentFeatures", np.ndarray]:
+        """The features that keep the order of these events' frames, and their values."""
+        series = torch.cat(
+            [
+                in_steps(vectors[None], torch.ones(1, len(vectors), dtype=torch.bool), steps)[0]
+                for _, _, vectors in self._encoded(study, self.encoder.masker)
+            ]
+        )
+        whitening = time_whitening([(series, torch.ones(series.shape[:2], dtype=torch.bool))], steps)
+        ordered = replace(self, window=WHOLE, in_time=whitening.numpy()).fit(study)
+        return ordered, (whitening @ series).flatten(1).numpy()
+
     def by_window(self, study: Study) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each sample, its (windows, features) pooled components, and its maps end to end."""
         for masker, scan, vectors in self._encoded(study):
             maps = [image_of(kind, masker, scan) for kind in self.maps]
-            yield self._pooled(POOLINGS[self.pooling_], vectors, scan), np.concatenate([[], *maps])
+            yield self._pooled(self.pool, vectors, scan), np.concatenate([[], *maps])
 
     def training_rows(self, study: Study) -> list[np.ndarray]:
         """For each sample, (rows, features) without the maps. Single frames show what is noise."""
@@ -92,7 +121,7 @@ class FrameComponentFeatures(Features):
 
     def embeddings(self, study: Study) -> np.ndarray:
         """(samples, values): the mean components, and then their products if those are the features."""
-        read = partial(pooled_embedding, pooling=self.pooling_)
+        read = partial(pooled_embedding, pooling=self.pooling_) if self.in_time is None else self.pool
         return np.array(
             [self._pooled(read, vectors, scan).mean(0) for _, scan, vectors in self._encoded(study)]
         )

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldkit.features.connectomes import edges
-from boldkit.features.tangent_space import SMALLEST_SHARE, Connectome
+from boldkit.linear.connectomes import edges
+from boldkit.linear.tangent_space import SMALLEST_SHARE, Connectome
 from boldkit.training import Runtime
 
 _VALUES_ON_DEVICE = 2**26

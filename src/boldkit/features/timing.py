@@ -7,9 +7,9 @@ import numpy as np
 from boldkit.core.estimator import WithAtlas
 from boldkit.features.base import Features
 from boldkit.features.connectivity import EdgeFeatures
-from boldkit.features.connectomes import edges
 from boldkit.features.spectra import USUAL_TR
 from boldkit.geometry import Attribution, Geometry, learn_geometry
+from boldkit.linear.connectomes import edges
 from boldkit.parameters import Count
 from boldkit.study import Study
 from boldkit.study.scaling import standardised

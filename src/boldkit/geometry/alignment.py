@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 
 from boldkit.errors import InputError
@@ -22,13 +21,14 @@ from boldkit.geometry.base import Geometry
 from boldkit.geometry.copies import Copies
 from boldkit.geometry.frames import learn_geometry
 from boldkit.geometry.parcels import Parcels
+from boldkit.geometry.shared_filters import recognition
 from boldkit.storable import storable
 from boldkit.study import Scan, Study
 
 _PIECE_LOCATIONS = 500
 _PENALTIES, _RANKS = (0.1, 1.0, 10.0), (4, 8, 16, 32, 64)
 _TUNING_PIECES, _TUNING_PEOPLE = 3, 24
-_WINDOW_FRAMES, _FEWEST_FRAMES = 6, 48
+_FEWEST_FRAMES = 48
 
 Runs = tuple[Scan, ...]
 
@@ -190,16 +190,5 @@ def _tuned(parts: Sequence[np.ndarray]) -> tuple[float, int]:
             later = np.array(
                 [signal[split:] @ _regressed(signal[:split], template, penalty) for signal in signals]
             )
-            scores.update({(penalty, rank): _recognition(later[:, :, :rank]) for rank in ranks})
+            scores.update({(penalty, rank): recognition(later[:, :, :rank]) for rank in ranks})
     return max(scores, key=scores.__getitem__)
-
-
-def _recognition(courses: np.ndarray) -> float:
-    """How much better a person's window matches the others' at its time than elsewhere, as a z-score."""
-    windows = sliding_window_view(courses, _WINDOW_FRAMES, axis=1).reshape(
-        len(courses), -1, courses.shape[2] * _WINDOW_FRAMES
-    )
-    windows = windows / np.maximum(np.linalg.norm(windows, axis=2, keepdims=True), 1e-12)
-    matches = windows @ (windows.sum(axis=0) - windows).transpose(0, 2, 1)
-    leads = np.diagonal(matches, axis1=1, axis2=2) - matches.mean(axis=2)
-    return float(np.mean(leads / np.maximum(matches.std(axis=2), 1e-12)))

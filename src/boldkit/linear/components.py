@@ -61,6 +61,13 @@ def time_whitening(parts: Iterable[tuple[Tensor, Tensor]], length: int) -> Tenso
     return torch.linalg.inv(torch.linalg.cholesky(covariance)).tril().float()
 
 
+def innovations(series: Tensor, whitening: Tensor) -> Tensor:
+    """Of a (frames, columns) series of any length: each frame, given as many as the matrix reaches back."""
+    order = min(len(whitening), len(series))
+    first = whitening[: order - 1, : order - 1] @ series[: order - 1]
+    return torch.cat([first, series.unfold(0, order, 1) @ whitening[order - 1, :order]])
+
+
 def varimax(loadings: Tensor) -> Tensor:
     """The rotation that makes each column large in few places, so that components resemble regions."""
     rotation = torch.eye(loadings.shape[1], dtype=loadings.dtype)

@@ -1,5 +1,6 @@
 """Ridge models for wide and for focal effects, averaged by how well each cross-validates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from boldkit.linear.tuning import blend
 
 MOST_SAMPLES = 2_000
 _FOLDS = 10
+_CLEAR_Z = 3.0
 # Each feature is scaled by this power of its correlation with the target. 0 is plain ridge.
 _FOCUS = (0, 2, 6)
 _PENALTIES = (0.3, 3.0, 30.0)
@@ -74,6 +76,33 @@ def fit_focused(
         offset_factor,
         float(evidence.max()),
     )
+
+
+def fit_blocks(
+    features: np.ndarray,
+    blocks: Sequence[slice],
+    targets: np.ndarray,
+    groups: np.ndarray,
+    offsets: np.ndarray,
+) -> Focused:
+    """A model for each block of columns, so that noise in one dilutes no other. Each must earn its place."""
+    total = Focused(
+        np.zeros((features.shape[1], offsets.shape[1]), "f"), 0 * offsets[0], 0 * offsets, 1.0, -np.inf
+    )
+    for block in (block for block in blocks if features[:, block].size):
+        earlier = total.held_out + total.offset_factor * offsets
+        ridge = fit_focused(list(features[:, None, block]), targets, groups, earlier)
+        if ridge.evidence >= min(total.evidence, _CLEAR_Z):
+            kept, weights = ridge.offset_factor, ridge.offset_factor * total.weights
+            weights[block] = ridge.weights
+            total = Focused(
+                weights,
+                kept * total.intercept + ridge.intercept,
+                kept * total.held_out + ridge.held_out,
+                kept * total.offset_factor,
+                max(total.evidence, ridge.evidence),
+            )
+    return total
 
 
 def _ridges(

@@ -44,6 +44,11 @@ class Head:
     def predict(self, features: np.ndarray) -> np.ndarray:
         return finished(self.outputs(features), self.inverse_temperature)
 
+    def as_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the bias that give log odds, or values, from uncentred features."""
+        factor = self.inverse_temperature or 1.0
+        return factor * self.weights, factor * (self.intercept - self.centre @ self.weights)
+
     def coefficients(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights of all features, uncentred, and the intercept, shaped as in scikit-learn."""
         if self.support is not None:

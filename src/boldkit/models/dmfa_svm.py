@@ -8,9 +8,9 @@ import numpy as np
 
 from boldkit.core.estimator import OnDevice, WithAtlas
 from boldkit.features.base import Features
-from boldkit.features.connectomes import correlation_features
 from boldkit.features.maps import on_components
 from boldkit.geometry import Attribution
+from boldkit.linear.connectomes import correlation_features
 from boldkit.models.connectivity import CorrelationSvm
 from boldkit.models.factors import DMFA, Scaling
 from boldkit.parameters import Count, Natural, Positive

@@ -21,6 +21,7 @@ from boldkit.linear.screening import fit_screened
 from boldkit.linear.tuning import with_calibrated_slope
 from boldkit.models.linear_model import Readout
 from boldkit.sampling.dependence import tuning_units
+from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.targets import are_classes
 from boldkit.storable import storable
 from boldkit.study import Study
@@ -102,6 +103,8 @@ def fit_member(spec: ModelSpec, problem: Problem) -> tuple[Member | ModelMember,
     if issubclass(kind := spec.model_class(task), Features):
         return (member := Member()), member.fit_held_out(kind(**spec.fixed), problem)
     model = make_model(spec.name, task, random_state=problem.seed)
+    if spec.name == "tff-linear" and sample_kind(problem.study) == "events":
+        model.readout = "mean"  # the member `window` reads frames in order
     return (whole := ModelMember()), whole.fit_held_out(model, problem)
 
 

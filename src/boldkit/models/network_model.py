@@ -14,10 +14,10 @@ from boldkit.core.estimator import SEARCH_SHARE, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
-from boldkit.features.connectomes import edges
 from boldkit.features.maps import on_edges, with_signs
 from boldkit.features.regions import OnRegions
 from boldkit.geometry import Attribution
+from boldkit.linear.connectomes import edges
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.series import SeriesSupervision, all_windows, coupling_gradients, mean_prediction
 from boldkit.nn.supervised import Labels

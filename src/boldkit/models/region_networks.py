@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from boldkit.errors import InputError
-from boldkit.features.connectomes import correlation
-from boldkit.features.tangent_space import means_of, shrunk
+from boldkit.linear.connectomes import correlation
+from boldkit.linear.tangent_space import means_of, shrunk
 from boldkit.models.network_model import RegionNetwork, Training
 from boldkit.nn.heads import FlatHead, MeanHead, Network
 from boldkit.nn.region_backbones import DeepFMRIBackbone, STGCNBackbone

@@ -98,7 +98,7 @@ def _takes(model: Estimator) -> str:
         sentences.append(f"It was trained at a TR of {some(f'{tr:g}' for tr in times)} s.")
     if isinstance(model, Supervised) and model.target_ and model.target_["events"]:
         sentences.append(f"A sample is one event of a scan's events table, read with a {model.timing_}.")
-    if model.target_ and (align_on := model.target_.get("align_on")):
+    if align_on := model.align_on_:
         sentences.append(f"Each person also needs scans with {align_on}, of the training people's stimulus.")
     if isinstance(model, Supervised) and (model.adjust or model.harmonize):
         sentences.append("It needs the label columns that its settings name under adjust and harmonize.")

@@ -119,7 +119,7 @@ def scans_for(model: Estimator, data: Data, options: dict[str, Any], out: Path |
     """New scans, prepared as the model's training scans were."""
     defaults = {"like": model.preparation_, "n_regions": model.reference_ and model.reference_.n_regions}
     study = load_study(data, out=out, **defaults | options)
-    return with_alignment_scans(study, model.target_.get("align_on") if model.target_ else None)
+    return with_alignment_scans(study, model.align_on_)
 
 
 def regions_of(atlas: Any) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def compare(
     adjust: Sequence[str] | str | None = None,
     harmonize: str | None = None,
     align_on: AlignOn | None = None,
+    same_stimulus: str | None = None,
     permutations: int = 0,
     subgroups: Sequence[str] | str | None = None,
     settings: Settings | None = None,
@@ -116,6 +117,7 @@ def compare(
         covariates: The columns of that control: by default site and motion.
         adjust, harmonize: Covariates, and a site column, to remove inside each training fold.
         align_on: Scans of a stimulus that everyone met, as in "task=movie", to align people on.
+        same_stimulus: For TFF's pre-training: a column whose equal values mark scans of one stimulus.
         permutations: How often to do the cross-validation again with shuffled labels, for a `p` in `scores`.
         subgroups: Columns, such as sex, to also score within.
         settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
@@ -143,6 +145,7 @@ def compare(
     if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
     init = None if init is None else fitted_model(init, "init")
+    align_on = align_on or (init and init.align_on_)
     atlas = None if atlas is None else Atlas.read(atlas)
     shared = {
         "atlas": atlas,
@@ -189,7 +192,7 @@ def compare(
             protocol,
             confounds=confounds,
             covariates=covariates,
-            init=init,
+            pretraining={"init": init, "same_stimulus": same_stimulus},
             allow_seen=allow_seen,
             other_people=other_people,
         )
@@ -245,6 +248,7 @@ def _jobs(
     study, y, estimator = protocol.study, protocol.samples.y, model.estimator
     confounds = estimator.confounds_in(study)
     columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
+    columns += [study.column(name) for name in [estimator.get_params().get("same_stimulus")] if name]
     runs = {scan.name: scan for scan in study}
     designs = {
         name: digest([run.start_time, [[event.onset, event.duration] for event in run.events]])

@@ -69,6 +69,8 @@ def fit(
     adjust: Sequence[str] | str | None = None,
     harmonize: str | None = None,
     align_on: AlignOn | None = None,
+    same_stimulus: str | None = None,
+    init: Any = None,
     parameters: dict[str, Any] | None = None,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
@@ -84,6 +86,8 @@ def fit(
         positive: The class to detect.
         adjust, harmonize: Covariates, and a site column, that the model learns to remove.
         align_on: Scans of a stimulus that everyone met, as in "task=movie", to align people on.
+        same_stimulus: For TFF's pre-training: a column whose equal values mark scans of one stimulus.
+        init: A fitted model, or its bundle, to start from.
         parameters: The model's own, for `make_model`.
         tensorboard: A folder to log the losses to.
         overwrite: Whether to train again, and replace the bundle that is there.
@@ -91,10 +95,12 @@ def fit(
     """
     check_tensorboard(tensorboard)
     parameters = dict(parameters or {})
-    like = None
+    parameters |= {"same_stimulus": same_stimulus} if same_stimulus else {}
+    parameters |= {} if init is None else {"init": init}
+    like, align_on = None, spelled(align_on)
     if parameters.get("init") is not None:
         parameters["init"] = fitted_model(parameters["init"], "init")
-        like = parameters["init"].preparation_
+        like, align_on = parameters["init"].preparation_, align_on or parameters["init"].align_on_
     _check_early(
         model,
         target,
@@ -105,7 +111,6 @@ def fit(
         positive=positive,
         adjust=adjust,
         harmonize=harmonize,
-        align_on=(align_on := spelled(align_on)),
     )
     if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
@@ -124,18 +129,14 @@ def fit(
             **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, ["cohort.tsv"])
-        y, described = None, None
+        study, y, described = with_alignment_scans(study, align_on), None, None
         if target is not None:
-            samples = labelled(
-                with_alignment_scans(study, align_on), target, task=task, lag=lag, classes=classes
-            )
+            samples = labelled(study, target, task=task, lag=lag, classes=classes)
             named = adjust or parameters.get("adjust"), harmonize or parameters.get("harmonize")
             samples, confounds = checked_confounds(samples, *named)
             parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
             study, y, task = samples.X, samples.y, samples.task
             described = _target_record(samples, lag, positive)
-            if align_on:
-                described["align_on"] = align_on
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
         if not output.claim(settings, is_tracked(estimator)):
@@ -149,6 +150,7 @@ def fit(
             )
         with resumable(output.work), logged_to(tensorboard):
             estimator.fit(study, y)
+        estimator.align_on_ = align_on if estimator.alignment_ else None
         if described and isinstance(estimator, Supervised):
             profile = profile_of(replace(samples, study=estimator.timed(study)))
             estimator.target_ = {**described, "heading": study.heading(samples.target), "profile": profile}
@@ -167,8 +169,7 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
         make_model(model, None if target is None else "classification", **parameters)
         if given := [name for name, value in of_target.items() if value]:
             raise InputError(
-                f"--{given[0].replace('_', '-')} applies to a target, and there is none. Drop it, or give "
-                "--target."
+                f"--{given[0]} applies to a target, and there is none. Drop it, or give --target."
             )
         return
     refusals = []

@@ -6,7 +6,7 @@ import typer
 
 from boldkit.cli.app import command
 from boldkit.cli.commands.compare import ComparisonOptions, compare
-from boldkit.cli.data_options import ConfoundOptions, DataOptions, TargetOptions
+from boldkit.cli.data_options import ConfoundOptions, DataOptions, StimulusOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 # As the BIDS Apps specification spells them. Those that mean nothing here are accepted all the same.
@@ -33,6 +33,7 @@ def bids(
     target: TargetOptions,
     confounds: ConfoundOptions,
     comparison: ComparisonOptions,
+    stimulus: StimulusOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -62,6 +63,7 @@ def bids(
         target,
         confounds,
         comparison,
+        stimulus,
         prepared,
         options,
         hardware,

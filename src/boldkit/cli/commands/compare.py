@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, TargetOptions
+from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, StimulusOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 from boldkit.errors import InputError
 
@@ -70,6 +70,7 @@ def compare(
     target: TargetOptions,
     confounds: ConfoundOptions,
     comparison: ComparisonOptions,
+    stimulus: StimulusOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -114,6 +115,7 @@ def compare(
             **confounds.arguments(),
             **asdict(comparison),
             **asdict(hardware),
+            **asdict(stimulus),
             **data_options.arguments(),
         )
         _announce(folder)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, TargetOptions
+from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, StimulusOptions, TargetOptions
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder for the model and its report.")]
@@ -19,6 +19,7 @@ def fit(
     out: Out,
     target: TargetOptions,
     confounds: ConfoundOptions,
+    stimulus: StimulusOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -45,6 +46,7 @@ def fit(
         overwrite=overwrite,
         **target.arguments(),
         **confounds.arguments(),
+        **asdict(stimulus),
         **data_options.arguments(),
     )
 
@@ -53,6 +55,7 @@ def fit(
 def pretrain(
     data: Data,
     out: Out,
+    stimulus: StimulusOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -72,6 +75,7 @@ def pretrain(
         parameters=parameters,
         tensorboard=tensorboard,
         overwrite=overwrite,
+        **asdict(stimulus),
         **data_options.arguments(),
     )
 

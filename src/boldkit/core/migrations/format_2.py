@@ -62,13 +62,12 @@ def _model(node: Node, arrays: Arrays) -> Node:
     name, parameters, fitted = node["$model"], node["parameters"], node["fitted"]
     record = fitted["trained_on_"][0]["parameters"]
     n_people = len(record["people"]) + record["n_dropped"]
-    fitted["reference_"] = fitted.pop("usual_", None)
+    fitted |= {"reference_": fitted.pop("usual_", None), "alignment_": None, "align_on_": None}
     fitted.setdefault(
         "influences_", [{"$tuple": [None, what]} for what in _unchecked(fitted, arrays, n_people)]
     )
     if "task" in parameters:
         fitted.setdefault("scan_adjustment_", None)
-        fitted["alignment_"] = None
         lag = {"delay": (fitted["target_"] or {}).get("lag", 0.0)}
         fitted["timing_"] = {"$part": "Timing", "parameters": lag, "fitted": {}}
         fitted.setdefault("smallest_group_", {"$tuple": _smallest_group(fitted, arrays, n_people)})

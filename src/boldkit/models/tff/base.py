@@ -115,8 +115,8 @@ class TFFBase(Parameters, OnDevice, Estimator):
         results = []
         with torch.no_grad(), runtime.autocast():
             for scan in track(study, "Encoding", len(study)):
-                vectors = frame_vectors(network.backbone, masker, scan, runtime)
+                vectors = frame_vectors(network, masker, scan, runtime)
                 mean = mean_image(masker, scan, runtime.device) if settings.reads_anatomy else None
-                rows = over_windows(partial(read, mean=mean), vectors, scan, settings.window, settings.stride)
+                rows = over_windows(partial(read, mean=mean), vectors, scan, settings.span, settings.stride)
                 results.append(rows.float().cpu().numpy())
         return results

@@ -12,17 +12,21 @@ from boldkit.features.frame_components import FrameComponentFeatures, learn_comp
 from boldkit.geometry import Attribution
 from boldkit.linear.focused import MOST_SAMPLES, fit_focused
 from boldkit.linear.heads import Head
+from boldkit.linear.templates import fit_ridge_or_templates
 from boldkit.models.linear_model import LinearHead
 from boldkit.models.tff.notes import linear_notes
 from boldkit.models.tff.settings import geometry_of
 from boldkit.models.tff.transfer import carried_over
 from boldkit.models.tff.windowed import WindowedModel
 from boldkit.nn.tff.attribution import importance, on_the_brain, usual_anatomy
+from boldkit.nn.tff.examples import Examples
+from boldkit.nn.tff.head_start import MOST_STEPS
 from boldkit.nn.tff.heads import LinearProbe
 from boldkit.nn.tff.inference import FittedEncoder
 from boldkit.nn.tff.maps import MapModel, fit_maps
 from boldkit.nn.tff.readouts import product_prior
 from boldkit.parameters import Count
+from boldkit.sampling.targets import loss
 from boldkit.study import Study
 from boldkit.training import Runtime
 
@@ -34,6 +38,9 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
         width: How many components: by default 128, or 256 for events.
         window, stride: In frames: by default 20, or a shorter sample's length, and half of that.
         anatomy: For whole scans, "linear" offers the mean image as a map, and "none" does not.
+        readout: For events, their frames' "mean", or all "positions" in order. By default the one that
+            cross-validates better.
+        same_stimulus: A label column, as for `TFF`. The components are then those that people share.
         init: A fitted TFF, or its bundle, whose frozen encoder takes the components' place.
         atlas: For region series, the label image that maps are drawn on.
     """
@@ -42,6 +49,8 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
     window: Count | None = None
     stride: Count | None = None
     anatomy: Literal["linear", "none"] | None = None
+    readout: Literal["mean", "positions"] | None = None
+    same_stimulus: str | None = None
 
     has_paper_preset = False
 
@@ -57,15 +66,54 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
 
     def summary(self) -> FitSummary:
         """The resolved settings, and which maps take part."""
-        return replace(super().summary(), notes=linear_notes(self.features_.maps))
+        return replace(
+            super().summary(), notes=linear_notes(self.features_.maps, self.features_.in_time is not None)
+        )
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         encoder, window = self._encoder(study), self.window or min(max(scan.n_frames for scan in study), 20)
         features = FrameComponentFeatures(
             encoder=encoder, window=window, stride=self.stride or max(window // 2, 1)
         )
-        self.features_ = features.fit(study)
-        maps, examples = fit_maps(self._offered_maps(study), encoder.masker, self._examples(study, targets))
+        self.features_, examples = features.fit(study), self._examples(study, targets)
+        self.settings_ = {"width": encoder.settings.width, "window": window, "stride": features.stride}
+        self.usual_anatomy_: np.ndarray | None = None
+        self._held_out, kinds = None, self._offered_maps(study)
+        steps = min(int(np.median([scan.n_frames for scan in study])), MOST_STEPS)
+        has_order = features.sample_kind_ == "events" and steps > 1
+        if self.readout and not has_order and (self.readout == "positions" or features.pooling_ != "means"):
+            raise InputError("readout is for events of several frames. Leave it unset.")
+        if self.readout != "positions":
+            self._fit_pooled(kinds, examples, study)
+        if self.readout != "mean" and has_order:
+            self._fit_in_order(steps, examples, study)
+        self.features_.encoder = replace(
+            encoder, masker=replace(encoder.masker)
+        )  # without its cache of scans
+
+    def _fit_in_order(self, steps: int, examples: Examples, study: Study) -> None:
+        """It takes the pooled model's place if it predicts left-out people better."""
+        features, values = replace(self.features_, maps=[]).fit(study).in_order(study, steps)
+        tuned = fit_ridge_or_templates(values, examples.targets, examples.groups, self.random_state)
+        held_out = (tuned.head.inverse_temperature or 1.0) * tuned.held_out
+        if self._held_out is None or loss(held_out, examples.targets) < loss(
+            self._held_out, examples.targets
+        ):
+            self.features_, self._held_out = features, held_out
+            self.settings_ = {"width": self.settings_["width"], "steps": steps}
+            self._keep_head(*tuned.head.as_layer())
+
+    def _keep_head(self, weights: np.ndarray, intercept: np.ndarray) -> None:
+        self.head_ = Head(
+            centre=np.zeros(len(weights), np.float32),
+            weights=self.target_scale_ * weights,
+            intercept=self._in_units(intercept),
+            inverse_temperature=1.0 if self.task == "classification" else None,
+        )
+
+    def _fit_pooled(self, kinds: list[str], examples: Examples, study: Study) -> None:
+        features, encoder = self.features_, self.features_.encoder
+        maps, examples = fit_maps(kinds, encoder.masker, examples)
         rows, used = features.training_rows(study), examples.thinned(MOST_SAMPLES)
         some, prior = (
             examples.at(used),
@@ -79,25 +127,26 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
 
         maps = [model.times(ridge.offset_factor) for model in maps if ridge.offset_factor]
         weights = np.vstack([ridge.weights, *(model.weights for model in maps)])
-        self.head_ = Head(
-            centre=np.zeros(len(weights), np.float32),
-            weights=self.target_scale_ * weights,
-            intercept=self._in_units(ridge.intercept + sum(model.intercept for model in maps)),
-            inverse_temperature=1.0 if self.task == "classification" else None,
-        )
+        self._keep_head(weights, ridge.intercept + sum(model.intercept for model in maps))
         features.maps = [model.kind for model in maps]
         self.usual_anatomy_ = usual_anatomy(encoder.masker, study) if "anatomy" in features.maps else None
-        features.encoder = replace(encoder, masker=replace(encoder.masker))  # without its cache of scans
-        self.settings_ = {"width": encoder.settings.width, "window": window, "stride": features.stride}
 
     def _encoder(self, study: Study) -> FittedEncoder:
         if (start := self.starting_model()) is None:
             return learn_components(
-                study, geometry_of(study, self._given_atlas()), self.width, self.random_state
+                study,
+                geometry_of(study, self._given_atlas()),
+                self.width,
+                self.random_state,
+                self.same_stimulus,
             )
         encoder = replace(start.frame_encoder(), masker=carried_over(start, study, self._given_atlas()))
         if self.width not in (None, encoder.settings.width):
             raise InputError(f"width is {self.width}, but init has {encoder.settings.width}. Leave it unset.")
+        if self.same_stimulus not in (None, start.settings_.get("same_stimulus")):
+            raise InputError(
+                "same_stimulus is for learning components, and init has its own. Leave it unset."
+            )
         self.trained_on_ += start.trained_on_
         return encoder
 
@@ -124,7 +173,7 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
         of_components, *of_maps = np.split(weights, firsts)
         maps = [MapModel(*pair, np.zeros(1)) for pair in zip(features.maps, of_maps, strict=True)]
         probe, cpu = (
-            LinearProbe(features.encoder.module(), features.pooling_, of_components),
+            LinearProbe(features.encoder.module(), features.pool, of_components),
             Runtime.choose("cpu", "fp32"),
         )
         values = importance(probe, maps, masker, study, features.window, cpu, self.usual_anatomy_)

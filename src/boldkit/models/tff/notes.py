@@ -17,9 +17,10 @@ _READOUTS = {
 }
 
 
-def linear_notes(maps: Sequence[str]) -> list[str]:
+def linear_notes(maps: Sequence[str], in_order: bool) -> list[str]:
     return [
-        "A linear head on the frames' components predicts, and no transformer takes part.",
+        f"A linear head on the frames' components{', in order,' * in_order} predicts, "
+        "and no transformer takes part.",
         *map_notes(maps),
     ]
 
@@ -38,6 +39,10 @@ def network_notes(settings: TFFSettings) -> list[str]:
         else "The network was not fine-tuned: only its head was fitted to the labels, in closed form."
     )
     sentences = [f"{trained} The head reads {_READOUTS[settings.readout]}."]
+    if settings.steps:
+        sentences.append(f"Each event is averaged into {settings.steps} steps, which keep its order.")
+    if settings.n_regions:
+        sentences.append("Those are of the regions' own series, to which the transformer adds a correction.")
     if not settings.n_layers:
         sentences.append("The transformer has no layers.")
     if settings.reads_anatomy:

@@ -29,6 +29,8 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
         batch_size, weight_decay: Of every stage.
         validation_share, patience: The people set apart, and the epochs to wait for a better loss on them.
         context: In "default", the frames on each side of a window that stage 2 predicts.
+        same_stimulus: In "default", a label column. Scans with one value of it met the same stimulus, frame
+            for frame, and pre-training learns what their responses have in common.
         channels, blocks, voxel_channel: In "paper", the encoder's sizes, and whether it sees z-scores.
         l1_loss, intensity_loss, perceptual_loss: In "paper", the terms of reconstruction.
         perceptual_weights: In "paper", a hub name or a safetensors file, of VGG16 or ResNet-18.

@@ -34,6 +34,7 @@ class Parameters(WithAtlas):
     patience: Count | None = None
     validation_share: Share | None = None
     context: Count | None = None
+    same_stimulus: str | None = None
 
     channels: Count | None = None
     blocks: tuple[Natural, ...] | None = None
@@ -82,7 +83,15 @@ _OF_ARCHITECTURE = (
     *("width", "n_layers", "n_heads", "feedforward", "norm"),
 )
 _OF_PRETRAINING = (
-    *("reconstruct", "context", "l1_loss", "intensity_loss", "perceptual_loss", "perceptual_weights"),
+    *(
+        "reconstruct",
+        "context",
+        "same_stimulus",
+        "l1_loss",
+        "intensity_loss",
+        "perceptual_loss",
+        "perceptual_weights",
+    ),
     *("two_step", "stage1_epochs", "stage2_epochs", "pretrain_learning_rate", "pretrain_dropout"),
 )
 _SAMPLES_AT_BASE_RATE, _MOST_BOOST = 300, 6
@@ -123,6 +132,9 @@ def resolve(
     elif not pretrain:
         fixed |= dict.fromkeys(_OF_PRETRAINING, "tff-vanilla is not pre-trained")
         preset = replace(preset, stage1_epochs=0, stage2_epochs=0, perceptual_loss=False)
+    elif "same_stimulus" in given and name == "default":
+        fixed |= dict.fromkeys(("context", "stage1_epochs"), "pre-training across people has no part for it")
+        preset = replace(preset, stage1_epochs=0)
     for key, reason in fixed.items():
         if key in given and not np.array_equal(given[key], getattr(preset, key)):
             raise InputError(f"{key} is {given[key]}, but {reason}. Leave it unset.")
@@ -152,7 +164,7 @@ def _inapplicable(preset: TFFSettings, geometry: Geometry) -> dict[str, str]:
     """Why each parameter that this preset and these scans leave no part to has none."""
     if preset.preset == "default":
         return dict.fromkeys(_OF_PAPER, "only --preset paper has that setting")
-    reasons = {"context": "the paper preset reconstructs a window, and predicts no context"}
+    reasons = dict.fromkeys(("context", "same_stimulus"), "the paper preset reconstructs each window")
     if not isinstance(geometry, Volume):
         reasons |= dict.fromkeys(_OF_VOLUMES, "that is for volumes, and these are series or surfaces")
     return reasons

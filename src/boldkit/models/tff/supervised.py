@@ -97,9 +97,7 @@ class TFFSupervised(TFFBase, WindowedModel):
         """Choose what the head reads, and fit it in closed form to the examples at `rows`."""
         start = HeadStart(backbone, self.masker_, examples.at(rows), runtime.device, self.random_state)
         readouts = [settings.readout]
-        # A frame's place in a window means something only if the window is the whole event.
-        is_whole = 1 < max(scan.n_frames for scan in examples.scans) <= settings.window
-        if self.readout is None and settings.readout == "mean" and is_whole:
+        if self.readout is None and settings.readout == "mean" and settings.window > 1:
             readouts.append("positions")
         settings = start.choose(settings, readouts, FOCUSES if self.focus is None else [self.focus])
         with seeded(self.random_state):
@@ -122,7 +120,7 @@ class TFFSupervised(TFFBase, WindowedModel):
         return list(map(self._in_units, self._read(study, network, network.read_out)))
 
     def _explain(self, study: Study, maps: Sequence[MapModel] = ()) -> Attribution:
-        masker, window = self._masker_for(study), self._settings.window
+        masker, window = self._masker_for(study), self._settings.span
         values = importance(
             self._network(), maps, masker, study, window, self._runtime(), self.usual_anatomy_
         )

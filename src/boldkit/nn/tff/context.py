@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldkit.linear.components import innovations
 from boldkit.nn.tff.inference import frame_vectors
 from boldkit.nn.tff.inputs import Packed
 from boldkit.nn.tff.network import Backbone, Masker
@@ -132,10 +133,3 @@ class Context(TFFObjective):
                 row += len(series)
         self.backbone.cpu()
         return news.div_(news.norm() / news.numel() ** 0.5 + 1e-12).cumsum_(dim=0)
-
-
-def innovations(series: Tensor, whitening: Tensor) -> Tensor:
-    """Of a (frames, columns) series of any length: each frame, given as many as the matrix reaches back."""
-    order = min(len(whitening), len(series))
-    first = whitening[: order - 1, : order - 1] @ series[: order - 1]
-    return torch.cat([first, series.unfold(0, order, 1) @ whitening[order - 1, :order]])

@@ -30,8 +30,8 @@ class Finetuning(TFFObjective, Supervision):
         # One window of a long sample says little, and a head that had to trust it would learn to say nothing.
         typical = int(np.median([scan.n_frames for scan in labels.scans]))
         most = 1 if settings.readout == "summary" else min(_WINDOWS_IN_EXAMPLE, settings.batch_size)
-        self.together = int(np.clip(typical // settings.window, 1, most))
-        super().__init__(self.name, network, labels, settings.window, settings.batch_size // self.together)
+        self.together = int(np.clip(typical // settings.span, 1, most))
+        super().__init__(self.name, network, labels, settings.span, settings.batch_size // self.together)
 
     def plan(self, rng: np.random.Generator) -> list[list[Any]]:
         scans, settings = self.labels.scans, self.settings

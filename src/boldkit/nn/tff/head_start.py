@@ -3,26 +3,31 @@
 A small study cannot teach a head from zero before the backbone has memorised its people.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from boldkit.linear.focused import MOST_SAMPLES, fit_focused
-from boldkit.linear.heads import Head
+from boldkit.linear.focused import MOST_SAMPLES, fit_blocks
 from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.screening import explained_shares
+from boldkit.linear.tangent_space import shrunk, whitener
+from boldkit.linear.templates import fit_ridge_or_templates
 from boldkit.linear.tuning import choose
 from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inference import in_batches
+from boldkit.nn.tff.leads import learn_lag_filter
 from boldkit.nn.tff.maps import MapModel, fit_maps
-from boldkit.nn.tff.network import Backbone, Masker
+from boldkit.nn.tff.network import Backbone, Embedder, Masker
 from boldkit.nn.tff.pooled import Gain
-from boldkit.nn.tff.readouts import Readout, product_prior
+from boldkit.nn.tff.principal import whiten_time
+from boldkit.nn.tff.readouts import Readout
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.dependence import tuning_units
 from boldkit.sampling.holdout import inner_splits
@@ -31,7 +36,12 @@ from boldkit.study import Scan, windows
 FOCUSES = (0.0, 1.0, 2.0)
 """Powers of the share of a cell's variance that the target explains, to use as its gain."""
 _SAMPLES_TO_CHOOSE = 1_000
-_MOST_ROWS = 20_000
+_MOST_ROWS, _MOST_VALUES = 20_000, 2**28
+MOST_STEPS = 12
+_MOST_REGIONS, _SCANS_TO_WHITEN = 512, 200
+_DAMPING = 3.0
+# Pre-training's changes to a series serve its own objective, so they start small beside the connectome.
+_TRANSFORMER_SHARE = 0.1
 _FRAMES_TO_SETTLE = 20_000
 # CLS holds anatomy at this many times its log odds, so that the layers' own changes are small beside it.
 _ANATOMY_SCALE = 8.0
@@ -47,6 +57,7 @@ class HeadStart:
     device: torch.device
     seed: int
     anatomy: MapModel | None = None
+    _products: Embedder | None = None
 
     @torch.no_grad()
     def choose(self, settings: TFFSettings, readouts: Sequence[str], focuses: Sequence[float]) -> TFFSettings:
@@ -56,7 +67,69 @@ class HeadStart:
             kinds = ["anatomy"] if settings.anatomy == "token" and not settings.events else []
             maps, self.examples = fit_maps(kinds, self.masker, self.examples)
             self.anatomy = next(iter(maps), None)
-            return replace(settings, readout="products", focus=0.0, reads_anatomy=bool(maps))
+            return replace(self._for_products(settings), focus=0.0, reads_anatomy=bool(maps))
+        if "positions" in readouts and max(scan.n_frames for scan in self.examples.scans) > settings.window:
+            return self._for_long_events(settings, readouts, focuses)
+        return self._for_patterns(settings, readouts, focuses)
+
+    def _for_products(self, settings: TFFSettings) -> TFFSettings:
+        is_row = isinstance(self.backbone.encoder, Gain)
+        regions = self.masker.shape[2] if is_row and self.masker.shape[2] <= _MOST_REGIONS else 0
+        rank = min(settings.width, _MOST_REGIONS // 2)
+        settings = replace(settings, readout="products", rank=rank, n_regions=regions, damping=_DAMPING)
+        self._products = network = self._network(settings)
+        readout, some = network.readout, self.examples.at(self.examples.thinned(_SAMPLES_TO_CHOOSE))
+        if regions:
+            assert isinstance(self.backbone.projection, nn.Linear)
+            weight = self.backbone.projection.weight.cpu()
+            readout.decoding.copy_(_TRANSFORMER_SHARE * torch.linalg.pinv(weight, rtol=1e-3).T)
+
+        def series(scan: Scan) -> tuple[Tensor, Tensor]:
+            spans, parts = [(scan, *span) for span in windows(scan, settings.window, settings.window)], []
+            for batch in in_batches(self.backbone, self.masker, spans, self.device):
+                tokens = network.tokens(inputs := network.frame_vectors(batch), batch.valid)[0][:, 1:]
+                values = readout.series(tokens, self.backbone.transformer, inputs)
+                parts += [window[valid].cpu() for window, valid in zip(values, batch.valid, strict=True)]
+            return torch.cat(parts), pad_sequence(parts, batch_first=True)
+
+        few = [series(some.scans[place])[0] for place in some.thinned(_SCANS_TO_WHITEN)]
+        centre = torch.cat(few).mean(dim=0)
+        spread = torch.cat(few).std(dim=0).clamp(min=1e-3)[:, None]
+        # As in tangent space. The arithmetic mean would leave much of what people differ in unwhitened.
+        basis = (
+            torch.from_numpy(whitener((shrunk(scan.numpy()) for scan in few), geometric=True)).float()
+            / spread
+        )
+        basis = basis[:, : readout.rank] / ((torch.cat(few) - centre) @ basis).std().clamp(min=1e-6)
+        readout.centre.copy_(centre)
+        readout.basis.copy_(basis)
+        if settings.window < 3:
+            return settings
+        whitened = (series(scan)[1] @ basis for scan in some.scans)
+        return replace(
+            settings,
+            lag_filter=learn_lag_filter(whitened, some.targets, len(set(some.groups)), settings.window),
+        )
+
+    def _for_long_events(
+        self, settings: TFFSettings, readouts: Sequence[str], focuses: Sequence[float]
+    ) -> TFFSettings:
+        """A frame's place means something only if the window is the whole event, so it is read in steps."""
+        scans, before = self.examples.scans, copy.deepcopy(self.backbone.transformer.state_dict())
+        steps = min(int(np.median([scan.n_frames for scan in scans])), settings.window, MOST_STEPS)
+        stepped = replace(settings, steps=steps)
+        if self.backbone.transformer.norms_first:
+            whiten_time(self.backbone, self.masker, stepped, scans, self.device, self.seed)
+        stepped = self._for_patterns(stepped, readouts, focuses)
+        if stepped.readout == "positions":
+            return stepped
+        self.backbone.transformer.load_state_dict(before)
+        return replace(stepped, steps=0)
+
+    def _for_patterns(
+        self, settings: TFFSettings, readouts: Sequence[str], focuses: Sequence[float]
+    ) -> TFFSettings:
+        network = self._network(settings)
         if not isinstance(self.backbone.encoder, Gain):
             focuses = [0.0]
         if len(readouts) * len(focuses) == 1:
@@ -74,7 +147,7 @@ class HeadStart:
             for train, held in splits:
                 if focus or not features:
                     self._gain().copy_(gain * self._focused(responses[train], some.targets[train], focus))
-                    features = self._features(modules, some.scans, settings)
+                    features = self._features(network, modules, some.scans, settings)
                 inner = groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
                 for kind, values in zip(readouts, features, strict=True):
                     head = fit_ridge(values[train], some.targets[train], inner).head
@@ -93,27 +166,31 @@ class HeadStart:
             self._gain().mul_(
                 self._focused(self._responses(examples.scans), examples.targets, settings.focus)
             )
-        if settings.readout == "products":
-            settle_products(readout, self.backbone, self.masker, examples.scans, self.device, self.seed)
-        (features,) = self._features([readout], examples.scans, settings)
-        network.cpu()
-        used = examples.thinned(MOST_SAMPLES if settings.readout == "products" else _MOST_ROWS)
-        some = examples.at(used)
-        if settings.readout == "products":
-            prior = product_prior(settings.width, lagged=True)
-            ridge = fit_focused(list(features[used, None]), some.targets, some.groups, some.offsets, prior)
+        if self._products:
+            readout.load_state_dict(self._products.readout.state_dict())
+        most = min(MOST_SAMPLES, _MOST_VALUES // readout.size) if self._products else _MOST_ROWS
+        some = examples.at(used := examples.thinned(most))
+        (features,) = self._features(network, [readout], some.scans, settings)
+        if self._products:
+            ridge = fit_blocks(features, readout.blocks, some.targets, some.groups, some.offsets)
             weights, intercept, held_out = ridge.weights, ridge.intercept, ridge.held_out
             offsets = ridge.offset_factor * examples.offsets
         else:
-            tuned = fit_ridge(features[used], some.targets, tuning_units(some.scans))
-            weights, intercept = _as_layer(tuned.head)
+            tuned = fit_ridge_or_templates(features, some.targets, tuning_units(some.scans), self.seed)
+            weights, intercept = tuned.head.as_layer()
             held_out, offsets = (tuned.head.inverse_temperature or 1.0) * tuned.held_out, 0 * examples.offsets
+        outputs = np.zeros(examples.offsets.shape)
+        outputs[used] = held_out
+        rest = np.setdiff1d(np.arange(len(outputs)), used)
+        for rows in np.split(rest, np.arange(most, len(rest), most)) if len(rest) else ():
+            outputs[rows] = (
+                self._features(network, [readout], examples.at(rows).scans, settings)[0] @ weights + intercept
+            )
+        network.cpu()
         network.head.weight[:, : readout.size] = torch.from_numpy(weights.T)
         network.head.bias[:] = torch.from_numpy(intercept)
         if self.anatomy is not None:
             self._route_anatomy(network, self.anatomy.times(ridge.offset_factor))
-        outputs = features @ weights + intercept
-        outputs[used] = held_out
         return np.asarray(outputs + offsets)
 
     def _route_anatomy(self, network: Predictor, model: MapModel) -> None:
@@ -127,6 +204,11 @@ class HeadStart:
         network.anatomy.bias[:] = torch.from_numpy(-centre @ inward)
         network.head.weight[:, -count:] = torch.from_numpy(back.T / _ANATOMY_SCALE)
         network.head.bias.add_(torch.from_numpy(model.intercept + centre @ model.weights))
+
+    def _network(self, settings: TFFSettings) -> Embedder:
+        network = Embedder(settings, self.masker.shape)
+        network.backbone = self.backbone
+        return network.to(self.device).eval()
 
     def _gain(self) -> torch.Tensor:
         encoder = self.backbone.encoder
@@ -144,18 +226,18 @@ class HeadStart:
         return torch.from_numpy(gains / np.sqrt(np.mean(gains**2))).float().to(self.device)
 
     def _features(
-        self, readouts: list[Readout], scans: Sequence[Scan], settings: TFFSettings
+        self, network: Embedder, readouts: list[Readout], scans: Sequence[Scan], settings: TFFSettings
     ) -> list[np.ndarray]:
         """For each readout, (samples, features) averaged over each sample's windows."""
-        by_sample = [windows(scan, settings.window, settings.stride) for scan in scans]
+        by_sample = [windows(scan, settings.span, settings.stride) for scan in scans]
         spans = [(scan, *span) for scan, of_scan in zip(scans, by_sample, strict=True) for span in of_scan]
         counts = torch.tensor(list(map(len, by_sample)))
         owners, done = torch.repeat_interleave(counts), 0
         sums = [torch.zeros(len(scans), readout.size) for readout in readouts]
         for batch in in_batches(self.backbone, self.masker, spans, self.device):
-            tokens = self.backbone.forward_features(batch)[:, 1:]
+            tokens, valid = network.tokens(inputs := network.frame_vectors(batch), batch.valid)
             for readout, total in zip(readouts, sums, strict=True):
-                values = readout(tokens, batch.valid, self.backbone.transformer).cpu()
+                values = readout(tokens[:, 1:], valid, self.backbone.transformer, inputs).cpu()
                 total.index_add_(0, owners[done : done + len(tokens)], values)
             done += len(tokens)
         return [total.div_(counts[:, None]).numpy() for total in sums]
@@ -170,16 +252,9 @@ def settle_products(
     device: torch.device,
     seed: int,
 ) -> None:
-    spans = spread_windows(scans, readout.window, _FRAMES_TO_SETTLE // readout.window, seed)
+    spans = spread_windows(scans, window := readout.settings.window, _FRAMES_TO_SETTLE // window, seed)
     series = [
         backbone.transformer.in_time(backbone.forward_features(batch)[:, 1:])[batch.valid]
         for batch in in_batches(backbone, masker, spans, device)
     ]
     readout.settle(torch.cat(series))
-
-
-def _as_layer(head: Head) -> tuple[np.ndarray, np.ndarray]:
-    inverse_temperature = head.inverse_temperature or 1.0
-    return inverse_temperature * head.weights, inverse_temperature * (
-        head.intercept - head.centre @ head.weights
-    )

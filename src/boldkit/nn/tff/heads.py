@@ -1,6 +1,7 @@
 """From windows to outputs: stage 3's network, and a linear head on the frames alone."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor, nn
 
 from boldkit.nn.tff.inputs import Windows
 from boldkit.nn.tff.network import Embedder, FrameEncoder
-from boldkit.nn.tff.readouts import POOLINGS
 from boldkit.nn.tff.settings import TFFSettings
 
 
@@ -29,7 +29,7 @@ class Predictor(Embedder):
 
     def forward(self, batch: Windows) -> Tensor:
         """(windows, outputs)."""
-        return self.read_out(self.backbone.frame_vectors(batch), batch.valid, batch.mean)
+        return self.read_out(self.frame_vectors(batch), batch.valid, batch.mean)
 
     def read_out(self, vectors: Tensor, valid: Tensor, mean: Tensor | None = None) -> Tensor:
         """The same, from the frames' vectors. `mean` is the mean image: (windows or 1, 1, x, y, z)."""
@@ -43,30 +43,31 @@ class Predictor(Embedder):
         return self.backbone.transformer(vectors, valid, slice(1))[:, 0]
 
     def _features(self, vectors: Tensor, valid: Tensor, mean: Tensor | None) -> Tensor:
-        transformer = self.backbone.transformer
         if self.readout.kind == "summary":
             return self.summarise(vectors, valid)
-        if self.anatomy is None or mean is None:
-            return self.readout(transformer(vectors, valid, slice(1, None)), valid, transformer)
-        # So few values cannot tell the training people apart, as a whole mean image would.
-        with torch.autocast(vectors.device.type, enabled=False):
-            anatomy = self.anatomy(mean.flatten(1))
-        count = anatomy.shape[1]
-        summary = nn.functional.pad(anatomy, (0, self.backbone.width - count))
-        tokens = transformer(vectors, valid, summary=summary)
-        return torch.cat([self.readout(tokens[:, 1:], valid, transformer), tokens[:, 0, :count]], dim=1)
+        summary, count = None, 0
+        if self.anatomy is not None and mean is not None:
+            # So few values cannot tell the training people apart, as a whole mean image would.
+            count = self.anatomy.out_features
+            with torch.autocast(vectors.device.type, enabled=False):
+                summary = nn.functional.pad(self.anatomy(mean.flatten(1)), (0, self.backbone.width - count))
+        tokens, valid = self.tokens(vectors, valid, summary)
+        pooled = self.readout(tokens[:, 1:], valid, self.backbone.transformer, vectors)
+        return torch.cat([pooled, tokens[:, 0, :count]], dim=1) if count else pooled
 
 
 class LinearProbe(nn.Module):
     """(features, outputs) weights on the pooled vectors of a frozen encoder, for their gradients."""
 
-    def __init__(self, encoder: FrameEncoder, pooling: str, weights: np.ndarray) -> None:
+    def __init__(
+        self, encoder: FrameEncoder, pooling: Callable[[Tensor, Tensor], Tensor], weights: np.ndarray
+    ) -> None:
         super().__init__()
         self.backbone, self.pooling, self.outputs = encoder, pooling, weights.shape[1]
         self.weights = nn.Parameter(torch.tensor(weights, dtype=torch.float32), requires_grad=False)
 
     def forward(self, batch: Windows) -> Tensor:
-        return POOLINGS[self.pooling](self.backbone.frame_vectors(batch), batch.valid) @ self.weights
+        return self.pooling(self.backbone.frame_vectors(batch), batch.valid) @ self.weights
 
 
 def _zeros(inputs: int, outputs: int) -> nn.Linear:

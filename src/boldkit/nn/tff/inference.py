@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from boldkit.nn.tff.inputs import Window, Windows
-from boldkit.nn.tff.network import FrameEncoder, Masker
+from boldkit.nn.tff.network import Embedder, FrameEncoder, Masker
 from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.storable import storable
 from boldkit.study import Scan, windows
@@ -48,7 +48,7 @@ class FittedEncoder:
         return restored(partial(FrameEncoder, self.settings, self.masker.shape), self.weights)
 
 
-def frame_vectors(encoder: FrameEncoder, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:
+def frame_vectors(encoder: FrameEncoder | Embedder, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:
     """(frames, width). Each frame is encoded once, however many windows hold it."""
     step = max(encoder.frames_per_pass(runtime.device), _MIN_FRAMES_READ)
     parts = [[(scan, start, min(start + step, scan.n_frames))] for start in range(0, scan.n_frames, step)]

@@ -85,14 +85,18 @@ class VolumeMasker:
     size: tuple[int, ...]
     usual_deviation: np.ndarray
     """(voxels,) mean over scans of each voxel's deviation, relative to the scan's median."""
+    unit: float = 0.0
+    """What activation maps are divided by. Other images are scaled each by itself."""
 
     @classmethod
-    def learn(cls, scans: Sequence[Scan], space: Volume, size: tuple[int, ...]) -> "VolumeMasker":
+    def learn(
+        cls, scans: Sequence[Scan], space: Volume, size: tuple[int, ...], unit: float = 0.0
+    ) -> "VolumeMasker":
         corner = space.indices.min(axis=0) - (np.array(size) - extent_of(space)) // 2
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (space.view(scan).std for scan in stored)
         usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
-        return cls(space, tuple(corner.tolist()), size, np.maximum(usual, 1e-3, dtype=np.float32))
+        return cls(space, tuple(corner.tolist()), size, np.maximum(usual, 1e-3, dtype=np.float32), unit)
 
     @cached_property
     def _axes(self) -> list[int]:
@@ -173,9 +177,8 @@ class VolumeMasker:
             view = self.space.view(scan)
             mean, std = view.mean[view.covered], view.std[view.covered]
             spread = float(np.sqrt(mean.var(dtype=float) + np.square(std).mean(dtype=float))) or 1.0
-            self._scalings[scan.folder] = Scaling(
-                float(mean.mean(dtype=float)), spread, median_deviation(std)
-            )
+            centre, spread = (0.0, self.unit) if self.unit else (float(mean.mean(dtype=float)), spread)
+            self._scalings[scan.folder] = Scaling(centre, spread, median_deviation(std))
         return self._scalings[scan.folder]
 
     @cached_property

@@ -14,9 +14,10 @@ from boldkit.nn.tff.inputs import VolumeMasker, Windows, extent_of
 from boldkit.nn.tff.layers import MAX_FOLD
 from boldkit.nn.tff.patches import Patches
 from boldkit.nn.tff.pooled import PooledMasker, Row
-from boldkit.nn.tff.readouts import Readout, frame_means
+from boldkit.nn.tff.readouts import Readout, frame_means, in_steps
 from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
 from boldkit.nn.tff.transformer import Transformer
+from boldkit.sampling.kinds import sample_kind
 from boldkit.study import Scan
 
 Masker = VolumeMasker | PooledMasker
@@ -30,14 +31,17 @@ def learn_masker(
     scans: Sequence[Scan], geometry: Geometry, settings: EncoderSettings, crop: tuple[int, ...] | None = None
 ) -> Masker:
     """The mask, crop and scaling that this encoder reads scans through. `crop` is used if the brain fits."""
+    geometry.check(scans)
+    unit = 0.0
+    if settings.encoder != "convolutional" and sample_kind(scans) == "activation maps":  # scale is signal
+        unit = float(np.sqrt(np.mean([np.square(geometry.mean(scan), dtype=float).mean() for scan in scans])))
     if settings.encoder == "linear" or not isinstance(geometry, Volume):
-        geometry.check(scans)
-        return PooledMasker.learn(scans, geometry)
+        return PooledMasker.learn(scans, geometry, unit)
     size = extent_of(geometry)
     if crop and all(np.less_equal(size, crop) & np.less_equal(crop, geometry.grid.shape)):
         size = crop
     padded = tuple(side + -side % settings.patch if side > 1 else 1 for side in size)
-    return VolumeMasker.learn(scans, geometry, padded)
+    return VolumeMasker.learn(scans, geometry, padded, unit)
 
 
 def layout_of(settings: EncoderSettings, shape: tuple[int, ...]) -> Row | Patches | Pyramid:
@@ -130,16 +134,30 @@ class Embedder(nn.Module):
         self.backbone, self.readout = Backbone(settings, shape, dropout), Readout(settings)
         self.has_trained_transformer = 2 in settings.stages
 
-    def embed(self, vectors: Tensor, valid: Tensor) -> Tensor:
-        """(windows, values) from the (windows, frames, width) vectors: what a head would read."""
-        transformer = self.backbone.transformer
+    def frame_vectors(self, batch: Windows) -> Tensor:
+        """The backbone's. A head that reads regions also gets their z-scores, plain and scaled."""
+        vectors = self.backbone.frame_vectors(batch)
+        if not self.readout.settings.n_regions:
+            return vectors
+        return torch.cat([vectors, batch.voxel.flatten(2), (batch.amplitude * batch.voxel).flatten(2)], dim=2)
+
+    def frames_per_pass(self, device: torch.device) -> int:
+        return self.backbone.frames_per_pass(device)
+
+    def tokens(self, inputs: Tensor, valid: Tensor, summary: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """(windows, 1 + frames or steps, width), CLS first, and the mask of the others."""
+        vectors, valid = in_steps(inputs[..., : self.backbone.width], valid, self.readout.settings.steps)
+        return self.backbone.transformer(vectors, valid, summary=summary), valid
+
+    def embed(self, inputs: Tensor, valid: Tensor) -> Tensor:
+        """(windows, values) from `frame_vectors`: what a head would read."""
         if self.readout.kind == "summary":
-            return self.summarise(vectors, valid)
-        tokens = transformer(vectors, valid, slice(1, None))
-        pooled = self.readout(tokens, valid, transformer)
-        return (
-            torch.cat([frame_means(tokens, valid), pooled], 1) if self.readout.kind == "products" else pooled
-        )
+            return self.summarise(inputs, valid)
+        tokens, valid = self.tokens(inputs, valid)
+        pooled = self.readout(tokens[:, 1:], valid, self.backbone.transformer, inputs)
+        if self.readout.kind != "products":
+            return pooled
+        return torch.cat([frame_means(tokens[:, 1:], valid), pooled], dim=1)
 
     def summarise(self, vectors: Tensor, valid: Tensor) -> Tensor:
         """The mean token. CLS has no part in pre-training, so it would mean nothing yet."""

@@ -30,11 +30,13 @@ class PooledMasker:
     """(locations,) numbers of their cells."""
     usual_deviation: np.ndarray
     """(cells,) mean over the training scans of each cell's deviation, relative to the scan's median."""
+    unit: float = 0.0
+    """What activation maps are divided by. Other images are scaled each by itself."""
 
     @classmethod
-    def learn(cls, scans: Sequence[Scan], space: Geometry) -> "PooledMasker":
+    def learn(cls, scans: Sequence[Scan], space: Geometry, unit: float = 0.0) -> "PooledMasker":
         cell_of = space.patches(MOST_CELLS, scans)
-        cells = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32))
+        cells = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32), unit)
         stored = {scan.folder: scan for scan in scans}.values()
         deviations = (cells._frames.deviation(scan) for scan in stored)
         usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
@@ -88,6 +90,7 @@ class PooledMasker:
             centre, spread = (mean[covered > 0].mean(), mean[covered > 0].std()) if covered.any() else (0, 0)
             scan_deviation = median_deviation(np.asarray(scan.std))
             spread = float(np.hypot(spread, scan_deviation if std.any() else 0)) or 1.0
+            centre, spread = (0, self.unit) if self.unit else (centre, spread)
             self._statics[scan.folder] = np.array(
                 [
                     (mean - centre) * (covered > 0) / spread,

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from boldkit.linear.components import in_chunks, principal_components, time_whitening, varimax
 from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.inference import in_batches
-from boldkit.nn.tff.network import Autoencoder, FrameEncoder, Masker
+from boldkit.nn.tff.network import Autoencoder, Backbone, FrameEncoder, Masker
 from boldkit.nn.tff.pooled import Gain
+from boldkit.nn.tff.readouts import in_steps
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.study import Scan
 from boldkit.training import Runtime
@@ -35,12 +36,25 @@ def start_in_closed_form(
         decoding, centre = inverse
         network.expansion.weight[:] = nn.functional.pad(decoding, (0, settings.width - decoding.shape[1]))
         network.expansion.bias[:] = centre
-    spans = spread_windows(scans, settings.window, _MOST_FRAMES * 2 // settings.window, seed)
+    whiten_time(backbone, masker, settings, scans, runtime.device, seed)
+
+
+@torch.no_grad()
+def whiten_time(
+    backbone: Backbone,
+    masker: Masker,
+    settings: TFFSettings,
+    scans: Sequence[Scan],
+    device: torch.device,
+    seed: int,
+) -> None:
+    """Set the transformer's whitening from these scans' windows, or their steps."""
+    spans = spread_windows(scans, settings.span, _MOST_FRAMES * 2 // settings.window, seed)
     parts = (
-        (backbone.frame_vectors(batch).cpu(), batch.valid.cpu())
-        for batch in in_batches(backbone, masker, spans, runtime.device)
+        in_steps(backbone.frame_vectors(batch).cpu(), batch.valid.cpu(), settings.steps)
+        for batch in in_batches(backbone.to(device), masker, spans, device)
     )
-    backbone.transformer.whitening.copy_(time_whitening(parts, settings.window))
+    backbone.transformer.whitening.copy_(time_whitening(parts, len(backbone.transformer.whitening)))
     backbone.cpu()
 
 
@@ -59,19 +73,7 @@ def project_on_components(
     """
     if not isinstance(backbone.projection, nn.Linear):
         return None
-    encoder = backbone.encoder
-    # Regions are few enough to afford more frames, which their weak components need.
-    most = _MOST_FRAMES * (4 if backbone.layout.code_size <= _CHUNK_FRAMES else 1)
-    spans = spread_windows(scans, _FRAMES_IN_A_ROW, most // _FRAMES_IN_A_ROW, seed)
-
-    def codes() -> Iterator[Tensor]:
-        for batch in in_batches(backbone, masker, spans, device):
-            yield encoder(backbone.channels(batch))[batch.valid.flatten()].cpu()
-
-    count = sum(stop - start for _, start, stop in spans)
-    centre = torch.stack([rows.sum(dim=0) for rows in codes()]).sum(dim=0) / count
-    chunks = in_chunks((rows - centre for rows in codes()), _CHUNK_FRAMES)
-    rows = principal_components(chunks, backbone.width, spare=2 * backbone.width)
+    rows, centre, count = components_of(backbone, masker, scans, device, seed, backbone.width)
     if not len(rows):  # nothing varies
         return None
     directions, spread = nn.functional.normalize(rows).T, rows.norm(dim=1) / count**0.5
@@ -81,13 +83,35 @@ def project_on_components(
     scale = spread + 0.01 * spread.mean() + 1e-6
     if not whiten:
         scale = scale.sqrt() * (spread.square() / scale).mean().sqrt()
-    encoding, rank = (directions / scale) @ rotation, len(rows)
-    weight, bias = torch.zeros_like(backbone.projection.weight), torch.zeros(backbone.width)
-    weight[:rank] = encoding.T
-    if isinstance(encoder, Gain):
-        encoder.centre.copy_(centre)
-    else:
-        bias[:rank] = -centre @ encoding
-    backbone.projection.weight.copy_(weight)
-    backbone.projection.bias.copy_(bias)
+    set_projection(backbone, (directions / scale) @ rotation, centre)
     return (directions * scale) @ rotation, centre
+
+
+def components_of(
+    backbone: FrameEncoder, masker: Masker, scans: Sequence[Scan], device: torch.device, seed: int, count: int
+) -> tuple[Tensor, Tensor, int]:
+    """The codes' principal components, their centre, and how many frames those come from."""
+    # Regions are few enough to afford more frames, which their weak components need.
+    most = _MOST_FRAMES * (4 if backbone.layout.code_size <= _CHUNK_FRAMES else 1)
+    spans = spread_windows(scans, _FRAMES_IN_A_ROW, most // _FRAMES_IN_A_ROW, seed)
+
+    def codes() -> Iterator[Tensor]:
+        for batch in in_batches(backbone, masker, spans, device):
+            yield backbone.encoder(backbone.channels(batch))[batch.valid.flatten()].cpu()
+
+    frames = sum(stop - start for _, start, stop in spans)
+    centre = torch.stack([rows.sum(dim=0) for rows in codes()]).sum(dim=0) / frames
+    chunks = in_chunks((rows - centre for rows in codes()), _CHUNK_FRAMES)
+    return principal_components(chunks, count, spare=2 * backbone.width), centre, frames
+
+
+def set_projection(backbone: FrameEncoder, encoding: Tensor, centre: Tensor) -> None:
+    """To (code size, up to width) weights of the centred codes."""
+    assert isinstance(backbone.projection, nn.Linear)
+    weight = nn.functional.pad(encoding, (0, backbone.width - encoding.shape[1])).T
+    backbone.projection.weight.copy_(weight)
+    backbone.projection.bias.zero_()
+    if isinstance(backbone.encoder, Gain):
+        backbone.encoder.centre.add_(centre.to(backbone.encoder.centre.device))
+    else:
+        backbone.projection.bias.copy_(-weight @ centre)

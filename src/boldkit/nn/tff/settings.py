@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from boldkit.parameters import Settings
 from boldkit.storable import storable
+from boldkit.study.windows import WHOLE
 
 VGG16 = "timm/vgg16.tv_in1k"
+PRODUCT_RANK = 64
 
 
 @storable
@@ -37,6 +39,7 @@ class TFFSettings(EncoderSettings):
     reconstruct: str = "voxel"
     context: int = 32
     """With 0, stage 2 reconstructs the window itself, as published."""
+    same_stimulus: str | None = None
     l1_loss: bool = True
     intensity_loss: bool = False
     perceptual_loss: bool = False
@@ -66,6 +69,18 @@ class TFFSettings(EncoderSettings):
     """Whether the samples are events."""
     reads_anatomy: bool = False
     """Whether the mean image earned its place in the summary token."""
+    steps: int = 0
+    """Unless 0, a long event is read whole, and averaged into this many steps."""
+    rank: int = PRODUCT_RANK
+    n_regions: int = 0
+    """The products are of that many components, or if there are `n_regions` of the regions themselves."""
+    damping: float = 0.0
+    lag_filter: tuple[float, ...] = (1.0,)
+
+    @property
+    def span(self) -> int:
+        """The frames that are read at a time."""
+        return WHOLE if self.steps else self.window
 
     @property
     def stages(self) -> dict[int, int]:

@@ -1,16 +1,19 @@
 """Stages 1 and 2 in order, and the schedule that every stage follows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from boldkit.nn.tff.agreement import Agreement
 from boldkit.nn.tff.context import Context
+from boldkit.nn.tff.footage import Footage, footage_of, project_on_shared
 from boldkit.nn.tff.inputs import VolumeMasker
 from boldkit.nn.tff.network import Autoencoder, Masker
 from boldkit.nn.tff.perceptual import PerceptualLoss
 from boldkit.nn.tff.pretraining import Pretraining, target_of
-from boldkit.nn.tff.principal import start_in_closed_form
+from boldkit.nn.tff.principal import start_in_closed_form, whiten_time
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.holdout import hold_out
 from boldkit.study import Scan, Study, windows
@@ -31,6 +34,8 @@ class Pretrained:
 
 
 def pretrain(masker: Masker, settings: TFFSettings, scans: Study, runtime: Runtime, seed: int) -> Pretrained:
+    if settings.same_stimulus:
+        return _across_people(masker, settings, scans, runtime, seed)
     is_paper, stages = settings.preset == "paper", settings.stages
     perceptual = PerceptualLoss(settings.perceptual_weights) if settings.perceptual_loss else None
     share = settings.pretrain_validation_share if stages else 0
@@ -52,6 +57,32 @@ def pretrain(masker: Masker, settings: TFFSettings, scans: Study, runtime: Runti
     if stages and isinstance(masker, VolumeMasker):
         slices = _slices(network, masker, settings, held[0] if held else kept[0], runtime.device)
     return Pretrained(network, history, slices)
+
+
+def _across_people(
+    masker: Masker, settings: TFFSettings, scans: Study, runtime: Runtime, seed: int
+) -> Pretrained:
+    """A trial on the first part of the footage finds how many epochs help on the rest. Then all is used."""
+    stimuli = footage_of(scans, str(settings.same_stimulus))
+
+    def trained(kept: Sequence[Footage], held: Sequence[Footage], epochs: int) -> tuple[Autoencoder, History]:
+        with seeded(seed):
+            network = Autoencoder(settings, masker.shape)
+        project_on_shared(network.backbone.to(runtime.device).eval(), masker, kept, runtime.device, seed)
+        whiten_time(network.backbone, masker, settings, scans, runtime.device, seed)
+        if not epochs:
+            return network, []
+        objective = Agreement(network.backbone, masker, settings, kept, held, runtime.device)
+        schedule = schedule_of(settings, epochs, settings.pretrain_learning_rate)
+        return network, train(objective, replace(schedule, warmup=0.0, final_rate=1.0), runtime, seed + 2)
+
+    epochs, history = settings.stages.get(2, 0), {}
+    if epochs:
+        early, late = zip(*(footage.split() for footage in stimuli), strict=True)
+        history["Trial of stage 2"] = trial = trained(early, late, epochs)[1]
+        epochs = int(min(trial, key=lambda row: row.get("validation_loss", 0))["epoch"])
+    network, rows = trained(stimuli, [], epochs)
+    return Pretrained(network, history | ({Agreement.name: rows} if rows else {}), {})
 
 
 def schedule_of(settings: TFFSettings, epochs: int, learning_rate: float) -> Schedule:

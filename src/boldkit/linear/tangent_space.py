@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
-from boldkit.features.connectomes import edges
+from boldkit.linear.connectomes import edges
 from boldkit.study.scaling import standardised
 
 _MIN_SHRINKAGE = 1e-3
