@@ -133,7 +133,9 @@ def in_folds(
     **target: Any,
 ) -> list[Split]:
     """The first `used` of so many folds of the groups. Where that is all of them, the seed deals them."""
-    study = boldkit.load_study(real(name) / manifest, out=place.folder / f"{name}-{manifest}-{place.validation}", select=select)
+    study = boldkit.load_study(
+        real(name) / manifest, out=place.folder / f"{name}-{manifest}-{place.validation}", select=select
+    )
     samples = boldkit.samples(with_alignment_scans(study, align_on), **target)
     deal = SPLIT_SEED + place.seed * (used == folds)
     fold_of = np.random.default_rng(deal).permutation(samples.groups.max() + 1)[samples.groups] % folds

@@ -40,8 +40,8 @@ def test_copies_of_one_person_are_no_evidence():
     people = np.repeat(np.arange(20), 3)
     rows = list(rng.standard_normal((20, 1, 200))[people])
     offsets = np.zeros((60, 2))
-    assert ridge.fit_focused(rows, people % 2, people, offsets).evidence < 3
-    assert ridge.fit_focused(rows, people % 2, np.arange(60), offsets).evidence > 3
+    assert ridge.FocusedRidge(rows, people).fit(people % 2, offsets).evidence < 3
+    assert ridge.FocusedRidge(rows, np.arange(60)).fit(people % 2, offsets).evidence > 3
 
 
 @given(seeds)

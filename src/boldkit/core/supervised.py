@@ -104,6 +104,17 @@ class Supervised(Estimator):
             held_out[held] = clone(self).fit(study[train], y[train]).decision_values(study[held])
         return held_out
 
+    def held_out_refitter(
+        self, train: Study, test: Study
+    ) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """From any labels of `train` to the `decision_values` for `test`, and what `fit_held_out` returns."""
+
+        def refit(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            held_out = (model := clone(self)).fit_held_out(train, y)
+            return model.decision_values(test), held_out
+
+        return refit
+
     def refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
         """For permutations: from any labels of `train` to the `outputs` for `test` of a fit to them."""
         return lambda y: clone(self).fit(train, y).outputs(test)

@@ -16,7 +16,7 @@ from boldkit.geometry import Attribution, Geometry, Volume
 from boldkit.linear.components import time_whitening
 from boldkit.loading import as_study
 from boldkit.nn.tff.footage import footage_of, project_on_shared
-from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, over_windows
+from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, in_batches, over_windows
 from boldkit.nn.tff.inputs import extent_of
 from boldkit.nn.tff.maps import image_of
 from boldkit.nn.tff.network import FrameEncoder, Masker, learn_masker
@@ -95,7 +95,7 @@ class FrameComponentFeatures(Features):
         series = torch.cat(
             [
                 in_steps(vectors[None], torch.ones(1, len(vectors), dtype=torch.bool), steps)[0]
-                for _, _, vectors in self._encoded(study, self.encoder.masker)
+                for vectors in self._encoded_in_batches(study)
             ]
         )
         whitening = time_whitening([(series, torch.ones(series.shape[:2], dtype=torch.bool))], steps)
@@ -111,7 +111,7 @@ class FrameComponentFeatures(Features):
     def training_rows(self, study: Study) -> list[np.ndarray]:
         """For each sample, (rows, features) without the maps. Single frames show what is noise."""
         rows = []
-        for _, scan, vectors in self._encoded(study, self.encoder.masker):
+        for scan, vectors in zip(study, self._encoded_in_batches(study), strict=True):
             if self.pooling_ == "means":
                 parts = vectors.tensor_split(min(_MOST_ROWS, len(vectors)))
                 rows.append(torch.stack([part.mean(dim=0) for part in parts]).numpy())
@@ -138,10 +138,23 @@ class FrameComponentFeatures(Features):
     def _pooled(self, read: Any, vectors: Tensor, scan: Scan) -> np.ndarray:
         return over_windows(read, vectors, scan, self.window, self.stride).numpy()
 
-    def _encoded(self, study: Study, masker: Masker | None = None) -> Iterator[tuple[Masker, Scan, Tensor]]:
-        """By default through a copy of the masker, so that what it keeps of these scans goes with them."""
+    def _encoded_in_batches(self, study: Study) -> Iterator[Tensor]:
+        """For training. A prediction must not depend on its company, even by rounding."""
+        masker, encoder = self.encoder.masker, self.encoder.module()
+        if self.sample_kind_ == "whole scans":
+            yield from (
+                frame_vectors(encoder, masker, scan, _CPU) for scan in track(study, "Encoding", len(study))
+            )
+            return
+        for batch in in_batches(encoder, masker, [(scan, 0, scan.n_frames) for scan in study], _CPU.device):
+            yield from (
+                rows[valid] for rows, valid in zip(encoder.frame_vectors(batch), batch.valid, strict=True)
+            )
+
+    def _encoded(self, study: Study) -> Iterator[tuple[Masker, Scan, Tensor]]:
+        """Through a copy of the masker, so that what it keeps of these scans goes with them."""
         check_kind(study, self.sample_kind_)
-        masker, encoder = masker or replace(self.encoder.masker), self.encoder.module()
+        masker, encoder = replace(self.encoder.masker), self.encoder.module()
         masker.space.check(study)
         for scan in track(study, "Encoding", len(study)):
             yield masker, scan, frame_vectors(encoder, masker, scan, _CPU)

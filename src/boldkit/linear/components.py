@@ -1,11 +1,14 @@
 """Principal components of rows that stream past, in memory that does not grow with their number."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
 _SMALLEST_VARIANCE = 1e-5  # of the largest; below it lies rounding error
+_FEW_COLUMNS = 1_500
 _TIME_FLOOR = 1e-3  # of a frame's variance, or filtered scans would have their rounding error amplified
 
 
@@ -26,7 +29,16 @@ def sketch(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Te
 
 def principal_components(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Tensor:
     """Up to (count, columns), strongest first, each as long as its singular value. Nothing is centred."""
-    rows = _components(sketch(chunks, count, spare), count).flip(0)
+    first = [next(chunks := iter(chunks))]
+    chunks = chain(first, chunks)
+    if first[0].shape[1] <= _FEW_COLUMNS:
+        rows = (
+            _of_products(sum((chunk.T @ chunk).double() for chunk in chunks), count)
+            .to(first[0].dtype)
+            .flip(0)
+        )
+    else:
+        rows = _components(sketch(chunks, count, spare), count).flip(0)
     variances = rows.square().sum(dim=1)
     return rows[variances > _SMALLEST_VARIANCE * variances[0]]
 
@@ -81,6 +93,10 @@ def varimax(loadings: Tensor) -> Tensor:
 def _components(rows: Tensor, rank: int) -> Tensor:
     """Weakest first, by way of the smaller side."""
     if rows.shape[1] < len(rows):
-        variances, directions = torch.linalg.eigh((rows.T @ rows).double())
-        return (directions * variances.clamp(min=0).sqrt())[:, -rank:].T.to(rows.dtype).contiguous()
+        return _of_products((rows.T @ rows).double(), rank).to(rows.dtype)
     return torch.linalg.eigh((rows @ rows.T).double()).eigenvectors[:, -rank:].T.to(rows.dtype) @ rows
+
+
+def _of_products(products: Any, rank: int) -> Tensor:
+    variances, directions = torch.linalg.eigh(products)
+    return (directions * variances.clamp(min=0).sqrt())[:, -rank:].T.contiguous()

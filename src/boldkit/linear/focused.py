@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 from sklearn.model_selection import GroupKFold
 
-from boldkit.linear.ridge import RidgePath
 from boldkit.linear.tuning import blend
 
 MOST_SAMPLES = 2_000
 _FOLDS = 10
 _CLEAR_Z = 3.0
+_MOST_KEPT_FEATURES = 1_500
 # Each feature is scaled by this power of its correlation with the target. 0 is plain ridge.
 _FOCUS = (0, 2, 6)
 _PENALTIES = (0.3, 3.0, 30.0)
@@ -23,7 +23,7 @@ _LUCK = np.repeat((0.0, 1.0, 1.5), len(_PENALTIES))
 
 @dataclass(frozen=True)
 class Focused:
-    """The averaged ridge model that `fit_focused` returns."""
+    """The averaged ridge model that `FocusedRidge.fit` returns."""
 
     weights: np.ndarray
     """(features, outputs). Outputs are log odds, or a standardised target."""
@@ -36,46 +36,108 @@ class Focused:
     """The best model's cross-validated correlation with the target, as a z-score."""
 
 
-def fit_focused(
-    rows: list[np.ndarray],
-    targets: np.ndarray,
-    groups: np.ndarray,
-    offsets: np.ndarray,
-    prior: np.ndarray | float = 1.0,
-) -> Focused:
-    """Learn what to add to the (samples, outputs) `offsets`. Integer targets are classes.
+class FocusedRidge:
+    """For any targets. Each sample has (rows, features), such as its frames, which are scored as their mean.
 
-    Each sample has (rows, features), such as its frames. Rows are fitted singly, and scored as their mean.
     `prior` says how likely each feature is to matter, up to 1.
     """
-    is_class = targets.dtype.kind != "f"
-    wanted = np.eye(offsets.shape[1], dtype=np.float32)[targets] if is_class else targets[:, None]
-    wanted = wanted - wanted.mean(axis=0)
-    owner = np.repeat(np.arange(len(rows)), [len(frames) for frames in rows])
-    features, means = np.concatenate(rows), np.array([frames.mean(axis=0) for frames in rows])
-    weights, intercepts = _ridges(features, wanted[owner], prior)
 
-    groups = np.unique(groups, return_inverse=True)[1]
-    scores = means @ weights + intercepts[:, None]
-    if groups.max() > 0:
-        for train, test in GroupKFold(min(_FOLDS, groups.max() + 1)).split(means, groups=groups):
-            inside = np.isin(owner, train)
-            fold_weights, fold_intercepts = _ridges(features[inside], wanted[owner[inside]], prior)
-            scores[:, test] = means[test] @ fold_weights + fold_intercepts[:, None]
-    sizes = np.sqrt(np.square(scores).mean(axis=(1, 2))) + 1e-12
-    correlations = (scores * wanted).mean(axis=(1, 2)) / (sizes * wanted.std() + 1e-12)
-    evidence = np.arctanh(correlations.clip(0, 0.999)) * np.sqrt(max(groups.max() - 2, 0)) - _LUCK
-    # Each model's share is its likelihood, so that a small study hedges and a large one chooses.
-    shares = special.softmax(np.square(evidence.clip(0)) / 2) / sizes
-    score = np.tensordot(shares, scores, 1)
-    slope, offset_factor, bias = blend(score, offsets, targets)
-    return Focused(
-        (slope * np.tensordot(shares, weights, 1)).astype(np.float32),
-        (slope * shares @ intercepts + bias).astype(np.float32),
-        (slope * score + bias).astype(np.float32),
-        offset_factor,
-        float(evidence.max()),
-    )
+    def __init__(
+        self, rows: Sequence[np.ndarray], groups: np.ndarray, prior: np.ndarray | float = 1.0
+    ) -> None:
+        self.counts, self.prior = np.array([len(frames) for frames in rows]), prior
+        self.owner, self.features = np.repeat(np.arange(len(rows)), self.counts), np.concatenate(rows)
+        self.means = (
+            self.features if len(self.features) == len(rows) else np.array([r.mean(axis=0) for r in rows])
+        )
+        self.groups = np.unique(groups, return_inverse=True)[1]
+        self.held = [np.zeros(0, int)]
+        if self.groups.max() > 0:
+            folds = GroupKFold(min(_FOLDS, self.groups.max() + 1)).split(self.means, groups=self.groups)
+            self.held += [test for _, test in folds]
+        self.moments: list[tuple[np.ndarray, np.ndarray]] = []
+        if self.features.shape[1] <= min(len(self.features), _MOST_KEPT_FEATURES):
+            centred = self.features - (centre := self.features.mean(axis=0, dtype=float))
+            products = centred.T @ centred
+            for held in self.held:
+                out = centred[np.isin(self.owner, held)]
+                shift = -out.sum(axis=0) / (count := len(centred) - len(out))
+                self.moments.append((centre + shift, products - out.T @ out - count * np.outer(shift, shift)))
+
+    def fit(self, targets: np.ndarray, offsets: np.ndarray) -> Focused:
+        """Learn what to add to the (samples, outputs) `offsets`. Integer targets are classes."""
+        is_class = targets.dtype.kind != "f"
+        wanted = np.eye(offsets.shape[1], dtype=np.float32)[targets] if is_class else targets[:, None]
+        wanted = wanted - wanted.mean(axis=0)
+        weights, intercepts = self._ridges(0, wanted)
+        scores = self.means @ weights + intercepts[:, None]
+        for fold, held in enumerate(self.held[1:], start=1):
+            fold_weights, fold_intercepts = self._ridges(fold, wanted)
+            scores[:, held] = self.means[held] @ fold_weights + fold_intercepts[:, None]
+        sizes = np.sqrt(np.square(scores).mean(axis=(1, 2), dtype=float)) + 1e-12
+        correlations = (scores * wanted).mean(axis=(1, 2), dtype=float) / (sizes * wanted.std() + 1e-12)
+        evidence = np.arctanh(correlations.clip(0, 0.999)) * np.sqrt(max(self.groups.max() - 2, 0)) - _LUCK
+        # Each model's share is its likelihood, so that a small study hedges and a large one chooses.
+        shares = special.softmax(np.square(evidence.clip(0)) / 2) / sizes
+        score = np.tensordot(shares, scores, 1)
+        slope, offset_factor, bias = blend(score, offsets, targets)
+        return Focused(
+            (slope * np.tensordot(shares, weights, 1)).astype(np.float32),
+            (slope * shares @ intercepts + bias).astype(np.float32),
+            (slope * score + bias).astype(np.float32),
+            offset_factor,
+            float(evidence.max()),
+        )
+
+    def _ridges(self, fold: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(models, features, outputs) weights and (models, outputs) intercepts, without the fold."""
+        counts = self.counts.astype(np.float32)
+        counts[self.held[fold]] = 0
+        wanted = wanted - counts @ wanted / counts.sum()
+        if self.moments:
+            centre, products = self.moments[fold]
+            spread = np.sqrt(products.diagonal().clip(0) / counts.sum())
+            with_targets = (self.means - centre.astype(np.float32)).T @ (counts[:, None] * wanted)
+        else:
+            inside = counts[self.owner] > 0
+            centred, wanted = self.features[inside], wanted[self.owner[inside]]
+            centred -= (centre := centred.mean(axis=0))
+            spread, with_targets = (
+                np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred)),
+                centred.T @ wanted,
+            )
+        spread = (spread + 0.1 * spread.mean() + 1e-6) / self.prior
+        relevance, weights = np.linalg.norm(with_targets, axis=1) / spread + 1e-12, []
+        for power in _FOCUS:
+            scale = (relevance / relevance.max()) ** power
+            kept = np.flatnonzero(scale > 1e-3)  # the others are lost under the penalty
+            factors, unit = (scale / spread)[kept, None].astype(np.float32), np.square(scale).sum()
+            found = np.zeros((len(_PENALTIES), *with_targets.shape), np.float32)
+            if self.moments:
+                matrix = products[np.ix_(kept, kept)] * factors * factors.T
+                found[:, kept] = factors * _solved(matrix, factors * with_targets[kept], unit)
+            else:
+                rows = (centred if len(kept) == len(scale) else centred[:, kept]) * factors.T
+                if len(kept) < len(rows):
+                    found[:, kept] = factors * _solved(rows.T @ rows, factors * with_targets[kept], unit)
+                else:
+                    found[:, kept] = factors * (
+                        rows.T @ _solved(rows @ rows.T, wanted, unit).astype(np.float32)
+                    )
+            weights.append(found)
+        stacked = np.concatenate(weights)
+        return stacked, -centre.astype(np.float32) @ stacked
+
+
+def _solved(products: np.ndarray, right: np.ndarray, unit: float) -> np.ndarray:
+    """(penalties, *right.shape)."""
+    found = []
+    for penalty in _PENALTIES:
+        matrix = products.astype(float)
+        matrix[np.diag_indices_from(matrix)] += penalty * unit
+        factor = linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+        found.append(linalg.cho_solve(factor, right, check_finite=False))
+    return np.array(found)
 
 
 def fit_blocks(
@@ -91,7 +153,7 @@ def fit_blocks(
     )
     for block in (block for block in blocks if features[:, block].size):
         earlier = total.held_out + total.offset_factor * offsets
-        ridge = fit_focused(list(features[:, None, block]), targets, groups, earlier)
+        ridge = FocusedRidge(list(features[:, None, block]), groups).fit(targets, earlier)
         if ridge.evidence >= min(total.evidence, _CLEAR_Z):
             kept, weights = ridge.offset_factor, ridge.offset_factor * total.weights
             weights[block] = ridge.weights
@@ -103,21 +165,3 @@ def fit_blocks(
                 max(total.evidence, ridge.evidence),
             )
     return total
-
-
-def _ridges(
-    features: np.ndarray, wanted: np.ndarray, prior: np.ndarray | float
-) -> tuple[np.ndarray, np.ndarray]:
-    """(models, features, outputs) weights and (models, outputs) intercepts."""
-    centre, spread = features.mean(axis=0), features.std(axis=0)
-    spread = (spread + 0.1 * spread.mean() + 1e-6) / prior
-    standard, wanted = (features - centre) / spread, wanted - wanted.mean(axis=0)
-    relevance = np.linalg.norm(standard.T @ wanted, axis=1) + 1e-12
-    weights = []
-    for power in _FOCUS:
-        scale = (relevance / relevance.max()) ** power
-        path, unit = RidgePath(standard * scale, np.ones(len(wanted))), np.square(scale).sum()
-        weights += [
-            path.head(wanted, penalty * unit).weights * (scale / spread)[:, None] for penalty in _PENALTIES
-        ]
-    return np.array(weights), -centre @ np.array(weights)

@@ -20,6 +20,7 @@ from boldkit.sampling.targets import as_columns, balancing_weights
 COUNTS = (1000, 300, 100, 30, 10)
 # In units of a voxel's variance.
 PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
+_EVENTS_AT_ONCE = 64
 
 Frames = Callable[[int, np.ndarray], np.ndarray]
 """From a sample's position and some columns to its (frames, columns) values."""
@@ -35,7 +36,7 @@ def fit_frame_ridge(
         for parts, head in zip(
             outputs.values(), _heads(means, frames, targets, train, [*outputs]), strict=True
         ):
-            parts.append(head.outputs(means[held]))
+            parts.append((means[held][:, head.selected] - head.centre) @ head.weights + head.intercept)
     (count, penalty), inverse_temperature, held_out = choose(outputs, splits, targets)
     head = next(_heads(means, frames, targets, np.arange(len(targets)), [(count, penalty)]))
     return Tuned(
@@ -57,9 +58,12 @@ def _heads(
     centre, intercept = shares @ chosen, shares @ wanted
     with_targets = (shares * (chosen - centre).T) @ (wanted - intercept)
     covariance = np.zeros((len(kept), len(kept)))
-    for place, share in zip(train, shares, strict=True):
-        deviations = frames(place, kept) - centre
-        covariance += (share / len(deviations) * deviations.T) @ deviations
+    for some in np.array_split(np.arange(len(train)), -(-len(train) // _EVENTS_AT_ONCE)):
+        parts = [frames(train[place], kept) - centre for place in some]
+        rows = np.vstack(
+            [part * np.sqrt(shares[place] / len(part)) for place, part in zip(some, parts, strict=True)]
+        )
+        covariance += rows.T @ rows
     solvers = {count: Solver(covariance[:count, :count]) for count in dict(grid)}
     for count, penalty in grid:
         variance = np.diag(covariance)[:count].mean() or 1.0

@@ -6,13 +6,13 @@ p of 1. With hat matrix H and residuals r, a group g left out of training would 
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from boldkit.linear.heads import Head, Tuned, centred_gram, column_blocks, weighted_rows
 from boldkit.linear.krylov import fit_large, is_large
-from boldkit.linear.tuning import calibrate, choose
+from boldkit.linear.tuning import MANY_OUTPUTS, calibrate, choose
 from boldkit.sampling.holdout import inner_splits
 from boldkit.sampling.targets import are_classes, as_columns, balancing_weights
 
@@ -117,7 +117,7 @@ class Tuner:
         self.kept = np.array(
             [solver.variances * solver.gains(tried_penalty * self.path.unit) for tried_penalty in self.tried]
         )
-        self._inverses: dict[int, np.ndarray] = {}
+        self._inverses: dict[tuple[int, int], np.ndarray] = {}
 
     def fit(self, targets: np.ndarray) -> Tuned:
         best, shift, held_out = self._tuned(targets)
@@ -133,32 +133,53 @@ class Tuner:
         fitted = self.kept[best][:, None] * (path.basis.T @ path.centred(wanted))
         return new @ fitted + path.shares @ wanted + shift, held_out
 
+    def outputs_by_gram(self, targets: np.ndarray, products: np.ndarray) -> np.ndarray:
+        """What `fit`'s head would give for samples with these products about the centre of `gram`."""
+        best, shift, _ = self._tuned(targets)
+        return (
+            self.path.outputs_by_gram(products, as_columns(targets), self.tried[best] * self.path.unit, 1)
+            + shift
+        )
+
     def _tuned(self, targets: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
         """The best penalty's place, what balances the classes' outputs, and the held-out outputs."""
         path, wanted = self.path, as_columns(targets)
         centred = path.centred(wanted)
-        shrunk = self.kept.T[:, :, None] * (path.basis.T @ centred)[:, None]
-        fitted = np.tensordot(path.basis, shrunk, 1).swapaxes(0, 1)  # (penalties, samples, outputs)
-        errors = centred - fitted
-        for rows in self.rows_by_size:
-            errors[:, rows] = self._left_out(rows, errors[:, rows])
-        best = int(np.square(errors).sum(axis=(1, 2)).argmin())
-        balanced = balancing_weights(targets) / len(targets)
-        shift = balanced @ ((centred - fitted[best]) / path.root)
-        return best, shift, wanted - errors[best] / path.root + shift
+        projected = path.basis.T @ centred
 
-    def _left_out(self, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """From (penalties, groups, size, outputs) residuals to the errors of fits without each group."""
+        @cache
+        def fit(place: int) -> tuple[float, np.ndarray, np.ndarray]:
+            residuals = centred - path.basis @ (self.kept[place][:, None] * projected)
+            errors = np.empty_like(residuals)
+            for rows in self.rows_by_size:
+                errors[rows] = self._left_out(place, rows, residuals[rows])
+            return float(np.vdot(errors, errors)), residuals, errors
+
+        places = range(len(self.tried))
+        if (
+            wanted.shape[1] > MANY_OUTPUTS
+        ):  # their summed error is smooth, so walking downhill finds its least
+            best, before = len(places) // 2, -1
+            while best != before:
+                before, best = best, min(places[max(best - 1, 0) : best + 2], key=lambda place: fit(place)[0])
+        else:
+            best = min(places, key=lambda place: fit(place)[0])
+        _, residuals, errors = fit(best)
+        shift = balancing_weights(targets) / len(targets) @ (residuals / path.root)
+        return best, shift, wanted - errors / path.root + shift
+
+    def _left_out(self, place: int, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """From one penalty's (groups, size, outputs) residuals to the errors of fits without each group."""
         size, path = rows.shape[1], self.path
-        if size in self._inverses:
-            return self._inverses[size] @ residuals
-        # The intercept is one more direction, and is never shrunk.
-        part = np.concatenate([path.basis[rows], path.root[rows] / np.linalg.norm(path.root)], axis=2)
-        rests = (np.eye(size) - (part * np.append(kept, 1)) @ part.transpose(0, 2, 1) for kept in self.kept)
-        if size > _LARGEST_KEPT_GROUP:
-            return np.array([np.linalg.solve(*pair) for pair in zip(rests, residuals, strict=True)])
-        self._inverses[size] = np.linalg.inv(list(rests))
-        return self._inverses[size] @ residuals
+        if (place, size) not in self._inverses:
+            # The intercept is one more direction, and is never shrunk.
+            part = np.concatenate([path.basis[rows], path.root[rows] / np.linalg.norm(path.root)], axis=2)
+            part *= np.sqrt(np.append(self.kept[place], 1))
+            rest = np.eye(size) - part @ part.transpose(0, 2, 1)
+            if size > _LARGEST_KEPT_GROUP:
+                return np.linalg.solve(rest, residuals)
+            self._inverses[place, size] = np.linalg.inv(rest)
+        return np.asarray(self._inverses[place, size] @ residuals)
 
 
 def fit_ridge(

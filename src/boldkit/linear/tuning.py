@@ -6,16 +6,19 @@ from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import brentq, minimize
+from scipy.special import softmax
 
 from boldkit.linear.heads import Tuned
 from boldkit.sampling.holdout import Split
-from boldkit.sampling.targets import are_classes, balancing_weights, loss, smoothed_labels
+from boldkit.sampling.targets import are_classes, balancing_weights, loss, on_smoothed_labels
 
 _INVERSE_TEMPERATURE_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
 _SLOPE_BOUNDS = (0.02, 20.0)
 _CLEAR_EXCESS = 2.5
 """Standard errors. On noise, a cross-validated slope varies about 1.4 times as much as its formula says."""
+
+MANY_OUTPUTS = 16
 
 Choice = TypeVar("Choice")
 
@@ -28,16 +31,16 @@ def calibrate(outputs: np.ndarray, targets: np.ndarray) -> tuple[float | None, f
         balancing_weights(targets),
         np.ascontiguousarray((outputs - outputs.max(axis=1)[:, None]).T),
     )
-    wanted = np.sum(smoothed_labels(targets, outputs.shape[1]).T * below, axis=0)
+    wanted = on_smoothed_labels(below.T, targets)
 
     def slope(power: float) -> float:
         """Of the loss, which is convex in the factor."""
-        odds = np.exp(np.exp(power) * below)
+        odds = np.exp(float(np.exp(power)) * below)
         return float(weights @ ((odds * below).sum(axis=0) / odds.sum(axis=0) - wanted))
 
     low, high = np.log(_INVERSE_TEMPERATURE_BOUNDS)
     power = low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-6)
-    return float(np.exp(power)), loss(np.exp(power) * outputs, targets)
+    return float(np.exp(power)), loss(float(np.exp(power)) * outputs, targets)
 
 
 def calibration_slope(held_out: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> float:
@@ -76,11 +79,18 @@ def blend(outputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray) -> tupl
     count, outputs, offsets = offsets.shape[1], outputs.astype(float), offsets.astype(float)
     # With softer targets, a weak model would earn its place by blurring a strong one.
     label_smoothing = 1 / (len(targets) + 2)
-    values = minimize(
-        lambda values: loss(values[0] * outputs + values[1] * offsets + values[2:], targets, label_smoothing),
-        np.append([0.5, 1], np.zeros(count)),
-        bounds=[_SLOPE_BOUNDS, (0, 1), *[(None, None)] * count],
-    ).x
+    shares, wanted = balancing_weights(targets)[:, None] / len(targets), targets[:, None]
+    if are_classes(targets):
+        wanted = np.eye(count)[targets] * (1 - label_smoothing) + label_smoothing / count
+
+    def loss_and_slopes(values: np.ndarray) -> tuple[float, np.ndarray]:
+        total = values[0] * outputs + values[1] * offsets + values[2:]
+        errors = shares * (softmax(total, axis=1) - wanted if are_classes(targets) else 2 * (total - wanted))
+        slopes = np.append([np.vdot(errors, outputs), np.vdot(errors, offsets)], errors.sum(axis=0))
+        return loss(total, targets, label_smoothing), slopes
+
+    bounds = [_SLOPE_BOUNDS, (0, 1), *[(None, None)] * count]
+    values = minimize(loss_and_slopes, np.append([0.5, 1], np.zeros(count)), jac=True, bounds=bounds).x
     return float(values[0]), float(values[1]), values[2:]
 
 
@@ -97,7 +107,11 @@ def choose(
     if not splits:
         return next(iter(outputs)), 1.0 if classes else None, held_out
     held = np.concatenate([held for _, held in splits])
-    tried = {choice: calibrate(np.vstack(parts), targets[held]) for choice, parts in outputs.items()}
+    precision = np.float32 if width > MANY_OUTPUTS else float
+    tried = {
+        choice: calibrate(np.vstack(parts, dtype=precision), targets[held])
+        for choice, parts in outputs.items()
+    }
     best = min(tried, key=lambda choice: tried[choice][1])
     held_out[held] = np.vstack(outputs[best])
     return best, tried[best][0], held_out

@@ -1,10 +1,12 @@
 """`best`: a stack of the models that suit the data, weighted by inner cross-validation."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from boldkit.core.registry import ModelSpec, members, specs
 from boldkit.core.supervised import Supervised
@@ -15,7 +17,7 @@ from boldkit.files import write_table
 from boldkit.geometry import Attribution
 from boldkit.linear.heads import finished
 from boldkit.linear.tuning import calibrate
-from boldkit.models.members import Problem, fit_member
+from boldkit.models.members import Problem, make_member
 from boldkit.sampling.kinds import check_kind, sample_kind
 from boldkit.sampling.targets import loss
 from boldkit.study import Study
@@ -30,18 +32,40 @@ class Best(OnRegions, Supervised):
 
     members: list[str] | str | None = None
     adjusts_scans = False
+    has_fast_refit = True
     has_paper_preset = False
 
-    def _learn(self, study: Study, targets: np.ndarray) -> None:
+    def refitter(self, train: Study, test: Study) -> Callable[[np.ndarray], np.ndarray]:
+        """Features never see a label, so they are learned once."""
+        if self.choices():
+            return super().refitter(train, test)
+        wanted, problem = clone(self)._problem(train)
+        made = [make_member(spec, problem) for spec in wanted]
+        refits = [member.refitter(part, problem, test) for member, part in made]
+
+        def refit(y: np.ndarray) -> np.ndarray:
+            targets = self._targets(y)
+            new, held_out = zip(*(member(targets) for member in refits), strict=True)
+            weights, inverse_temperature = stack(list(held_out), targets)
+            return finished(np.tensordot(weights, new, 1), inverse_temperature)
+
+        return refit
+
+    def _problem(self, study: Study) -> tuple[list[ModelSpec], Problem]:
         self.sample_kind_ = sample_kind(study)
         wanted, regions = self._wanted(study), None
-        names = [spec.name for spec in wanted]
         reads_regions = any(issubclass(spec.model_class(self.task), OnRegions) for spec in wanted)
         if reads_regions or not all(scan.grid for scan in study):
             self._learn_regions(study)
             regions = self.regions_
-        problem = Problem(study, targets, regions, self.confounds_in(study), self.random_state)
-        fitted = {spec.name: fit_member(spec, problem) for spec in wanted}
+        return wanted, Problem(study, self.task, regions, self.confounds_in(study), self.random_state)
+
+    def _learn(self, study: Study, targets: np.ndarray) -> None:
+        (wanted, problem), fitted = self._problem(study), {}
+        for spec in wanted:
+            member, part = make_member(spec, problem)
+            fitted[spec.name] = member, member.fit_held_out(part, problem, targets)
+        names = list(fitted)
         held_out = [outputs for _, outputs in fitted.values()]
         weights, self.inverse_temperature_ = stack(held_out, targets)
         losses = [loss(outputs, targets) for outputs in held_out]

@@ -24,17 +24,20 @@ def loss(outputs: np.ndarray, targets: np.ndarray, label_smoothing: float | None
     """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
     if not are_classes(targets):
         return float(np.mean((outputs[:, 0] - targets) ** 2))
-    logs = outputs - outputs.max(axis=1, keepdims=True)
-    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
-    soft = smoothed_labels(targets, outputs.shape[1], label_smoothing)
-    return float(-np.mean(balancing_weights(targets) * np.sum(soft * logs, axis=1)))
+    below = outputs - outputs.max(axis=1, keepdims=True)
+    errors = np.log(np.exp(below).sum(axis=1)) - on_smoothed_labels(below, targets, label_smoothing)
+    return float(np.mean(balancing_weights(targets) * errors))
 
 
 def squared_error(outputs: np.ndarray, targets: np.ndarray) -> float:
     return float(balancing_weights(targets) @ np.square(outputs - as_columns(targets)).sum(axis=1))
 
 
-def smoothed_labels(targets: np.ndarray, classes: int, label_smoothing: float | None = None) -> np.ndarray:
-    """(samples, classes). As in Platt scaling, a few well-separated samples must not claim certainty."""
+def on_smoothed_labels(
+    outputs: np.ndarray, targets: np.ndarray, label_smoothing: float | None = None
+) -> np.ndarray:
+    """(samples,) sums of the outputs times their labels, which as in Platt scaling claim no certainty."""
+    classes = outputs.shape[1]
     label_smoothing = classes / (len(targets) + classes) if label_smoothing is None else label_smoothing
-    return np.asarray(np.eye(classes)[targets] * (1 - label_smoothing) + label_smoothing / classes)
+    own = outputs[np.arange(len(targets)), targets]
+    return np.asarray((1 - label_smoothing) * own + label_smoothing * outputs.mean(axis=1))

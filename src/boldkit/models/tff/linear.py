@@ -1,16 +1,18 @@
 """`tff-linear`: ridge regression on the frames' principal components, with no transformer."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from boldkit.core.estimator import WithAtlas
 from boldkit.core.summary import Embedding, FitSummary
 from boldkit.errors import InputError
 from boldkit.features.frame_components import FrameComponentFeatures, learn_components
 from boldkit.geometry import Attribution
-from boldkit.linear.focused import MOST_SAMPLES, fit_focused
+from boldkit.linear.focused import MOST_SAMPLES, FocusedRidge
 from boldkit.linear.heads import Head
 from boldkit.linear.templates import fit_ridge_or_templates
 from boldkit.models.linear_model import LinearHead
@@ -23,12 +25,21 @@ from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.head_start import MOST_STEPS
 from boldkit.nn.tff.heads import LinearProbe
 from boldkit.nn.tff.inference import FittedEncoder
-from boldkit.nn.tff.maps import MapModel, fit_maps
+from boldkit.nn.tff.maps import MapFitter, MapModel, image_of
 from boldkit.nn.tff.readouts import product_prior
 from boldkit.parameters import Count
+from boldkit.sampling.kinds import sample_kind
 from boldkit.sampling.targets import loss
 from boldkit.study import Study
 from boldkit.training import Runtime
+
+
+class _Pooled(NamedTuple):
+    """What the pooled model computes without labels."""
+
+    maps: MapFitter
+    ridge: FocusedRidge
+    means: np.ndarray
 
 
 class TFFLinear(LinearHead, WithAtlas, WindowedModel):
@@ -53,6 +64,7 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
     same_stimulus: str | None = None
 
     has_paper_preset = False
+    _keeps_pooled = False
 
     def transform(self, X: Any) -> np.ndarray:
         """(samples, values): the mean components, and for whole scans then their products."""
@@ -84,12 +96,14 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
         if self.readout and not has_order and (self.readout == "positions" or features.pooling_ != "means"):
             raise InputError("readout is for events of several frames. Leave it unset.")
         if self.readout != "positions":
-            self._fit_pooled(kinds, examples, study)
+            self._fit_pooled(pooled := self._prepared(kinds, examples, study), examples)
+            self.usual_anatomy_ = usual_anatomy(encoder.masker, study) if "anatomy" in features.maps else None
+            if self._keeps_pooled:
+                self._pooled = pooled
         if self.readout != "mean" and has_order:
             self._fit_in_order(steps, examples, study)
-        self.features_.encoder = replace(
-            encoder, masker=replace(encoder.masker)
-        )  # without its cache of scans
+        # A copy of the masker has none of the training scans in its cache.
+        self.features_.encoder = replace(encoder, masker=replace(encoder.masker))
 
     def _fit_in_order(self, steps: int, examples: Examples, study: Study) -> None:
         """It takes the pooled model's place if it predicts left-out people better."""
@@ -111,25 +125,49 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
             inverse_temperature=1.0 if self.task == "classification" else None,
         )
 
-    def _fit_pooled(self, kinds: list[str], examples: Examples, study: Study) -> None:
-        features, encoder = self.features_, self.features_.encoder
-        maps, examples = fit_maps(kinds, encoder.masker, examples)
-        rows, used = features.training_rows(study), examples.thinned(MOST_SAMPLES)
-        some, prior = (
-            examples.at(used),
-            1.0 if features.pooling_ == "means" else product_prior(encoder.settings.width),
+    def held_out_refitter(
+        self, train: Study, test: Study
+    ) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """The components, the maps and their products need no labels, and so are computed once."""
+        if self.choices() or (self.readout != "mean" and sample_kind(train) == "events"):
+            return super().held_out_refitter(train, test)
+        new: dict[str, np.ndarray] = {}
+        model = clone(self)
+        model._keeps_pooled = True
+
+        def refit(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if not new:
+                scans, features = model.fit(train, y)._new_scans(test), model.features_
+                new["components"] = np.array([rows.mean(axis=0) for rows, _ in features.by_window(scans)])
+                for kind in model._pooled.maps.ridges:
+                    new[kind] = np.array([image_of(kind, features.encoder.masker, scan) for scan in scans])
+            model._fit_pooled(model._pooled, model._examples(train, model._targets(y)))
+            values = np.hstack([new[name] for name in ("components", *model.features_.maps)])
+            return values @ model.head_.weights + model.head_.intercept, model._in_units(model._held_out)
+
+        return refit
+
+    def _prepared(self, kinds: list[str], examples: Examples, study: Study) -> "_Pooled":
+        features, used = self.features_, examples.thinned(MOST_SAMPLES)
+        rows = features.training_rows(study)
+        prior = 1.0 if features.pooling_ == "means" else product_prior(features.encoder.settings.width)
+        return _Pooled(
+            MapFitter(kinds, features.encoder.masker, examples),
+            FocusedRidge([rows[place] for place in used], examples.groups[used], prior),
+            np.array([frames.mean(axis=0) for frames in rows]),
         )
-        ridge = fit_focused([rows[place] for place in used], some.targets, some.groups, some.offsets, prior)
+
+    def _fit_pooled(self, pooled: "_Pooled", examples: Examples) -> None:
+        (maps, examples), used = pooled.maps.fit(examples), pooled.maps.used
+        ridge = pooled.ridge.fit(examples.targets[used], examples.offsets[used])
         # Of very many samples, those that the head was not fitted to are held out as they are.
-        held_out = np.array([frames.mean(axis=0) for frames in rows]) @ ridge.weights + ridge.intercept
+        held_out = pooled.means @ ridge.weights + ridge.intercept
         held_out[used] = ridge.held_out
         self._held_out = held_out + ridge.offset_factor * examples.offsets
-
         maps = [model.times(ridge.offset_factor) for model in maps if ridge.offset_factor]
         weights = np.vstack([ridge.weights, *(model.weights for model in maps)])
         self._keep_head(weights, ridge.intercept + sum(model.intercept for model in maps))
-        features.maps = [model.kind for model in maps]
-        self.usual_anatomy_ = usual_anatomy(encoder.masker, study) if "anatomy" in features.maps else None
+        self.features_.maps = [model.kind for model in maps]
 
     def _encoder(self, study: Study) -> FittedEncoder:
         if (start := self.starting_model()) is None:

@@ -28,8 +28,11 @@ from boldkit.nn.tff.stages import schedule_of
 from boldkit.parameters import Natural, NonNegative, Positive, Share
 from boldkit.sampling.cutting import unlabelled
 from boldkit.sampling.holdout import hold_out
+from boldkit.sampling.targets import loss
 from boldkit.study import Study
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
+
+_USEFUL_LOSS, _SAMPLES_FOR_FULL_RATE = 0.95, 200
 
 
 class TFFSupervised(TFFBase, WindowedModel):
@@ -104,6 +107,9 @@ class TFFSupervised(TFFBase, WindowedModel):
             network = Predictor(settings, self.masker_.shape, self._n_outputs)
         network.backbone = backbone
         held_out = start.fit(network, settings)
+        if self.learning_rate is None and settings.preset == "default":
+            factor = _caution(held_out, examples.targets[rows])
+            settings = replace(settings, learning_rate=float(f"{factor * settings.learning_rate:.2g}"))
         self._held_out = held_out if len(rows) == len(examples.scans) else None
         return network, settings
 
@@ -125,6 +131,13 @@ class TFFSupervised(TFFBase, WindowedModel):
             self._network(), maps, masker, study, window, self._runtime(), self.usual_anatomy_
         )
         return on_the_brain(values, masker, study, self._mean_outputs(study))
+
+
+def _caution(held_out: np.ndarray, targets: np.ndarray) -> float:
+    """The share of the rate to use. A few samples for each output would only shake a head that predicts."""
+    if loss(held_out, targets) > _USEFUL_LOSS * loss(0 * held_out, targets):
+        return 1.0
+    return min(len(targets) / held_out.shape[1] / _SAMPLES_FOR_FULL_RATE, 1.0)
 
 
 _ARGUMENTS = """

@@ -50,6 +50,7 @@ class Agreement(TFFObjective):
             self.others.append(
                 ((series.sum(dim=0) - series) / (counts.sum(dim=0) - counts).clamp(min=1)).half()
             )
+        self.start_loss = self.validate(device).get("validation_loss", np.inf)
         backbone.cpu()
 
     def plan(self, rng: np.random.Generator) -> list[list[Moment]]:

@@ -23,7 +23,7 @@ from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inference import in_batches
 from boldkit.nn.tff.leads import learn_lag_filter
-from boldkit.nn.tff.maps import MapModel, fit_maps
+from boldkit.nn.tff.maps import MapFitter, MapModel
 from boldkit.nn.tff.network import Backbone, Embedder, Masker
 from boldkit.nn.tff.pooled import Gain
 from boldkit.nn.tff.principal import whiten_time
@@ -65,7 +65,7 @@ class HeadStart:
         self.backbone.to(self.device).eval()
         if list(readouts) == ["products"]:
             kinds = ["anatomy"] if settings.anatomy == "token" and not settings.events else []
-            maps, self.examples = fit_maps(kinds, self.masker, self.examples)
+            maps, self.examples = MapFitter(kinds, self.masker, self.examples).fit(self.examples)
             self.anatomy = next(iter(maps), None)
             return replace(self._for_products(settings), focus=0.0, reads_anatomy=bool(maps))
         if "positions" in readouts and max(scan.n_frames for scan in self.examples.scans) > settings.window:

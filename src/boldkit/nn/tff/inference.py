@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +14,7 @@ from boldkit.nn.tff.network import Embedder, FrameEncoder, Masker
 from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.storable import storable
 from boldkit.study import Scan, windows
-from boldkit.training import Runtime, on_device
+from boldkit.training import Runtime, load_weights, on_device, seeded
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -45,7 +44,10 @@ class FittedEncoder:
     weights: dict[str, np.ndarray]
 
     def module(self) -> FrameEncoder:
-        return restored(partial(FrameEncoder, self.settings, self.masker.shape), self.weights)
+        with seeded(0):  # which leaves the user's generator as it was
+            encoder = FrameEncoder(self.settings, self.masker.shape)
+        load_weights(encoder, {name: np.array(self.weights[name]) for name in encoder.state_dict()})
+        return encoder.eval().requires_grad_(False)
 
 
 def frame_vectors(encoder: FrameEncoder | Embedder, masker: Masker, scan: Scan, runtime: Runtime) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boldkit.linear.focused import MOST_SAMPLES, fit_focused
+from boldkit.linear.focused import MOST_SAMPLES, FocusedRidge
 from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.network import Masker
 from boldkit.storable import storable
@@ -46,27 +46,40 @@ class MapModel:
         return np.asarray(self.image(masker, scan) @ self.weights + self.intercept)
 
 
-def fit_maps(kinds: list[str], masker: Masker, examples: Examples) -> tuple[list[MapModel], Examples]:
-    """The models that are of use, and the examples with their cross-validated outputs as offsets."""
-    models: list[MapModel] = []
-    cell_of = masker.patches(_MAX_CELLS)
-    sizes = np.bincount(cell_of)
-    used = examples.thinned(MOST_SAMPLES)
-    n_groups = len(set(examples.groups))
-    for kind in (kind for kind in kinds if n_groups >= (2 if kind == "pattern" else _FEWEST_GROUPS)):
-        some, rows = examples.at(used), []
-        for scan in some.scans:
-            images = _images(kind, masker, scan, MOST_SAMPLES // len(used))
-            rows.append(np.array([np.bincount(cell_of, image) / sizes for image in images], dtype="f"))
-        ridge = fit_focused(rows, some.targets, some.groups, some.offsets)
-        # A few runs cannot reach the threshold, and a pattern is what an event is expected to show.
-        if kind == "pattern" or ridge.evidence >= _MIN_EVIDENCE_Z:
-            model = MapModel(kind, (ridge.weights / sizes[:, None])[cell_of].astype("f"), ridge.intercept)
-            outputs = np.array([model.outputs(masker, scan) for scan in examples.scans], dtype="f")
-            outputs[used] = ridge.held_out
-            models = [*(earlier.times(ridge.offset_factor) for earlier in models), model]
-            examples = replace(examples, offsets=ridge.offset_factor * examples.offsets + outputs)
-    return models, examples
+class MapFitter:
+    """Holds the samples' maps of these kinds, which need no labels."""
+
+    def __init__(self, kinds: list[str], masker: Masker, examples: Examples) -> None:
+        self.cell_of, self.used = masker.patches(_MAX_CELLS), examples.thinned(MOST_SAMPLES)
+        self.sizes, n_groups = np.bincount(self.cell_of), len(set(examples.groups))
+        self.ridges, self.others = {}, {}
+        for kind in (kind for kind in kinds if n_groups >= (2 if kind == "pattern" else _FEWEST_GROUPS)):
+            is_used, rows = np.isin(np.arange(len(examples.scans)), self.used), []
+            for scan, used in zip(examples.scans, is_used, strict=True):
+                images = _images(kind, masker, scan, MOST_SAMPLES // len(self.used) if used else 1)
+                rows.append(
+                    np.array([np.bincount(self.cell_of, image) / self.sizes for image in images], "f")
+                )
+            self.ridges[kind] = FocusedRidge([rows[place] for place in self.used], examples.groups[self.used])
+            self.others[kind] = np.array([rows[place][0] for place in np.flatnonzero(~is_used)], "f")
+
+    def fit(self, examples: Examples) -> tuple[list[MapModel], Examples]:
+        """The models that are of use, and the examples with their cross-validated outputs as offsets."""
+        models: list[MapModel] = []
+        for kind, fitter in self.ridges.items():
+            ridge = fitter.fit(examples.targets[self.used], examples.offsets[self.used])
+            # A few runs cannot reach the threshold, and a pattern is what an event is expected to show.
+            if kind == "pattern" or ridge.evidence >= _MIN_EVIDENCE_Z:
+                weights = (ridge.weights / self.sizes[:, None])[self.cell_of].astype("f")
+                outputs, is_other = np.empty_like(examples.offsets), np.ones(len(examples.scans), bool)
+                outputs[self.used], is_other[self.used] = ridge.held_out, False
+                outputs[is_other] = (
+                    self.others[kind].reshape(-1, len(self.sizes)) @ ridge.weights + ridge.intercept
+                )
+                models = [earlier.times(ridge.offset_factor) for earlier in models]
+                models.append(MapModel(kind, weights, ridge.intercept))
+                examples = replace(examples, offsets=ridge.offset_factor * examples.offsets + outputs)
+        return models, examples
 
 
 def _images(kind: str, masker: Masker, scan: Scan, most: int) -> list[np.ndarray]:

@@ -81,7 +81,9 @@ def project_on_components(
     rotation = rotation[:, (spread.square() @ rotation.square()).argsort(descending=True)]
     # Whitened, a component holds what its region does not share with the others.
     scale = spread + 0.01 * spread.mean() + 1e-6
-    if not whiten:
+    if masker.unit and not whiten:  # maps are few, so their weak components are each one person's noise
+        scale = spread.square().mean().sqrt()
+    elif not whiten:
         scale = scale.sqrt() * (spread.square() / scale).mean().sqrt()
     set_projection(backbone, (directions / scale) @ rotation, centre)
     return (directions * scale) @ rotation, centre
@@ -100,9 +102,13 @@ def components_of(
             yield backbone.encoder(backbone.channels(batch))[batch.valid.flatten()].cpu()
 
     frames = sum(stop - start for _, start, stop in spans)
-    centre = torch.stack([rows.sum(dim=0) for rows in codes()]).sum(dim=0) / frames
-    chunks = in_chunks((rows - centre for rows in codes()), _CHUNK_FRAMES)
-    return principal_components(chunks, count, spare=2 * backbone.width), centre, frames
+    sums = torch.stack([torch.stack([rows.sum(dim=0), rows.abs().sum(dim=0)]) for rows in codes()]).sum(dim=0)
+    centre, used = sums[0] / frames, sums[1] > 0  # much of a volume's box lies outside the brain
+    chunks = in_chunks(((rows - centre)[:, used] for rows in codes()), _CHUNK_FRAMES)
+    found = principal_components(chunks, count, spare=2 * backbone.width) if used.any() else torch.zeros(0, 0)
+    components = torch.zeros(len(found), len(used))
+    components[:, used] = found
+    return components, centre, frames
 
 
 def set_projection(backbone: FrameEncoder, encoding: Tensor, centre: Tensor) -> None:

@@ -65,24 +65,28 @@ def _across_people(
     """A trial on the first part of the footage finds how many epochs help on the rest. Then all is used."""
     stimuli = footage_of(scans, str(settings.same_stimulus))
 
-    def trained(kept: Sequence[Footage], held: Sequence[Footage], epochs: int) -> tuple[Autoencoder, History]:
+    def started(kept: Sequence[Footage]) -> Autoencoder:
         with seeded(seed):
             network = Autoencoder(settings, masker.shape)
         project_on_shared(network.backbone.to(runtime.device).eval(), masker, kept, runtime.device, seed)
         whiten_time(network.backbone, masker, settings, scans, runtime.device, seed)
-        if not epochs:
-            return network, []
-        objective = Agreement(network.backbone, masker, settings, kept, held, runtime.device)
+        return network
+
+    def trained(objective: Agreement, epochs: int) -> History:
         schedule = schedule_of(settings, epochs, settings.pretrain_learning_rate)
-        return network, train(objective, replace(schedule, warmup=0.0, final_rate=1.0), runtime, seed + 2)
+        return train(objective, replace(schedule, warmup=0.0, final_rate=1.0), runtime, seed + 2)
 
     epochs, history = settings.stages.get(2, 0), {}
     if epochs:
         early, late = zip(*(footage.split() for footage in stimuli), strict=True)
-        history["Trial of stage 2"] = trial = trained(early, late, epochs)[1]
-        epochs = int(min(trial, key=lambda row: row.get("validation_loss", 0))["epoch"])
-    network, rows = trained(stimuli, [], epochs)
-    return Pretrained(network, history | ({Agreement.name: rows} if rows else {}), {})
+        trial = Agreement(started(early).backbone, masker, settings, early, late, runtime.device)
+        rows = history["Trial of stage 2"] = trained(trial, epochs)
+        epochs = int(np.argmin([trial.start_loss, *(row.get("validation_loss", np.inf) for row in rows)]))
+    network = started(stimuli)
+    if epochs:
+        objective = Agreement(network.backbone, masker, settings, stimuli, [], runtime.device)
+        history[objective.name] = trained(objective, epochs)
+    return Pretrained(network, history, {})
 
 
 def schedule_of(settings: TFFSettings, epochs: int, learning_rate: float) -> Schedule:
