@@ -114,7 +114,7 @@ class Bench:
         model.preparation_, model.repetition_times_, model.search_ = dict(self.study[0].preparation), [], []
         model.classes_, model.weights_, model.masker_ = np.arange(2), weights_of(network), self.masker
         model.settings_, model.target_mean_, model.target_scale_ = asdict(self.settings), 0.0, 1.0
-        model.reference_ = model.scan_adjustment_ = model.timing_ = None
+        model.reference_ = model.scan_adjustment_ = model.timing_ = model.alignment_ = None
         return model
 
     def step(self, stage: int, count: int, dropout: bool = True, device: torch.device | str = "cpu") -> Step:

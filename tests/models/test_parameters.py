@@ -38,7 +38,7 @@ OTHER = {
     **{"random_state": 1, "patience": 1, "sequence_length": 4, "lag": 2.0, "blocks": (1, 1), "loss": "l1"},
     **{"preset": "paper", "adjust": "age", "harmonize": "site", "columns": "age", "stimulus": "side"},
     **{"anatomy": "network", "readout": "mean", "scaling": "scan", "kernel": "rbf", "graph": "absolute"},
-    **{"pairing": "concatenate", "members": "spectrum", "model": "dmfa"},
+    **{"pairing": "concatenate", "members": "spectrum", "model": "dmfa", "same_stimulus": "site"},
 }
 
 TFF = {"width": 8, "window": 4, "batch_size": 2, "n_heads": 2, "feedforward": 8}
@@ -73,7 +73,7 @@ OF_PAPER |= {"perceptual_loss", "perceptual_weights"}
 REFUSED = {
     "tff": {"pretrain"},
     "tff-vanilla": {"pretrain", "init", "context", "stage1_epochs", "stage2_epochs", "pretrain_dropout"}
-    | {"pretrain_learning_rate", *OF_PAPER - {"channels", "blocks", "voxel_channel"}},
+    | {"pretrain_learning_rate", "same_stimulus", *OF_PAPER - {"channels", "blocks", "voxel_channel"}},
     **{name: {"preset"} for name in ("tff-linear", "hmm", "state-ridge", "tangent", "best")},
     **{name: {"preset"} for name in ("voxel-linear", "mean-image")},
     **{name: {"preset", "adjust", "harmonize"} for name in ("covariates", "constant")},
@@ -89,6 +89,10 @@ def trial(name, parameter):
         more |= {} if name == "tff" else {"perceptual_loss": False}
     elif parameter == "anatomy" and name == "tff-linear":
         kind, value = "images", "none"
+    elif parameter == "same_stimulus":
+        kind, more = "film", {} if name == "tff-linear" else {"stage1_epochs": 0}
+    elif (name, parameter) == ("tff-linear", "readout"):
+        kind, more, value = "events", {"readout": "mean"}, "positions"
     elif parameter == "focus":
         kind, more = "events", {"focus": 0}
     elif parameter == "patience":  # at such a rate, the loss on held-out people soon rises
@@ -124,6 +128,7 @@ def samples():
         )
 
     found = {"series": (labelled(list(series)), y), "images": (labelled(images), y)}
+    found["film"] = labelled(list(rng.normal(size=(PEOPLE, 60, REGIONS)))), y
     cut = [
         replace(scan, start=at, stop=at + 4, onset=2.0 * at) for scan in found["series"][0] for at in (0, 4)
     ]

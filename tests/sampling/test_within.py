@@ -118,6 +118,12 @@ def test_runs_that_repeat_one_stimulus_are_tested_on_other_moments():
     assert abs(outcome(design, 0, 0)["score"]) < 0.35
 
 
+def test_training_keeps_further_from_a_smoother_target_however_short_the_run():
+    design = DESIGNS["within, one film again"](0, np.random.default_rng(0))
+    split = plan_within(samples_of(design), **USUAL).splits[0]
+    assert np.abs(split.train[:, None] % 32 - split.test % 32).min() > 3  # 8 s would be 2 events between
+
+
 def test_a_model_is_tested_on_other_runs_of_its_people_for_events_alone(study, tmp_path):
     first, last = study[np.arange(12) % 3 < 2], study[2::3]
     options = {"target": "trial_type", "parameters": {"members": "response"}}

@@ -28,11 +28,11 @@ def test_the_intensity_threshold_is_the_quantile_of_valid_frames(seed, length, v
 def test_plain_ridge_solves_its_normal_equations_wide_or_tall(seed, samples, count):
     rng = np.random.default_rng(seed)
     features, wanted = rng.standard_normal((samples, count)), rng.standard_normal((samples, 2))
-    weights, intercepts = ridge._ridges(features, wanted, 1.0)
+    weights, intercepts = ridge.FocusedRidge(list(features[:, None]), np.zeros(samples))._ridges(0, wanted)
     spread = features.std(axis=0) + 0.1 * features.std(axis=0).mean() + 1e-6
     residual = wanted - wanted.mean(axis=0) - features @ weights[0] - intercepts[0]
     penalty = ridge._PENALTIES[0] * count * np.square(spread)[:, None]
-    np.testing.assert_allclose(features.T @ residual, penalty * weights[0], atol=1e-8)
+    np.testing.assert_allclose(features.T @ residual, penalty * weights[0], atol=2e-5)  # weights are float32
 
 
 def test_copies_of_one_person_are_no_evidence():

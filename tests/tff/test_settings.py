@@ -86,7 +86,7 @@ def test_a_model_of_events_refuses_whole_scans(scans):
         ({**PAPER, "channels": 6}, "multiple of 4"),
         ({**PAPER, "l1_loss": False, "intensity_loss": False, "perceptual_loss": False}, "Every"),
         ({"channels": 4}, 'only preset="paper" has'),
-        ({**PAPER, "context": 4}, "predicts no context"),
+        ({**PAPER, "context": 4}, "reconstructs each window"),
     ],
 )
 def test_settings_that_cannot_work_are_named(scans, settings, message):

@@ -11,7 +11,10 @@ from boldkit.linear.tuning import blend
 
 MOST_SAMPLES = 2_000
 _FOLDS = 10
-_CLEAR_Z = 3.0
+CLEAR_Z = 4.0
+"""The evidence that a further model needs to join another."""
+# Of the evidence where there is no effect: cross-validation doubles it.
+_NULL_VARIANCE, _LEAST_TRUST = 2.0, 0.1
 _MOST_KEPT_FEATURES = 1_500
 # Each feature is scaled by this power of its correlation with the target. 0 is plain ridge.
 _FOCUS = (0, 2, 6)
@@ -147,14 +150,14 @@ def fit_blocks(
     groups: np.ndarray,
     offsets: np.ndarray,
 ) -> Focused:
-    """A model for each block of columns, so that noise in one dilutes no other. Each must earn its place."""
+    """A model for each block of columns, so that noise in one dilutes no other. The first always stays."""
     total = Focused(
         np.zeros((features.shape[1], offsets.shape[1]), "f"), 0 * offsets[0], 0 * offsets, 1.0, -np.inf
     )
     for block in (block for block in blocks if features[:, block].size):
         earlier = total.held_out + total.offset_factor * offsets
         ridge = FocusedRidge(list(features[:, None, block]), groups).fit(targets, earlier)
-        if ridge.evidence >= min(total.evidence, _CLEAR_Z):
+        if total.evidence == -np.inf or ridge.evidence >= CLEAR_Z:
             kept, weights = ridge.offset_factor, ridge.offset_factor * total.weights
             weights[block] = ridge.weights
             total = Focused(
@@ -164,4 +167,7 @@ def fit_blocks(
                 kept * total.offset_factor,
                 max(total.evidence, ridge.evidence),
             )
-    return total
+    # The best of several cross-validated scores is partly luck, which calibration would turn into confidence.
+    trust = max(1 - _NULL_VARIANCE / max(total.evidence, 1e-6) ** 2, _LEAST_TRUST)
+    parts = (trust * part for part in (total.weights, total.intercept, total.held_out))
+    return Focused(*parts, 1 - trust * (1 - total.offset_factor), total.evidence)  # type: ignore[call-arg]

@@ -38,6 +38,8 @@ class Moments:
     """Where the samples lie in the stimulus, if it has an order."""
     reach: Spans | None = None
     """The same for the whole stretch in which a sample's target does not change."""
+    margin: float = _MARGIN_SECONDS
+    """How far training keeps from what is tested. The smoother the target, the further a border is felt."""
 
     def apart_from(self, segments: np.ndarray) -> np.ndarray:
         """For each sample, whether training may have it while those segments are tested."""
@@ -46,11 +48,8 @@ class Moments:
             return ~is_tested
         bounds = pd.DataFrame(vars(self.spans)).groupby(self.segments).agg({"starts": "min", "stops": "max"})
         lengths, tested = bounds["stops"] - bounds["starts"], Spans(*bounds.loc[segments].to_numpy().T)
-        blocks = self.spans.of_blocks(self.blocks)
-        # The smoother the target, the longer its blocks, and the further a border's effect is felt.
-        margin = max(_MARGIN_SECONDS, float(np.median(blocks.stops - blocks.starts)) / 4)
         middles = Spans(self.spans.middles, self.spans.middles)
-        is_close = middles.near(tested, min(margin, 0.45 * lengths.median()))
+        is_close = middles.near(tested, min(self.margin, 0.45 * lengths.median()))
         return np.asarray(~(is_tested | is_close | self.reach.near(middles[is_tested])))
 
 
@@ -82,14 +81,11 @@ def shared_moments(
         places = order.first_moments(len(study))
         spans = Spans(*pd.DataFrame(vars(spans)).groupby(places).transform("median").to_numpy().T)
     course = values if share > _WHOLLY else _consensus(clock, values, groups)
-    return Moments(
-        clock.name,
-        share,
-        *_cut(spans, course, runs),
-        once,
-        spans,
-        spans.of_blocks(_stretches(study, y, runs)),
-    )
+    rows = _longest_run(spans, runs)
+    uncut = spans[rows].of_blocks(label_blocks(course[rows], 0 * rows, fewest=1))
+    margin = max(_MARGIN_SECONDS, float(np.median(uncut.stops - uncut.starts)) / 4)
+    reach = spans.of_blocks(_stretches(study, y, runs))
+    return Moments(clock.name, share, *_cut(spans, course, rows), once, spans, reach, margin)
 
 
 def names_the_moment(clock: Clock, study: Study, y: np.ndarray, groups: np.ndarray, runs: np.ndarray) -> bool:
@@ -116,14 +112,18 @@ def _consensus(clock: Clock, values: np.ndarray, groups: np.ndarray) -> np.ndarr
     return np.asarray(by_sample.fillna(pd.DataFrame(values)))
 
 
-def _cut(spans: Spans, course: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Everybody's places, blocks and segments, cut where those of the longest run are."""
+def _longest_run(spans: Spans, runs: np.ndarray) -> np.ndarray:
+    """Its samples, in order."""
     whole = spans.of_blocks(runs)
     lengths = whole.stops - whole.starts
     counts = np.bincount(runs)[runs] * (lengths >= _AS_GOOD * lengths.max())
     rows = np.flatnonzero(runs == runs[counts.argmax()])
-    rows = rows[np.argsort(spans.starts[rows], kind="stable")]
-    blocks = label_blocks(course[rows], np.zeros(len(rows), dtype=int))
+    return rows[np.argsort(spans.starts[rows], kind="stable")]
+
+
+def _cut(spans: Spans, course: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Everybody's places, blocks and segments, cut where those of the run at `rows` are."""
+    blocks = label_blocks(course[rows], 0 * rows)
     middles = np.maximum.accumulate(spans.middles[rows])
     nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, spans.middles)
     return combined(nearest), combined(blocks[nearest]), combined(segments(spans[rows], blocks)[nearest])

@@ -81,17 +81,17 @@ def stretches(values: np.ndarray, runs: np.ndarray) -> np.ndarray:
     return np.cumsum(np.append(0, changes))
 
 
-def label_blocks(values: np.ndarray, runs: np.ndarray) -> np.ndarray:
+def label_blocks(values: np.ndarray, runs: np.ndarray, fewest: int = 4) -> np.ndarray:
     """Numbers for blocks of successive samples, as short as can be while one block says little of the next.
 
     In a design of random trials each is a block. In a block design, the blocks are the design's own. A
-    smooth rating gets blocks several times as long as it stays correlated.
+    smooth rating gets blocks several times as long as it stays correlated, but `fewest` or more to a run.
     """
     pieces = _pieces(values, runs)
     first = np.unique(pieces, return_index=True)[1]
     length = 1 + 6 * _autocorrelation(values[first], runs[first])
     counts = np.bincount(runs[first])[runs[first]]
-    return _divided(runs[first], np.maximum(np.round(counts / length), np.minimum(counts, 4)))[pieces]
+    return _divided(runs[first], np.maximum(np.round(counts / length), np.minimum(counts, fewest)))[pieces]
 
 
 def segments(spans: Spans, blocks: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from scipy.stats import norm
+from scipy import stats
 from torch import Tensor
 
 from boldkit.sampling.targets import as_columns
@@ -35,7 +35,10 @@ def learn_lag_filter(
     correlations = products / (len(targets) * squares - sums.square()).clamp(min=1e-12).sqrt()
     profiles = (correlations.clamp(-0.999, 0.999).atanh() * max(n_groups - 3, 0) ** 0.5).mT.flatten(0, 1)
     peaks = profiles.gather(1, profiles.abs().argmax(dim=1, keepdim=True))
-    clear = peaks[:, 0].abs() > norm.isf(_FALSE_ALARMS / profiles.numel())
+    # So far into the tail, Fisher's z is not normal in a small study.
+    freedom = max(n_groups - 2, 1)
+    bar = np.arcsinh(stats.t.isf(_FALSE_ALARMS / 2 / profiles.numel(), freedom) / freedom**0.5)
+    clear = peaks[:, 0].abs() > bar * max(n_groups - 3, 0) ** 0.5
     if not clear.any():
         return (1.0,)
     weights = torch.nn.functional.softshrink(profiles[clear] * peaks[clear].sign(), _NOISE_Z).sum(dim=0)

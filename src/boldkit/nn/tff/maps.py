@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boldkit.linear.focused import MOST_SAMPLES, FocusedRidge
+from boldkit.linear.focused import CLEAR_Z, MOST_SAMPLES, FocusedRidge
 from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.network import Masker
 from boldkit.storable import storable
@@ -17,7 +17,6 @@ from boldkit.study import Scan
 
 _MAX_CELLS = 6_000
 _FEWEST_GROUPS = 10
-_MIN_EVIDENCE_Z = 4.0  # noise reaches 3 in up to 1 study in 20, and this in about 1 in 100
 
 
 def image_of(kind: str, masker: Masker, scan: Scan) -> np.ndarray:
@@ -69,7 +68,7 @@ class MapFitter:
         for kind, fitter in self.ridges.items():
             ridge = fitter.fit(examples.targets[self.used], examples.offsets[self.used])
             # A few runs cannot reach the threshold, and a pattern is what an event is expected to show.
-            if kind == "pattern" or ridge.evidence >= _MIN_EVIDENCE_Z:
+            if kind == "pattern" or ridge.evidence >= CLEAR_Z:
                 weights = (ridge.weights / self.sizes[:, None])[self.cell_of].astype("f")
                 outputs, is_other = np.empty_like(examples.offsets), np.ones(len(examples.scans), bool)
                 outputs[self.used], is_other[self.used] = ridge.held_out, False
