@@ -13,7 +13,7 @@ _OPTIONS = (
     "folds|groups|held-out|high-pass|init|jobs|labels|lag|leave-out|low-pass|mask|models|n-people|out|"
     "participant-label|peak|positive|precision|preset|repeats|resample-tr|scheduler|seed|select|smoothing|target|"
     "adjust|mesh|space|surface|events|harmonize|figures|licence|permutations|subgroups|task|tensorboard|"
-    "threads|tr|within|voxel-size|own-share|align-on|same-stimulus"
+    "threads|tr|within|voxel-size|own-share|align-on|same-stimulus|also-train-on|reference"
 )
 # The words that follow a flag as its value, and not as the rest of a sentence.
 _VALUES = (

@@ -1,6 +1,7 @@
 """The flags that choose, prepare and label scans, shared by every command that takes DATA."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,28 @@ Data = Annotated[
         "or a prepared study.",
     ),
 ]
+SeveralData = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="DATA...",
+        help="A manifest, a BIDS, fMRIPrep, HCP or ABIDE folder, a folder of scans, one scan, "
+        "or a prepared study. Several are pooled, as cohorts.",
+    ),
+]
+Reference = Annotated[
+    Path | None,
+    typer.Option(metavar="DATA", help="Known controls of this site, who are not scored, to re-centre on."),
+]
+OtherPeople = Annotated[
+    bool, typer.Option("--other-people", help="Equal IDs in two cohorts, or in --init, are other people.")
+]
+
+
+def as_one(data: Sequence[Path] | None) -> Any:
+    """What a workflow takes for that much DATA."""
+    from boldkit.loading.cohorts import Cohorts
+
+    return None if not data else data[0] if len(data) == 1 else Cohorts(data)
 
 
 def _data(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -171,6 +194,21 @@ class StimulusOptions:
     same_stimulus: Annotated[
         str | None, _data("For TFF: scans with one value of this column met one stimulus.", metavar="COL")
     ] = None
+
+
+@dataclass(frozen=True)
+class BorrowingOptions:
+    init: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from, or models to borrow."),
+    ] = None
+    also_train_on: Annotated[
+        list[Path] | None, _data("Labelled people to learn from too, who are never tested.", metavar="DATA")
+    ] = None
+    other_people: OtherPeople = False
+
+    def arguments(self) -> dict[str, Any]:
+        return {**asdict(self), "also_train_on": as_one(self.also_train_on)}
 
 
 def _items(text: str) -> list[str]:

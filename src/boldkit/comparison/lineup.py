@@ -28,14 +28,23 @@ from boldkit.geometry import Parcels, learn_dense
 from boldkit.models.controls import ScanBlind, acquisition_columns
 from boldkit.models.costs import is_accelerated
 from boldkit.models.external import External, imported
-from boldkit.models.specs import CONTROLS
+from boldkit.models.specs import CONTROLS, PRETRAINED
 from boldkit.sampling.kinds import WITHOUT_FRAMES
 from boldkit.sampling.seen import Seen, check_unseen
 from boldkit.study import Study
 
 NO_CONFOUNDS = Confounds((), None)
-_PRETRAINED = ("tff", "tff-linear")
-"""The network, and the linear model that stands beside it with the same unlabelled people."""
+
+
+@dataclass(frozen=True)
+class Loan:
+    """What the model named `of` borrows, and which `part` of it a row is: "both", "own" or "borrowed"."""
+
+    of: str
+    part: str
+    people: int
+    n_inits: int
+    has_cohort: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,14 @@ class ComparedModel:
     train_share: float = 1.0
     seen: Seen = field(default_factory=Seen)
     """What the model that it starts from had met of the study."""
+    loan: Loan | None = None
+    joint: Supervised | None = None
+    joint_key: str | None = None
+    """What is fitted in place of `estimator` where it borrows, and what identifies the lenders."""
+
+    @property
+    def takes_pretraining(self) -> bool:
+        return self.spec.name in PRETRAINED
 
 
 def make_lineup(
@@ -74,12 +91,12 @@ def make_lineup(
     everyone |= {name: name for name in CONTROLS if applies[name]}
     kinds = {name: source if is_registered(source) else "" for name, source in everyone.items()}
     pretraining = {key: value for key, value in (pretraining or {}).items() if value is not None}
-    if pretraining and not set(_PRETRAINED) & set(kinds.values()):
+    if pretraining and not set(PRETRAINED) & set(kinds.values()):
         flag = f"--{next(iter(pretraining)).replace('_', '-')}"
         raise InputError(f"{flag} is for tff, which is not among the models. Add it, or drop {flag}.")
     lineup = []
     for name, kind in sorted(kinds.items(), key=lambda item: item[1] in CONTROLS):
-        overrides = dict(pretraining) if kind in _PRETRAINED else {}
+        overrides = dict(pretraining) if kind in PRETRAINED else {}
         overrides |= {**settings.get(kind, {}), **settings.get(name, {})}
         if kind == "covariates":
             overrides["columns"] = _covariates(
@@ -111,13 +128,17 @@ def make_lineup(
         lineup += [
             ComparedModel(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
         ]
-    names = Counter(model.name.lower() for model in lineup)
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
+    check_names(lineup)
     people = protocol.samples.dependence.people * bool(protocol.within)
     for person in np.unique(people):  # whose own models need no common space
         _check_fit(lineup, study[people == person])
     return lineup
+
+
+def check_names(lineup: Sequence[ComparedModel]) -> None:
+    names = Counter(model.name.lower() for model in lineup)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise InputError(f"Two models are named {twice[0]}, in upper or lower case. Rename one of them.")
 
 
 def _with_simpler_models(sources: Mapping[str, Any], settings: Settings) -> tuple[dict[str, Any], Settings]:

@@ -80,7 +80,7 @@ def _from_format_1(summary: dict[str, Any]) -> None:
 def _from_format_2(summary: dict[str, Any]) -> None:
     """It held no moments out, and scored adjusted models among everybody."""
     for model in summary["models"].values():
-        model |= {"matched_on": None, "seen_moments": False, "seen_unchecked": False}
+        model |= {"matched_on": None, "seen_moments": False, "seen_unchecked": False, "loan": None}
     if summary["permutations"]:
         summary["permutations"]["shuffled"] += " within each fold"
     summary.update(
@@ -166,6 +166,7 @@ def _model(
         "n_trained": float(np.mean([len(set(units[part])) for part in parts])),
         "convergence": _convergence([outcome.validation_losses for outcome in outcomes]),
         "init": estimator.starting_model() is not None,
+        "loan": model.loan and asdict(model.loan),
         "seen_people": model.seen.people,
         "seen_moments": model.seen.moments,
         "seen_unchecked": model.seen.is_unchecked,

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 
 from boldkit.core.hub import download, is_on_hub
 from boldkit.core.migrations import FORMAT_VERSION, migrated
-from boldkit.core.registry import model_names, retired, spec_for, spec_of
+from boldkit.core.registry import model_names, spec_for, spec_of, unnamed
 from boldkit.errors import InputError
 from boldkit.files import PathLike, check_format, digest, read_json, write_bytes, write_json
 from boldkit.outputs import amended
@@ -128,7 +128,7 @@ def load(folder: PathLike) -> Any:
 
 def _model_class(folder: PathLike, tag: dict[str, Any]) -> type:
     name, package = tag["$model"], tag.get("package")
-    if name not in (*model_names(), *retired()):
+    if name not in (*model_names(), *unnamed()):
         remedy = f"Install the package {package}." if package else "Upgrade boldkit, or register that model."
         raise InputError(f"{folder} holds the model '{name}', which is not installed. {remedy}")
-    return (retired().get(name) or spec_of(name)).model_class(tag["parameters"].get("task"))
+    return (unnamed().get(name) or spec_of(name)).model_class(tag["parameters"].get("task"))

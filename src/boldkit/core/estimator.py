@@ -163,6 +163,10 @@ class Estimator(Parameterised):
         """The fitted model that training begins from, if there is one."""
         return None
 
+    def networks(self) -> list[OnDevice]:
+        """The parts that run on the device that a command names."""
+        return [self] if isinstance(self, OnDevice) else []
+
     def learn_alignment(self, study: Study) -> Alignment | None:
         """What `fit` would learn, with no label, from any scans that these samples bring to align on."""
         if (start := self.starting_model()) and start.alignment_:

@@ -125,7 +125,7 @@ def spec_for(model: Any) -> ModelSpec | None:
     is_ours = type(model).__module__.startswith("boldkit.")
     fitting = [
         spec
-        for spec in ([*_built_in().values(), *retired().values()] if is_ours else specs())
+        for spec in ([*_built_in().values(), *unnamed().values()] if is_ours else specs())
         if spec._describes(model)
     ]
     return max(fitting, key=lambda spec: len(spec.fixed), default=None)
@@ -148,9 +148,9 @@ def members() -> dict[str, ModelSpec]:
 
 
 @cache
-def retired() -> dict[str, ModelSpec]:
-    """The models that only old bundles hold."""
-    return {spec.name: spec for spec in import_module("boldkit.models.specs").RETIRED}
+def unnamed() -> dict[str, ModelSpec]:
+    """The models that a bundle may hold, and that nobody can name."""
+    return {spec.name: spec for spec in import_module("boldkit.models.specs").UNNAMED}
 
 
 @cache

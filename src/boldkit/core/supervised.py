@@ -97,7 +97,10 @@ class Supervised(Estimator):
 
     def fit_held_out(self, study: Study, y: np.ndarray) -> np.ndarray:
         """`fit`, and return each sample's `decision_values` from a fit that left its group out."""
+        self._held_out: np.ndarray | None = None
         targets = self.fit(study, y)._targets(y)
+        if (held_out := self._held_out_values()) is not None:
+            return held_out
         neutral = targets.mean() if self.task == "regression" else 0.0
         held_out = np.full((len(study), self._n_outputs), neutral)
         for train, held in inner_splits(targets, tuning_units(study), self.random_state):
@@ -161,6 +164,10 @@ class Supervised(Estimator):
         """`targets` are places in `classes_`, or floats for a regression."""
         raise NotImplementedError
 
+    def _held_out_values(self) -> np.ndarray | None:
+        """What `fit_held_out` returns, where `_learn` had it anyway and left it in `_held_out`."""
+        return self._held_out
+
     def _apply(self, study: Study) -> np.ndarray:
         """(samples, classes) probabilities, or (samples,) values."""
         raise NotImplementedError
@@ -190,10 +197,19 @@ class Supervised(Estimator):
         if confounds and self.adjusts_scans:
             atlas = self._given_atlas() if isinstance(self, WithAtlas) else None
             self.scan_adjustment_, study = ScanAdjustment.learn(confounds, study, atlas, self.random_state)
+        self._held_out = None
         self._learn(study, targets)
+        self._record_usual_outputs(targets)
         self.settings_ |= {key: value for key in ("adjust", "harmonize") if (value := getattr(self, key))}
         if search and self.timing_:
             self.settings_["response_peak" if self.timing_.is_modelled else "lag"] = self.timing_.delay
+
+    def _record_usual_outputs(self, targets: np.ndarray) -> None:
+        """For a new site: the intercept and slopes of the held-out decision values on the targets."""
+        self.usual_outputs_: np.ndarray | None = None
+        if (held_out := self._held_out_values()) is not None:
+            terms = np.column_stack([np.ones(len(targets)), as_columns(targets)])
+            self.usual_outputs_ = np.linalg.lstsq(terms, held_out, rcond=None)[0]
 
     def _record_groups(self, study: Study, targets: np.ndarray, confounds: Confounds | None) -> None:
         """For an export: the fewest people behind a class or a level, and the most that one person weighs."""

@@ -12,7 +12,7 @@ from boldkit.linear.tuning import blend
 MOST_SAMPLES = 2_000
 _FOLDS = 10
 CLEAR_Z = 4.0
-"""The evidence that a further model needs to join another."""
+"""The evidence that a further model needs. Noise reaches 3 in up to 1 study in 20, and this in 1 in 100."""
 # Of the evidence where there is no effect: cross-validation doubles it.
 _NULL_VARIANCE, _LEAST_TRUST = 2.0, 0.1
 _MOST_KEPT_FEATURES = 1_500

@@ -14,6 +14,8 @@ import pandas as pd
 from boldkit.checks.agreement import compare_brains, refuse_still, report_copies, report_versions
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, absolute, digest
+from boldkit.identifiers import identity
+from boldkit.loading.cohorts import cohorts_in, pooled
 from boldkit.loading.prepared import INDEX, SCANS, is_prepared, read_index, write_index
 from boldkit.loading.request import Request
 from boldkit.loading.survey import Survey
@@ -24,7 +26,7 @@ from boldkit.readers.folder import lone_record
 from boldkit.readers.identities import named_roles
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.roles import Columns
-from boldkit.readers.selection import Select, as_select, select_labelled
+from boldkit.readers.selection import Select, as_select, listed, select_labelled
 from boldkit.readers.sources import frame_files
 from boldkit.study.codes import Declared
 from boldkit.study.inspection import Inspected
@@ -43,7 +45,7 @@ def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> St
 
     Args:
         data: A folder of scans, a manifest, or a prepared study. A manifest may be a DataFrame. A list of
-            arrays, images or paths takes its `labels` row by row.
+            arrays, images or paths takes its `labels` row by row. Several DATA are pooled, as cohorts.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
         **options: Which scans: `labels` (tables or their paths), `participant_label` (IDs), `select`
             (as in `{"task": "rest"}`; also of events, and in a loaded study), `space`, `skip_bad`.
@@ -53,6 +55,7 @@ def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> St
             `like`, a model's `preparation_`. `n_regions` shows which way round series without headings are.
             Which columns join the tables: `participant_column`, `session_column`. What labels mean, also in
             a loaded study: `family_column`, `site_column`, and `missing` and `real`, as in `{"age": -999}`.
+            `other_people` says that equal IDs in pooled DATA are different people.
     """
     return load_if(lambda found: None, data, out, **options)
 
@@ -61,6 +64,9 @@ def load_if(
     check: Callable[[list[Inspected]], None], data: Data, out: PathLike | None, **options: Any
 ) -> Study:
     """`load_study`, with a `check` of the headers before any scan is prepared."""
+    other_people = options.pop("other_people", False)
+    if cohorts := cohorts_in(data):
+        return _load_cohorts(check, cohorts, out, other_people, options)
     if isinstance(data, list | tuple) and data and all(isinstance(item, Scan) for item in data):
         data = Study(data)
     if isinstance(data, Study):
@@ -79,6 +85,35 @@ def load_if(
             _store(survey, store, request)
             write_index(store.folder.parent, survey, request.settings)
     return survey.study()
+
+
+def _load_cohorts(
+    check: Callable[[list[Inspected]], None],
+    cohorts: Mapping[str, Data],
+    out: PathLike | None,
+    other_people: bool,
+    options: dict[str, Any],
+) -> Study:
+    if len(cohorts) == 1:
+        return load_if(check, next(iter(cohorts.values())), out, **options)
+    if other_people and options.get("labels") is not None:
+        raise InputError(
+            "--labels joins by ID, so other people of one ID would get the same labels. Give each DATA its "
+            "own: in its manifest, or by `boldkit prepare`."
+        )
+    wanted = {identity(str(label)) for label in listed(options.pop("participant_label", None))}
+    studies = {
+        name: load_if(check, data, out and Path(out, str(place)), **options)
+        for place, (name, data) in enumerate(cohorts.items(), start=1)
+    }
+    study = pooled(studies, other_people)
+    if absent := wanted - set(map(identity, study.participant_ids)):
+        raise InputError(f"No DATA has the participant {some(sorted(absent))}. Check --participant-label.")
+    chosen = Study(
+        (scan for scan in study if not wanted or identity(scan.participant_id) in wanted), study.excluded
+    )
+    chosen.sources = study.sources
+    return chosen
 
 
 def _selected(study: Study, select: Select) -> Study:
@@ -110,9 +145,9 @@ def _redeclared(
         return study
     roles = named_roles(named, columns_of(scan.labels for scan in study))
     events = {id(scan.events): scan.events for scan in study}  # the events of a run share one list
-    of_events = [event.labels for listed in events.values() for event in listed]
+    of_events = [event.labels for of_run in events.values() for event in of_run]
     declared.require_columns(columns_of([*(scan.labels for scan in study), *of_events]))
-    events = {key: declared.in_events(listed) for key, listed in events.items()}
+    events = {key: declared.in_events(of_run) for key, of_run in events.items()}
     scans = (
         replace(
             scan,

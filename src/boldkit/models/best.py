@@ -68,6 +68,7 @@ class Best(OnRegions, Supervised):
         names = list(fitted)
         held_out = [outputs for _, outputs in fitted.values()]
         weights, self.inverse_temperature_ = stack(held_out, targets)
+        self._held_out = (self.inverse_temperature_ or 1.0) * np.tensordot(weights, held_out, 1)
         losses = [loss(outputs, targets) for outputs in held_out]
         self.stack_: dict[str, Any] = {"member": names, "inner_loss": losses, "weight": weights.tolist()}
         self.weights_ = {name: float(weight) for name, weight in zip(names, weights, strict=True) if weight}

@@ -176,15 +176,16 @@ MEMBERS = [
     _features("window", "timing:Window", "all frames of an event", kinds=_EVENTS, needs_time=True),
 ]
 """What `best` tries on the samples that each takes, unless others are named."""
-RETIRED = [
+UNNAMED = [
+    _spec("borrowing", "borrowing:Borrowing", "a sum of a lab's own model and borrowed ones"),
     _spec(
         "tff-0.1",
         {None: "tff.retired:PooledTFF", **dict.fromkeys(TASKS, "tff.retired:HybridTFF")},
         "the default TFF of release 0.1.0",
         tasks=(None, *TASKS),
-    )
+    ),
 ]
-"""Models that old bundles hold, and that nobody can name."""
+"""Models that bundles hold, and that nobody can name."""
 CONTROLS = [spec.name for spec in SPECS if spec.control]
 
 _TFF_DEPARTS = (
@@ -201,3 +202,5 @@ DEPARTURES = {
     f"{_SVM_DEPARTS}",
 }
 """How the default preset differs from the published method, for a methods paragraph."""
+PRETRAINED = ("tff", "tff-linear")
+"""The network, and the linear model that stands beside it with the same unlabelled people."""

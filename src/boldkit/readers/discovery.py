@@ -137,7 +137,7 @@ def name_apart(records: list[Record]) -> None:
 def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
     if not data.is_dir():
         require(data)
-        if _is_manifest(data):
+        if is_manifest(data):
             return read_manifest(data, companions, choice.columns, choice.held)
         listing = read_abide(data.parent, [data]) or Listing(data, "", [lone_record(data)])
         listing.path, listing.layout = data, "one scan"
@@ -154,7 +154,7 @@ def _read_layout(data: Path, choice: Choice, companions: Companions) -> Listing:
     return read_folder(data, files, choice.labels, choice.columns)
 
 
-def _is_manifest(path: Path) -> bool:
+def is_manifest(path: Path) -> bool:
     """A text table is one, unless it is nothing but the numbers of a region series."""
     ending = split_name(path.name)[1].removesuffix(".gz")
     if ending in TEXT_ENDINGS and not _has_column(path, ["path", "onset"]) and not lists_people(path):

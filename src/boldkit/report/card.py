@@ -107,7 +107,7 @@ def _takes(model: Estimator) -> str:
 
 def _earlier(model: Estimator) -> list[str]:
     return [
-        f"It started from a model that was trained on {counted(len(record.scans), 'scan')} of "
+        f"It builds on a model that was trained on {counted(len(record.scans), 'scan')} of "
         f"{people(record.n_people)}."
         for record in model.trained_on_[1:]
     ]

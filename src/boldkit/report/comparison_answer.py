@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from boldkit.report.borrowing import borrowing_sentences
 from boldkit.report.confounds import added_sentences, dependence_sentences
 from boldkit.report.dependence import scope_sentences, seen_cautions
 from boldkit.report.explanation import reliance_sentences
@@ -12,11 +13,12 @@ from boldkit.report.wording import METRIC_NAMES, listed, number, people, stated_
 
 
 def answer(findings: Findings) -> list[str]:
-    models = findings.ranked(control=False)
+    models = _ranked(findings)
     sentences = []
     if models:
         sentences += [
             _best(findings, models[0]),
+            *(sentence for name in models for sentence in borrowing_sentences(findings, name)),
             *_within_people(findings, models[0]),
             *within_sentences(findings, models[0]),
             *scope_sentences(findings, models[0]),
@@ -45,6 +47,10 @@ def answer(findings: Findings) -> list[str]:
     ]
 
 
+def _ranked(findings: Findings) -> list[str]:
+    return [name for name in findings.ranked(control=False) if name in findings.asked_for]
+
+
 def _best(findings: Findings, best: str) -> str:
     target = findings.target
     whose = f" of {people(findings['n_people'])}" * (findings["scored"] in ("events", "activation maps"))
@@ -57,7 +63,7 @@ def _best(findings: Findings, best: str) -> str:
         score += f" ({stated_p(p)}, by {findings['permutations']['count']:,} permutations)"
     elif findings["within"] and findings.beats_chance(best, findings.metric) and findings.metric != "r2":
         score += f" ({stated_p(findings.differences[best, 'constant']['p'] or 1)})"
-    alone = len(findings.ranked(control=False)) == 1
+    alone = len(_ranked(findings)) == 1
     if findings.beats_chance(best, findings.metric):
         claim = f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
         if findings.metric == (usual := findings.deciding[0]):
@@ -66,7 +72,7 @@ def _best(findings: Findings, best: str) -> str:
             f"{claim} That is a score of their order alone: its {METRIC_NAMES[usual]}, "
             f"{findings.stated(best, usual)}, is not clearly above chance."
         )
-    above = [name for name in findings.ranked(control=False) if findings.beats_chance(name)]
+    above = [name for name in _ranked(findings) if findings.beats_chance(name)]
     if above:
         return f"{best} has the highest score, {score}. Only for {listed(above)} is it clearly above chance."
     is_lucky = (
@@ -168,5 +174,8 @@ def _cautions(findings: Findings) -> list[str]:
         if names := [name for name in dict.fromkeys(failed_models) if name not in unscored]:
             cautions.append(f"This comparison is incomplete: {work} {listed(names)} failed.")
     for name, model in findings["models"].items():
-        cautions += seen_cautions(f"the model that {name} started from", model)
+        if name in findings.asked_for:
+            cautions += seen_cautions(
+                f"the model that {name} {'borrowed' if model['loan'] else 'started from'}", model
+            )
     return cautions

@@ -3,6 +3,7 @@
 from typing import Any
 
 from boldkit.models.specs import DEPARTURES
+from boldkit.report.borrowing import borrowing_methods
 from boldkit.report.confounds import confound_methods
 from boldkit.report.dependence import held_apart, resampled
 from boldkit.report.findings import Findings
@@ -28,6 +29,9 @@ _WORKS = {
     "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes J-D, Blankertz B, Bießmann F "
     "(2014). On the interpretation of weight vectors of linear models in multivariate "
     "neuroimaging. NeuroImage 87:96–110.",
+    "He et al., 2022": "He T, An L, Chen P, Chen J, Feng J, Bzdok D, Holmes AJ, Eickhoff SB, Yeo BTT (2022). "
+    "Meta-matching as a simple framework to translate phenotypic predictive models from big to small data. "
+    "Nature Neuroscience 25:795–804.",
     "Holm, 1979": "Holm S (1979). A simple sequentially rejective multiple test procedure. "
     "Scandinavian Journal of Statistics 6:65–70.",
     "Johnson et al., 2007": "Johnson WE, Li C, Rabinovic A (2007). Adjusting batch effects in microarray "
@@ -42,7 +46,9 @@ def methods(findings: Findings) -> list[str]:
     models = findings["models"]
     described = {
         control: [
-            _describe(findings, name, model) for name, model in models.items() if model["control"] == control
+            _describe(findings, name, model)
+            for name, model in models.items()
+            if model["control"] == control and (control or name in findings.asked_for)
         ]
         for control in (False, True)
     }
@@ -57,6 +63,7 @@ def methods(findings: Findings) -> list[str]:
         *sorted({_REGIONS.get(model["regions"], "") for model in models.values()}),
         f"The controls were {'; '.join(described[True])}.",
         _alignment(findings),
+        borrowing_methods(findings),
         _folds(findings),
         held_apart(findings),
         "Masks, scaling, tuning and any stopping rule were learned from each training set alone.",

@@ -102,6 +102,12 @@ def confound_methods(findings: Findings) -> list[str]:
         "training set without the target."
         for (steps, source), names in alike.items()
     ]
+    sites = {model["removed"]["site"] for model in findings["models"].values() if model["removed"]}
+    if findings["site_column"] in sites - {None} and (findings["leave_out"] or findings["within_sites"]):
+        sentences.append(
+            "That harmonised the training sites alone. A left-out site got the pooled parameters, so its own "
+            "shift remained, and can trade its sensitivity against its specificity."
+        )
     matched: dict[str, list[str]] = {}
     for name, model in findings["models"].items():
         if model["matched_on"]:

@@ -19,7 +19,12 @@ def read_evaluation(folder: PathLike) -> dict[str, Any]:
     summary = read_stored(Path(folder, EVALUATION), FORMAT_VERSION)
     if summary["format_version"] == 1:  # it knew no stimulus, and scored adjusted models among everybody
         summary.update(
-            format_version=2, stimulus=None, seen_moments=False, seen_unchecked=False, other_runs=0
+            format_version=2,
+            stimulus=None,
+            seen_moments=False,
+            seen_unchecked=False,
+            other_runs=0,
+            reference=None,
         )
         for model in summary["models"].values():
             model["matched_on"] = None
@@ -71,8 +76,19 @@ def _methods(findings: Findings) -> str:
         f" Another {findings['left_out']} samples were left out (cohort.tsv)." if findings["left_out"] else ""
     )
     return (
-        f"A finished {name} model was applied, unchanged, to {people(findings['n_people'])} with boldkit "
-        f"{findings['version']}.{lost}{positive} The 95% intervals come from {RESAMPLES} bootstrap "
-        f"resamples of {resampled(findings, f' by {grouping}')}. They describe this model on people "
-        "like these, and leave out the luck of its training set."
+        f"A finished {name} model was applied to {people(findings['n_people'])} with boldkit "
+        f"{findings['version']}.{_site(findings)}{lost}{positive} The 95% intervals come from {RESAMPLES} "
+        f"bootstrap resamples of {resampled(findings, f' by {grouping}')}. They describe this model on "
+        "people like these, and leave out the luck of its training set."
+    )
+
+
+def _site(findings: Findings) -> str:
+    if not (reference := findings["reference"]):
+        return " It was unchanged, so any shift of a new site is in its predictions."
+    whom = f", taken to be {reference['assumed']}," if reference["assumed"] else ""
+    return (
+        f" Its outputs were shifted, so that {people(reference['people'])} of this site{whom} who were not "
+        "scored had the mean outputs of held-out training people with their labels. The intervals leave out "
+        "the error of that shift."
     )

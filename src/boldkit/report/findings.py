@@ -31,13 +31,23 @@ class Findings:
     @cached_property
     def metric(self) -> str:
         """The one that the report goes by: the usual one, unless only the other is clearly above chance."""
-        models = [name for name, model in self["models"].items() if model["seconds"] and not model["control"]]
+        models = [name for name in self.asked_for if self["models"][name]["seconds"]]
         clear = (
             candidate
             for candidate in self.deciding
             if any(self.beats_chance(name, candidate) for name in models)
         )
         return next(clear, self.deciding[0])
+
+    @cached_property
+    def asked_for(self) -> list[str]:
+        """The models, without the controls and the parts of those that borrow."""
+        parts = {
+            name: (model.get("loan") or {}).get("part", "both") for name, model in self["models"].items()
+        }
+        return [
+            name for name, part in parts.items() if part == "both" and not self["models"][name]["control"]
+        ]
 
     @property
     def target(self) -> str:
@@ -101,7 +111,7 @@ class Findings:
     @cached_property
     def n_models(self) -> int:
         """Those that differ only in their share of the training set count once."""
-        return len({model.get("family") for model in self["models"].values() if not model["control"]})
+        return len({self["models"][name].get("family") for name in self.asked_for})
 
     def stated(self, name: str, metric: str | None = None) -> str:
         row = self.scores[name, metric or self.metric]

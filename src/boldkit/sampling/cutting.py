@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from boldkit.readers.records import Exclusion, kind_of_reason
 from boldkit.readers.selection import find_column
 from boldkit.sampling.samples import Samples
 from boldkit.sampling.trials import USUAL_TIMING, frames_of
-from boldkit.study.scan import Scan
+from boldkit.study.scan import COHORT, Scan
 from boldkit.study.study import Study
 from boldkit.study.timing import Timing
 from boldkit.terms import in_callers_terms
@@ -91,6 +91,8 @@ def find_samples(
     task = task or ("classification" if classes else _evident_task(target, shown, values, samples))
     if task == "classification" and (mixed := mixed_spellings(values)):
         raise InputError(f"The column {shown} has mixed spellings: {mixed}. Write each class in one way.")
+    if task == "classification" and not classes:
+        _check_cohorts(shown, values, samples)
     if classes:
         chosen = _chosen(shown, [classes] if isinstance(classes, str) else classes, values)
         excluded += [
@@ -108,6 +110,19 @@ def find_samples(
     samples = [cut if cut.onset is None else replace(cut, n_cut=counts[cut.folder]) for cut in samples]
     (kept := Study(samples, [*study.excluded, *excluded])).check_codes(target)
     return Samples(kept, y, task, target)
+
+
+def _check_cohorts(shown: str, values: list[str], samples: list[Scan]) -> None:
+    """Pooled DATA may have two names for one class."""
+    named: dict[object, set[str]] = {}
+    for value, sample in zip(values, samples, strict=True):
+        named.setdefault(COHORT in sample.roles and sample.labels[COHORT], set()).add(value)
+    for (first, ours), (second, theirs) in combinations(named.items(), 2):
+        if ours - theirs and theirs - ours:
+            raise InputError(
+                f"{shown} is {some(sorted(ours))} in {first}, and {some(sorted(theirs))} in {second}. Spell "
+                "each class alike in both, or if these all differ, list them in --classes."
+            )
 
 
 def cut_samples(

@@ -17,7 +17,7 @@ from boldkit.sampling.timeline import RESPONSE_SECONDS, Spans, as_vectors, label
 from boldkit.scoring.folds import by_appearance, combined, merge_groups
 from boldkit.study import Scan, Study
 
-PERSON, COHORT = "participant_id", "cohort"
+PERSON = "participant_id"
 RUNS = "whole runs"
 """In place of a column: every run is a group."""
 FEWEST_TUNING_UNITS = 3
@@ -25,13 +25,9 @@ _PARTS_OF_A_RUN = 5
 """Where one run is all there is to tune on, neighbouring trials stay together in so many stretches."""
 
 
-def cohort_of(scan: Scan) -> str:
-    return identity(name) if (name := scan.labels.get(COHORT)) else ""
-
-
 def people_of(scans: Sequence[Scan]) -> np.ndarray:
     """A name for each scan's person: an ID, however it is spelled, within a cohort and in any folder."""
-    return np.array([f"{identity(scan.participant_id)}\t{cohort_of(scan)}" for scan in scans])
+    return np.array([f"{identity(scan.participant_id)}\t{scan.cohort}" for scan in scans])
 
 
 def runs_of(scans: Sequence[Scan]) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from boldkit.files import digest
 from boldkit.identifiers import identity
 from boldkit.sampling.course import Course
-from boldkit.sampling.dependence import cohort_of, people_of
+from boldkit.sampling.dependence import people_of
 from boldkit.sampling.kinds import run_of_map
 from boldkit.storable import storable
 from boldkit.study import Scan, Study
@@ -40,12 +40,12 @@ class Provenance:
     @classmethod
     def of(cls, study: Study, y: Any = None) -> "Provenance":
         salt, family = secrets.token_hex(8), study.role("family")
-        scans = list({(scan.folder, scan.participant_id, cohort_of(scan)): scan for scan in study}.values())
+        scans = list({(scan.folder, scan.participant_id, scan.cohort): scan for scan in study}.values())
         names = {
             digest([salt, role, name, cohort])
             for scan in scans
             for role, name in _names(scan, family).items()
-            for cohort in (cohort_of(scan), _ANY_COHORT)
+            for cohort in (scan.cohort, _ANY_COHORT)
         }
         fingerprints = sorted({_scan_key(salt, scan) for scan in scans})
         return cls(
@@ -72,14 +72,14 @@ class Provenance:
         def is_known(scan: Scan) -> bool:
             if (name := _names(scan, family).get(role)) is None:
                 return False
-            cohorts = (cohort, "") if (cohort := cohort_of(scan)) else (_ANY_COHORT,)
+            cohorts = (cohort, "") if (cohort := scan.cohort) else (_ANY_COHORT,)
             keys = [[role, name, cohort_name] for cohort_name in cohorts]
             keys += [[scan.origin, alias] for alias in (name, scan.participant_id) if role == "person"]
             return any(digest([self.salt, *key]) in known for key in keys)
 
-        firsts = {(scan.folder, scan.participant_id, cohort_of(scan)): scan for scan in study}
+        firsts = {(scan.folder, scan.participant_id, scan.cohort): scan for scan in study}
         found = {key: is_known(scan) for key, scan in firsts.items()}
-        return np.array([found[scan.folder, scan.participant_id, cohort_of(scan)] for scan in study])
+        return np.array([found[scan.folder, scan.participant_id, scan.cohort] for scan in study])
 
 
 def _scan_key(salt: str, scan: Scan) -> str:

@@ -4,7 +4,7 @@ Scans, people, families and stimuli that it was trained on are refused, unless t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Seen:
     """Whether the model lacks the record that would show more."""
     other_runs: int = 0
     """How many were trained on in other runs, which is a fair test of a target that changes within runs."""
+
+    def joined(self, other: "Seen") -> "Seen":
+        return Seen(*map(max, astuple(self), astuple(other)))
 
 
 def check_unseen(

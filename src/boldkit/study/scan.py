@@ -27,12 +27,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from boldkit.errors import InputError
+from boldkit.identifiers import identity
 from boldkit.outputs import BEFORE_REMOVING
 from boldkit.readers.events import Event
 from boldkit.study.scaling import is_signed
 from boldkit.study.timing import Timing
 
 Labels = Mapping[str, str | None]
+COHORT = "cohort"
 _SMALL_BYTES = 2**16
 
 
@@ -77,7 +79,10 @@ class Scan:
     headings: Mapping[str, str] = field(default_factory=dict)
     """How columns were written, where that is not their key in `labels`."""
     roles: Mapping[str, str | None] = field(default_factory=dict)
-    """The columns of "family" and "site", where those were named or found. None says that there is none."""
+    """The columns of "family" and "site", where those were named or found. None says that there is none.
+
+    Pooled scans also have "cohort", which is None where that label tells no two people apart.
+    """
     real_codes: frozenset[tuple[str, float]] = frozenset()
     """Columns and numbers that look like codes for a missing value, and were declared real."""
     events: tuple[Event, ...] = ()
@@ -116,6 +121,11 @@ class Scan:
     @property
     def n_frames(self) -> int:
         return self.stop - self.start
+
+    @property
+    def cohort(self) -> str:
+        """What tells its person from others of the same ID, if anything does."""
+        return identity(name) if (name := self.labels.get(self.roles.get(COHORT, COHORT) or "")) else ""
 
     @property
     def is_activation_map(self) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from boldkit.confounds.design import named_columns
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load
-from boldkit.core.estimator import Estimator, OnDevice
+from boldkit.core.estimator import Estimator
 from boldkit.core.registry import name_of
 from boldkit.core.summary import Embedding, Embeds
 from boldkit.core.supervised import Supervised
@@ -23,6 +23,7 @@ from boldkit.sampling.kinds import are_timed
 from boldkit.study import Study
 from boldkit.text import heading
 from boldkit.workflows.identity import model_identity, study_identity
+from boldkit.workflows.recentring import Recentring
 from boldkit.workflows.samples import new_samples
 
 
@@ -31,6 +32,7 @@ def predict(
     data: Data,
     out: PathLike | None = None,
     *,
+    reference: Data | None = None,
     device: str | None = None,
     precision: str | None = None,
     overwrite: bool = False,
@@ -42,6 +44,7 @@ def predict(
         bundle: A fitted model, or its folder.
         data: As for `load_study`.
         out: A TSV file to write the table to.
+        reference: DATA of other people of this site, by default known controls, to re-centre the model on.
         device, precision: Where a network runs.
         overwrite: Whether to replace output that was made from other data.
         **study_options: For `load_study`. The scans are prepared as the training scans were.
@@ -60,7 +63,7 @@ def predict(
     ]
     check_spares([*scans.sources, *bundle_files], filter(None, [out]))
     study, observed = new_samples(model, scans)
-    table = prediction_table(model, study, observed)
+    table = prediction_table(model, study, observed, recentring(model, reference, study, study_options))
     _warn_if_seen(model, study)
     if out is not None:
         write_table(out, table, replace=overwrite)
@@ -122,6 +125,17 @@ def scans_for(model: Estimator, data: Data, options: dict[str, Any], out: Path |
     return with_alignment_scans(study, model.align_on_)
 
 
+def recentring(
+    model: Supervised, reference: Data | None, scored: Study, options: dict[str, Any]
+) -> Recentring | None:
+    """The site's scans are read alike, but what chooses and labels the scored people does not apply."""
+    if reference is None:
+        return None
+    own = ("labels", "participant_label", "select", "missing", "real")
+    shared = {key: value for key, value in options.items() if key not in own and not key.endswith("_column")}
+    return Recentring.on(model, scans_for(model, reference, shared), scored)
+
+
 def regions_of(atlas: Any) -> dict[str, Any]:
     return {} if atlas is None else {"n_regions": len(Atlas.read(atlas).labels)}
 
@@ -141,16 +155,19 @@ def fitted_model(bundle: Any, argument: str = "bundle") -> Any:
 def opened(bundle: Estimator | PathLike, device: str | None, precision: str | None) -> Any:
     """The model, set to run where the user asked."""
     model = fitted_model(bundle)
-    if isinstance(model, OnDevice):
-        model.device, model.precision = device or model.device, precision or model.precision
+    for part in model.networks():
+        part.device, part.precision = device or part.device, precision or part.precision
     return model
 
 
-def prediction_table(model: Supervised, study: Study, observed: Any = None) -> pd.DataFrame:
+def prediction_table(
+    model: Supervised, study: Study, observed: Any = None, centre: Recentring | None = None
+) -> pd.DataFrame:
     table = study.keys.assign(observed=observed)
     for column in map(heading, [*model.label_columns(), *named_columns(model.adjust)]):
         study.check_codes(column)
     outputs, spread = model.predict_with_spread(study)
+    outputs = centre.apply(outputs) if centre else outputs
     if model.task == "classification":
         table["predicted"] = model.classes_[outputs.argmax(axis=1)]
         table[[f"p_{name}" for name in model.classes_]] = outputs

@@ -11,6 +11,7 @@ from joblib import cpu_count
 from sklearn.base import clone
 
 import boldkit
+from boldkit.comparison.borrowing import with_borrowing
 from boldkit.comparison.conclusion import conclude
 from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.lineup import ComparedModel, make_lineup
@@ -23,7 +24,7 @@ from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.summary import SUMMARY, read_summary
 from boldkit.comparison.within import check_within, plan_within
 from boldkit.confounds.checking import checked_confounds
-from boldkit.core.estimator import OnDevice
+from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
 from boldkit.evaluation.description import positive_class
@@ -44,14 +45,19 @@ from boldkit.models.costs import (
     processes_that_fit,
     refuse_early,
 )
+from boldkit.models.specs import CONTROLS
 from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
 from boldkit.report.comparison import write_comparison_report
 from boldkit.report.results import Comparison
 from boldkit.sampling import labelled
 from boldkit.sampling.alignment_scans import AlignOn, spelled, with_alignment_scans
-from boldkit.workflows.apply import fitted_model, regions_of
-from boldkit.workflows.identity import is_tracked, mesh_key, model_identity
+from boldkit.sampling.provenance import Provenance
+from boldkit.sampling.seen import check_unseen
+from boldkit.study import Study
+from boldkit.workflows.apply import regions_of
+from boldkit.workflows.borrowing import borrowed_samples, opened_inits, starts_and_lenders
+from boldkit.workflows.identity import is_tracked, mesh_key, model_identity, study_identity
 
 _WRITTEN = ["report.html", *(f"{name}.tsv" for name in TABLES)]
 
@@ -84,6 +90,7 @@ def compare(
     seed: int = 0,
     atlas: Any = None,
     init: Any = None,
+    also_train_on: Data | None = None,
     allow_seen: bool = False,
     other_people: bool = False,
     explain: bool = False,
@@ -122,9 +129,11 @@ def compare(
         subgroups: Columns, such as sex, to also score within.
         settings: Each model's parameters by its name, as in `{"tangent": {"penalty": 1}}`.
         preset, seed, atlas, device, devices, precision: For every model that takes them.
-        init: A pre-trained TFF, or its bundle, for `tff` to start from.
+        init: A fitted model or its bundle, or a list of them. `tff` starts from a pre-trained TFF, and the
+            other models borrow the predictions of models that have a target.
+        also_train_on: DATA of labelled people, whom every model also learns from and is never tested on.
         allow_seen: Whether to accept an `init` that has seen test people.
-        other_people: Whether IDs that `init` was also trained on are other people here.
+        other_people: Whether equal IDs in DATA, in `also_train_on` and in `init` are different people.
         explain: Whether to add maps and the reliance test, from the held-out scans of the first repeat.
         jobs, threads: Processes, by default as many as the cores allow, and the threads of each.
         scheduler: A Dask scheduler's address, or "slurm".
@@ -144,8 +153,11 @@ def compare(
     kinds = named_models(models, settings)
     if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
-    init = None if init is None else fitted_model(init, "init")
-    align_on = align_on or (init and init.align_on_)
+    inits = opened_inits(init)
+    start, lenders = starts_and_lenders(inits, [kind for kind in kinds.values() if kind not in CONTROLS])
+    align_on = align_on or next(filter(None, (model.align_on_ for model in inits)), None)
+    if within and (lenders or also_train_on is not None):
+        raise InputError("--within fits each person alone, so nothing is borrowed. Drop one of the two.")
     atlas = None if atlas is None else Atlas.read(atlas)
     shared = {
         "atlas": atlas,
@@ -163,7 +175,7 @@ def compare(
         )
         maps = [f"maps/{name}/{file}" for name in kinds for file in FILES if explain]
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*written, *maps]))
-        like = None if init is None else init.preparation_
+        like = inits[0].preparation_ if inits else None
         registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
         early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
         study = load_if(
@@ -172,6 +184,7 @@ def compare(
             out=output.scratch / "study",
             like=like,
             jobs=jobs or 1,
+            other_people=other_people,
             **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, written)
@@ -192,9 +205,30 @@ def compare(
             protocol,
             confounds=confounds,
             covariates=covariates,
-            pretraining={"init": init, "same_stimulus": same_stimulus},
+            pretraining={"init": start, "same_stimulus": same_stimulus},
             allow_seen=allow_seen,
             other_people=other_people,
+        )
+        records = [record for lender in lenders for record in lender.trained_on_]
+        seen = check_unseen(records, protocol.samples, "The model of --init", allow_seen, other_people)
+        cohort = None
+        if also_train_on is not None:
+            cohort = borrowed_samples(
+                also_train_on,
+                protocol.samples,
+                output.scratch / "borrowed",
+                regions_of(atlas) | study_options,
+                lag=lag,
+                align_on=align_on,
+                atlas=atlas,
+                other_people=other_people,
+            )
+            record, subject = Provenance.of(cohort.X, cohort.y), "A model of --also-train-on"
+            seen = seen.joined(check_unseen([record], protocol.samples, subject, allow_seen, True))
+        for lender in lenders:  # meet now what every fold would meet later
+            lender.decision_values(protocol.study[:3])
+        lineup, lending = with_borrowing(
+            lineup, protocol.samples, cohort, lenders, seen, _identity, folder / STATE / "jobs", threads
         )
         removed = {model.name: model.estimator.confounds_in(protocol.study) for model in lineup}
         removed |= {model.name: confounds for model in lineup if model.spec.control and confounds.columns}
@@ -224,7 +258,8 @@ def compare(
             )
         announce(costs, processes)
         with runner(scheduler, processes, slurm, folder / STATE / "slurm") as run:
-            failures = _run(run, [job for model_jobs in work.values() for job in model_jobs])
+            failures = _run(run, lending) if lending else {}
+            failures |= _run(run, [job for model_jobs in work.values() for job in model_jobs])
             if finished := [name for name in shuffled if all(job.is_scored for job in work[name])]:
                 failures |= _run(run, [job for name in finished for job in shuffled[name]])
         tables, summary = conclude(protocol, lineup, work, shuffled, failures, positive_place, atlas, columns)
@@ -235,6 +270,10 @@ def compare(
                 tables.write(stage)
                 write_comparison_report(stage)
     return Comparison(**vars(tables), summary=summary)
+
+
+def _identity(part: Estimator | Study) -> Any:
+    return study_identity(part) if isinstance(part, Study) else model_identity(part)
 
 
 def _jobs(
@@ -270,12 +309,16 @@ def _jobs(
         ]
         for scan in study
     ]
-    common = digest([boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind])
+    common = digest(
+        [boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind, model.joint_key]
+    )
     jobs = []
     for split in protocol.splits:
         train = protocol.training_part(split, model.train_share)
         key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
-        seeded = clone(estimator).set_params(random_state=estimator.random_state + split.repeat - 1)
+        seeded = clone(model.joint or estimator).set_params(
+            random_state=estimator.random_state + split.repeat - 1
+        )
         where = folder / STATE / "jobs" / f"{model.name}-{key}"
         explains = explain and model.spec.has_map and split.repeat == 1
         logs = None if board is None else Path(board, model.name, f"{split.repeat}-{split.fold}").absolute()
@@ -317,7 +360,11 @@ def _costs(
 ) -> dict[str, list[Cost | None]]:
     """Of the jobs that are still to do. The controls take next to nothing."""
     costs = {}
-    for model in (model for model in lineup if not model.spec.control):
+    for model in (
+        model
+        for model in lineup
+        if not model.spec.control and not (model.loan and model.loan.part == "borrowed")
+    ):
         size = Size.of(protocol.study, model.estimator, len(protocol.samples.classes or [0]))
         costs[model.name] = [
             cost_of(model.estimator, size.times(len(job.train) / size.samples), job.threads)

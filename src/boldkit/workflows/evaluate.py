@@ -28,8 +28,9 @@ from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored, score_tables
 from boldkit.study import Study
 from boldkit.text import heading, some
-from boldkit.workflows.apply import opened, prediction_table, scans_for
+from boldkit.workflows.apply import opened, prediction_table, recentring, scans_for
 from boldkit.workflows.identity import model_identity, study_identity
+from boldkit.workflows.recentring import Recentring
 from boldkit.workflows.samples import lag_of
 
 _FEWEST_GROUPS = 8
@@ -54,6 +55,7 @@ def evaluate(
     target: str | None = None,
     groups: str | None = None,
     subgroups: Sequence[str] | str | None = None,
+    reference: Data | None = None,
     allow_seen: bool = False,
     other_people: bool = False,
     seed: int = 0,
@@ -71,6 +73,7 @@ def evaluate(
         target: The column of the labels, if it is not named as the model's was.
         groups: The column whose groups the intervals resample: by default family, or else person.
         subgroups: Columns to score within, besides the site.
+        reference: As for `predict`.
         allow_seen: Whether to accept people, families or moments that training had, which the report states.
         other_people: Whether IDs that the model was also trained on are other people here.
         seed: For the resamples.
@@ -93,7 +96,8 @@ def evaluate(
     seen = check_unseen(
         model.trained_on_, samples, "The model", allow_seen, other_people, accepts_other_runs=True
     )
-    found = _evaluated(model, samples, columns, seen, seed)
+    centre = recentring(model, reference, samples.study, study_options)
+    found = _evaluated(model, samples, columns, seen, seed, centre)
     if out is not None:
         with output_folder(out, EVALUATION, overwrite) as output:
             output.spare(scans.sources, _WRITTEN)
@@ -105,6 +109,7 @@ def evaluate(
                 columns,
                 seed,
                 other_people,
+                centre and centre.shift.tolist(),
             ]
             if output.claim(settings):
                 with output.staged() as folder:
@@ -144,11 +149,13 @@ def _removed(model: Supervised, study: Study) -> Confounds | None:
     return Confounds(covariates, site) if covariates or site else None
 
 
-def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Seen, seed: int) -> Evaluation:
+def _evaluated(
+    model: Supervised, samples: Samples, columns: list[str], seen: Seen, seed: int, centre: Recentring | None
+) -> Evaluation:
     record: Mapping[str, Any] = model.target_ or {}
     study, name = samples.study, model.summary().name
     with recorded_warnings() as cautions:
-        predictions = prediction_table(model, study, samples.y)
+        predictions = prediction_table(model, study, samples.y, centre)
         if "profile" in record:
             warn_of_shifts(record["profile"], replace(samples, study=model.timed(study)))
     classes = list(map(str, model.classes_)) if model.task == "classification" else None
@@ -201,6 +208,7 @@ def _evaluated(model: Supervised, samples: Samples, columns: list[str], seen: Se
         "other_runs": seen.other_runs,
         "seen_moments": seen.moments,
         "seen_unchecked": seen.is_unchecked,
+        "reference": centre and {"people": centre.n_people, "assumed": centre.assumed},
         "left_out": len(study.excluded),
         "cautions": cautions,
         "models": {name: described | drawn},

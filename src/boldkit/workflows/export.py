@@ -13,6 +13,7 @@ from boldkit.core.sharing import cautions, without_people
 from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_bytes
+from boldkit.models.borrowing import Borrowing
 from boldkit.outputs import output_folder
 from boldkit.report.card import CARD, model_card
 from boldkit.report.evaluation import EVALUATION, read_evaluation
@@ -96,6 +97,8 @@ def _unlike(model: Supervised, summary: dict[str, Any]) -> str | None:
         return "set of classes"
     if bool(summary["align_on"]) != bool(model.alignment_):
         return "use of --align-on"
+    if any(entry["loan"] for entry in summary["models"].values()) != isinstance(model, Borrowing):
+        return "use of borrowed people"
     if summary["within"]:
         return "use of --within"
     if model.target_ and model.target_.get("events") and summary.get("lag") != model.target_["lag"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from sklearn.base import clone
 
 from boldkit.confounds.checking import checked_confounds
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load, write_bundle
@@ -26,6 +27,7 @@ from boldkit.geometry.map_files import ENDINGS
 from boldkit.launcher import launched_rank
 from boldkit.loading import Data
 from boldkit.loading.studies import load_if
+from boldkit.models.borrowing import Borrowing, predicts_alike
 from boldkit.models.costs import Size, announce, cost_of, refuse_early
 from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
@@ -34,8 +36,9 @@ from boldkit.sampling import Samples, labelled
 from boldkit.sampling.alignment_scans import AlignOn, spelled, with_alignment_scans
 from boldkit.sampling.profile import profile_of
 from boldkit.study import Study
-from boldkit.text import counted
-from boldkit.workflows.apply import fitted_model, regions_of
+from boldkit.text import counted, some
+from boldkit.workflows.apply import regions_of
+from boldkit.workflows.borrowing import borrowed_samples, opened_inits, starts_and_lenders
 from boldkit.workflows.identity import is_tracked, model_identity, study_identity
 
 _TABLES = (
@@ -71,6 +74,8 @@ def fit(
     align_on: AlignOn | None = None,
     same_stimulus: str | None = None,
     init: Any = None,
+    also_train_on: Data | None = None,
+    other_people: bool = False,
     parameters: dict[str, Any] | None = None,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
@@ -87,7 +92,7 @@ def fit(
         adjust, harmonize: Covariates, and a site column, that the model learns to remove.
         align_on: Scans of a stimulus that everyone met, as in "task=movie", to align people on.
         same_stimulus: For TFF's pre-training: a column whose equal values mark scans of one stimulus.
-        init: A fitted model, or its bundle, to start from.
+        init, also_train_on, other_people: As for `compare`.
         parameters: The model's own, for `make_model`.
         tensorboard: A folder to log the losses to.
         overwrite: Whether to train again, and replace the bundle that is there.
@@ -96,11 +101,11 @@ def fit(
     check_tensorboard(tensorboard)
     parameters = dict(parameters or {})
     parameters |= {"same_stimulus": same_stimulus} if same_stimulus else {}
-    parameters |= {} if init is None else {"init": init}
-    like, align_on = None, spelled(align_on)
-    if parameters.get("init") is not None:
-        parameters["init"] = fitted_model(parameters["init"], "init")
-        like, align_on = parameters["init"].preparation_, align_on or parameters["init"].align_on_
+    inits = opened_inits(parameters.pop("init", None) if init is None else init)
+    start, lenders = starts_and_lenders(inits, [model])
+    parameters |= {"init": start} if start else {}
+    like = inits[0].preparation_ if inits else None
+    align_on = spelled(align_on) or next(filter(None, (model.align_on_ for model in inits)), None)
     _check_early(
         model,
         target,
@@ -111,6 +116,7 @@ def fit(
         positive=positive,
         adjust=adjust,
         harmonize=harmonize,
+        **{"also-train-on": also_train_on is not None, "init": lenders},
     )
     if isinstance(data, str | os.PathLike) and Path(out).resolve() == Path(data).resolve():
         raise InputError(f"{out} is the input, which is never written to. Choose another --out.")
@@ -126,10 +132,11 @@ def fit(
             data,
             out=output.scratch / "study" if writes else None,
             like=like,
+            other_people=other_people,
             **regions_of(atlas) | study_options,
         )
         output.spare(study.sources, ["cohort.tsv"])
-        study, y, described = with_alignment_scans(study, align_on), None, None
+        study, y, described, cohort = with_alignment_scans(study, align_on), None, None, None
         if target is not None:
             samples = labelled(study, target, task=task, lag=lag, classes=classes)
             named = adjust or parameters.get("adjust"), harmonize or parameters.get("harmonize")
@@ -137,8 +144,21 @@ def fit(
             parameters |= {"adjust": list(confounds.covariates) or None, "harmonize": confounds.site}
             study, y, task = samples.X, samples.y, samples.task
             described = _target_record(samples, lag, positive)
+            _check_new_to(lenders, samples)
+            if also_train_on is not None:
+                cohort = borrowed_samples(
+                    also_train_on,
+                    samples,
+                    output.scratch / "borrowed" if writes else None,
+                    regions_of(atlas) | study_options,
+                    lag=lag,
+                    align_on=align_on,
+                    atlas=None if atlas is None else Atlas.read(atlas),
+                    other_people=other_people,
+                )
         estimator = make_model(model, task, **parameters)
         settings = [model_identity(estimator), study_identity(study), described]
+        settings += [*map(model_identity, lenders), *([study_identity(cohort.X)] if cohort else [])]
         if not output.claim(settings, is_tracked(estimator)):
             console.print(f"{out} is already fitted with these data and settings.")
             return load(out)
@@ -149,6 +169,10 @@ def fit(
                 {model: [cost_of(estimator, Size.of(study, estimator, outputs), torch.get_num_threads())]}
             )
         with resumable(output.work), logged_to(tensorboard):
+            if lenders or cohort:
+                lent = [clone(estimator).fit(cohort.X, cohort.y)] if cohort else []
+                are_alike = [predicts_alike(lender, samples) for lender in lenders] + [True] * len(lent)
+                estimator = Borrowing.around(estimator, [*lenders, *lent], are_alike)
             estimator.fit(study, y)
         estimator.align_on_ = align_on if estimator.alignment_ else None
         if described and isinstance(estimator, Supervised):
@@ -180,6 +204,16 @@ def _check_early(model: str, target: str | None, parameters: dict[str, Any], **o
         except InputError as refusal:
             refusals.append(refusal)
     raise refusals[-1]
+
+
+def _check_new_to(lenders: Sequence[Supervised], samples: Samples) -> None:
+    for record in (record for lender in lenders for record in lender.trained_on_):
+        if (is_known := record.has_scans(samples.study)).any():
+            names = some(sorted(set(samples.study.participant_ids[is_known])), 3)
+            raise InputError(
+                f"The model of --init was trained on {names}, so they cannot tell how much it should count. "
+                "Leave them out."
+            )
 
 
 def _target_record(samples: Samples, lag: float | None, positive: str | None) -> Target:

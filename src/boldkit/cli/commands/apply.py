@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import Data, DataOptions
+from boldkit.cli.data_options import Data, DataOptions, Reference
 from boldkit.cli.model_options import Bundle, DeviceOptions, Overwrite
 
 # Scripts give one set of flags to every command. What is drawn here follows from the bundle's own seed.
@@ -18,6 +18,7 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE.tsv", help="The table to write.")],
     data_options: DataOptions,
     hardware: DeviceOptions,
+    reference: Reference = None,
     overwrite: Overwrite = False,
     seed: Seed = 0,
 ) -> None:
@@ -25,7 +26,9 @@ def predict(
     from boldkit.workflows import apply
 
     where = {"device": hardware.device, "precision": hardware.precision}
-    table = apply.predict(bundle, data, out, overwrite=overwrite, **where, **data_options.arguments())
+    table = apply.predict(
+        bundle, data, out, reference=reference, overwrite=overwrite, **where, **data_options.arguments()
+    )
     print(f"Wrote {len(table)} predictions to {out}")
 
 

@@ -5,7 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, StimulusOptions, TargetOptions
+from boldkit.cli.data_options import (
+    BorrowingOptions,
+    ConfoundOptions,
+    DataOptions,
+    SeveralData,
+    StimulusOptions,
+    TargetOptions,
+    as_one,
+)
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 from boldkit.errors import InputError
 
@@ -42,14 +50,8 @@ class ComparisonOptions:
     atlas: Annotated[
         Path | None, _option("Model", "Labels, soft maps, or a name such as schaefer-200.", metavar="IMG")
     ] = None
-    init: Annotated[Path | None, _option("Model", "A pre-trained TFF to start from.", metavar="BUNDLE")] = (
-        None
-    )
     allow_seen: Annotated[
         bool, _option("Model", "Accept an --init that has seen test people.", "--allow-seen")
-    ] = False
-    other_people: Annotated[
-        bool, _option("Model", "IDs that --init was also trained on are other people here.", "--other-people")
     ] = False
     explain: Annotated[
         bool, _option("Protocol", "Also map what each model uses, on held-out people.", "--explain")
@@ -65,12 +67,13 @@ class ComparisonOptions:
 
 @command
 def compare(
-    data: Data,
+    data: SeveralData,
     out: Out,
     target: TargetOptions,
     confounds: ConfoundOptions,
     comparison: ComparisonOptions,
     stimulus: StimulusOptions,
+    borrowing: BorrowingOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -104,7 +107,7 @@ def compare(
     for name, target_options in targets.items():
         folder = out / name if len(targets) > 1 else out
         results = compare(
-            data,
+            as_one(data),
             models=chosen,
             out=folder,
             settings=model_settings,
@@ -116,6 +119,7 @@ def compare(
             **asdict(comparison),
             **asdict(hardware),
             **asdict(stimulus),
+            **borrowing.arguments(),
             **data_options.arguments(),
         )
         _announce(folder)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import Data, DataOptions, TargetOptions
+from boldkit.cli.data_options import Data, DataOptions, OtherPeople, Reference, TargetOptions
 from boldkit.cli.model_options import Bundle, DeviceOptions, Overwrite
 
 
@@ -23,9 +23,8 @@ def evaluate(
         list[str] | None, typer.Option(metavar="A,B", help="Also score within these.")
     ] = None,
     allow_seen: Annotated[bool, typer.Option("--allow-seen", help="Accept people seen in training.")] = False,
-    other_people: Annotated[
-        bool, typer.Option("--other-people", help="IDs that training also had are other people here.")
-    ] = False,
+    other_people: OtherPeople = False,
+    reference: Reference = None,
     seed: Annotated[int, typer.Option(help="Seeds the resamples.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -41,6 +40,7 @@ def evaluate(
         target=TargetOptions(target).arguments()["target"],
         groups=groups,
         subgroups=",".join(subgroups or []) or None,
+        reference=reference,
         allow_seen=allow_seen,
         other_people=other_people,
         seed=seed,

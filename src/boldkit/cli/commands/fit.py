@@ -5,7 +5,16 @@ from typing import Annotated, Any
 import typer
 
 from boldkit.cli.app import command
-from boldkit.cli.data_options import ConfoundOptions, Data, DataOptions, StimulusOptions, TargetOptions
+from boldkit.cli.data_options import (
+    BorrowingOptions,
+    ConfoundOptions,
+    DataOptions,
+    OtherPeople,
+    SeveralData,
+    StimulusOptions,
+    TargetOptions,
+    as_one,
+)
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 Out = Annotated[Path, typer.Option(metavar="BUNDLE", help="The folder for the model and its report.")]
@@ -15,7 +24,7 @@ TensorBoard = Annotated[Path | None, typer.Option(metavar="DIR", help="Also log 
 @command
 def fit(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="Such as tff, dmfa, tangent or roi-svm.")],
-    data: Data,
+    data: SeveralData,
     out: Out,
     target: TargetOptions,
     confounds: ConfoundOptions,
@@ -23,9 +32,7 @@ def fit(
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
-    init: Annotated[
-        Path | None, typer.Option(metavar="BUNDLE", help="A pre-trained TFF to start from.")
-    ] = None,
+    borrowing: BorrowingOptions,
     atlas: Annotated[
         Path | None, typer.Option(metavar="IMG", help="Labels, soft maps, or a name such as schaefer-200.")
     ] = None,
@@ -34,8 +41,7 @@ def fit(
     overwrite: Overwrite = False,
 ) -> None:
     """Train one model. Factor models need no target."""
-    given = {name: str(path) for name, path in (("init", init), ("atlas", atlas)) if path}
-    parameters = _parameters(model, options, hardware) | given
+    parameters = _parameters(model, options, hardware) | ({"atlas": str(atlas)} if atlas else {})
     _fit(
         model,
         data,
@@ -46,6 +52,7 @@ def fit(
         overwrite=overwrite,
         **target.arguments(),
         **confounds.arguments(),
+        **borrowing.arguments(),
         **asdict(stimulus),
         **data_options.arguments(),
     )
@@ -53,7 +60,7 @@ def fit(
 
 @command
 def pretrain(
-    data: Data,
+    data: SeveralData,
     out: Out,
     stimulus: StimulusOptions,
     data_options: DataOptions,
@@ -63,6 +70,7 @@ def pretrain(
         Path | None,
         typer.Option(metavar="IMG", help="Where region series lie, for transfer to other atlases."),
     ] = None,
+    other_people: OtherPeople = False,
     tensorboard: TensorBoard = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -72,6 +80,7 @@ def pretrain(
         "tff",
         data,
         out,
+        other_people=other_people,
         parameters=parameters,
         tensorboard=tensorboard,
         overwrite=overwrite,
@@ -85,8 +94,8 @@ def _parameters(model: str, options: ModelOptions, hardware: DeviceOptions) -> d
     return {"preset": options.preset, "random_state": options.seed, **asdict(hardware), **settings}
 
 
-def _fit(model: str, data: Path, out: Path, **arguments: Any) -> None:
+def _fit(model: str, data: list[Path], out: Path, **arguments: Any) -> None:
     from boldkit.workflows.fit import fit
 
-    fit(model, data, out, **arguments)
+    fit(model, as_one(data), out, **arguments)
     print(f"The model is in {out}, and its report is {out / 'report.html'}")

@@ -68,6 +68,7 @@ def _model(node: Node, arrays: Arrays) -> Node:
     )
     if "task" in parameters:
         fitted.setdefault("scan_adjustment_", None)
+        fitted["usual_outputs_"] = None
         lag = {"delay": (fitted["target_"] or {}).get("lag", 0.0)}
         fitted["timing_"] = {"$part": "Timing", "parameters": lag, "fitted": {}}
         fitted.setdefault("smallest_group_", {"$tuple": _smallest_group(fitted, arrays, n_people)})

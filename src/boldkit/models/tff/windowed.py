@@ -36,11 +36,9 @@ class WindowedModel(Supervised):
         """(samples, classes) log odds, or (samples, 1) values."""
         return self._mean_outputs(self._new_scans(X))
 
-    def fit_held_out(self, study: Study, y: np.ndarray) -> np.ndarray:
-        """`fit`, and return each sample's `decision_values` from closed-form heads that left it out."""
-        self._held_out: np.ndarray | None = None
-        self.fit(study, y)
-        return super().fit_held_out(study, y) if self._held_out is None else self._in_units(self._held_out)
+    def _held_out_values(self) -> np.ndarray | None:
+        """From closed-form heads, whose targets are standardised."""
+        return None if self._held_out is None else self._in_units(self._held_out)
 
     def _window_outputs(self, study: Study) -> list[np.ndarray]:
         """For each sample, the (windows, outputs) log odds or values of all its windows."""
