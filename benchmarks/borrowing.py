@@ -8,6 +8,7 @@ import tempfile
 import time
 import warnings
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 
 import boldkit
 from benchmarks.tff_cases import real
+from boldkit.study.memo import remembered
 
 PEOPLE = 60
 
@@ -37,36 +39,36 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["tangent"])
     ways = ["cohort", "export", "shuffled cohort", "shuffled lab"]
     parser.add_argument("--ways", nargs="*", choices=ways, default=ways)
+    parser.add_argument("--draws", type=int, default=3, help="of each lab's people and folds")
     parser.add_argument("--cost", action="store_true", help="also time a comparison of the borrowed people")
     given = parser.parse_args()
     study = boldkit.load_study(real("abide") / "scans.tsv")
     sites, rows = study.labels["site"].to_numpy(), []
-    for number, site in enumerate(np.unique(sites)):
-        rng = np.random.default_rng(number)
-        lab, others = (
-            study[np.sort(rng.permutation(np.flatnonzero(sites == site))[:PEOPLE])],
-            study[sites != site],
+    for model in given.models if given.cost else ():
+        lab, others = study[sites == "Leuven"], study[sites != "Leuven"]
+        seconds = []
+        for data, options in ((lab, {"also_train_on": others}), (others, {})):
+            remembered.clear()
+            started = time.process_time()
+            aucs(data, model, **options)
+            seconds.append(time.process_time() - started)
+        print(
+            f"{model}: {seconds[0]:.1f} CPU s, against {seconds[1]:.1f} for the {len(others)} borrowed people"
         )
-        for model in given.models:
-            if given.cost and not number:
-                seconds = []
-                for data, options in ((others, {}), (lab, {"also_train_on": others})) * 2:
-                    started = time.process_time()
-                    aucs(data, model, **options)
-                    seconds.append(time.process_time() - started)
-                print(f"{model}: {seconds[3]:.1f} CPU s, against {seconds[2]:.1f} for {len(others)} people")
-            for way in given.ways:
-                if way == "cohort" or way.startswith("shuffled"):
-                    cohort = shuffled(others, rng) if way == "shuffled cohort" else others
-                    found = aucs(
-                        shuffled(lab, rng) if way == "shuffled lab" else lab, model, also_train_on=cohort
-                    )
-                else:
-                    with tempfile.TemporaryDirectory() as folder:
-                        fitted = boldkit.fit(model, others, Path(folder, "model"), target="diagnosis")
-                        found = aucs(lab, model, init=boldkit.export(fitted, Path(folder, "shared")))
-                rows.append({"way": way, "site": site, **found})
-                print(pd.Series(rows[-1]).to_dict(), flush=True)
+    for site, model, way in product(np.unique(sites), given.models, given.ways):
+        others = study[sites != site]
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"also_train_on": others}
+            if way != "cohort":  # whose one fit serves all draws
+                cohort = shuffled(others, np.random.default_rng(0)) if way == "shuffled cohort" else others
+                fitted = boldkit.fit(model, cohort, Path(folder, "model"), target="diagnosis")
+                options = {"init": boldkit.export(fitted, Path(folder, "shared"))}
+            for draw in range(given.draws):
+                rng = np.random.default_rng(draw)
+                lab = study[np.sort(rng.permutation(np.flatnonzero(sites == site))[:PEOPLE])]
+                lab = shuffled(lab, rng) if way == "shuffled lab" else lab
+                rows.append({"way": way, "site": site, **aucs(lab, model, seed=draw, **options)})
+                print(rows[-1], flush=True)
     if rows:
         print(pd.DataFrame(rows).drop(columns="site").groupby("way").mean().round(3).T.to_string())
 

@@ -7,21 +7,30 @@ from scipy.special import softmax
 
 from boldkit.sampling.targets import are_classes, loss
 
-WEIGHTS = np.linspace(0, 1.25, 6)
-# Over those weights. Another cohort's model may well not carry over, and one's own is never worthless.
-BORROWED = np.array([2.0, 1, 1, 1, 1, 1])
-OWN = np.array([1e-9, 1, 1, 1, 1, 1])
+Prior = tuple[np.ndarray, np.ndarray]
+"""The weights that a model may get, and the odds of each."""
+
 _ROUNDS = 5
+_SPREADS = 0.1 * np.sqrt(2) ** np.arange(14)
+# A borrowed model is calibrated on many people. It holds here about as it did there, or not at all.
+BORROWED: Prior = (np.linspace(0, 1.25, 6), np.array([2, 0.5, 1, 2, 2, 0.5]))
+
+
+def uncalibrated(outputs: np.ndarray, targets: np.ndarray) -> Prior:
+    """For a model of few people, whose slope is mostly luck. Twice the spread has half the odds."""
+    unit = 1.0 if are_classes(targets) else targets.std()
+    return unit * _SPREADS / (outputs.std() + 1e-12), 1 / _SPREADS
 
 
 def expected_weights(
-    outputs: Sequence[np.ndarray], priors: Sequence[np.ndarray], targets: np.ndarray, n_groups: int
+    outputs: Sequence[np.ndarray], priors: Sequence[Prior], targets: np.ndarray, n_groups: int
 ) -> np.ndarray:
     """Posterior means for centred (samples, outputs) log odds or values, each given the others' in turn.
 
     The best weights for 50 people would follow their noise, and often drop a model of hundreds.
     """
-    count, weights = np.sqrt(len(targets) * n_groups), np.full(len(outputs), 0.5)
+    count = np.sqrt(len(targets) * n_groups) / 2  # cross-validated scores vary twice as much as others
+    weights = np.array([np.average(values, weights=odds) for values, odds in priors])
 
     def surprise(total: np.ndarray) -> float:
         if are_classes(targets):
@@ -30,6 +39,7 @@ def expected_weights(
 
     for place in list(range(len(outputs))) * _ROUNDS:
         others = np.tensordot(weights, outputs, 1) - weights[place] * outputs[place]
-        losses = np.array([surprise(others + weight * outputs[place]) for weight in WEIGHTS])
-        weights[place] = softmax(np.log(priors[place]) - count * losses) @ WEIGHTS
+        values, odds = priors[place]
+        losses = np.array([surprise(others + weight * outputs[place]) for weight in values])
+        weights[place] = softmax(np.log(odds) - count * losses) @ values
     return weights

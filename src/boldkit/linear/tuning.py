@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from boldkit.linear.heads import Tuned
 from boldkit.sampling.holdout import Split
-from boldkit.sampling.targets import are_classes, balancing_weights, loss, on_smoothed_labels
+from boldkit.sampling.targets import are_classes, balancing_weights, loss, losses, on_smoothed_labels
 
 _INVERSE_TEMPERATURE_BOUNDS = (0.1, 200.0)
 # Above zero: where the evidence is too weak to tell, the ranking is still the best guess.
@@ -115,3 +115,9 @@ def choose(
     best = min(tried, key=lambda choice: tried[choice][1])
     held_out[held] = np.vstack(outputs[best])
     return best, tried[best][0], held_out
+
+
+def is_clearly_better(outputs: np.ndarray, others: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether these held-out log odds or values lose less than the others, by two standard errors."""
+    gains = balancing_weights(targets) * (losses(others, targets) - losses(outputs, targets))
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))

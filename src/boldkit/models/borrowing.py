@@ -16,7 +16,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.features.maps import blended
 from boldkit.geometry import Attribution
 from boldkit.linear.heads import Head, finished
-from boldkit.linear.pooling import BORROWED, OWN, expected_weights
+from boldkit.linear.pooling import BORROWED, expected_weights, uncalibrated
 from boldkit.linear.ridge import fit_ridge
 from boldkit.loading import as_study
 from boldkit.sampling import Samples
@@ -26,8 +26,6 @@ from boldkit.storable import storable
 from boldkit.study import Study
 from boldkit.text import counted, heading, number
 
-# Of log odds, or of a standardised target. A small study often calibrates a model that ranks well to nothing.
-_LEAST_SPREAD = 0.25
 _SAY_NOTHING = {"yes", "no", "true", "false"}
 
 
@@ -221,12 +219,11 @@ def _fit_sum(
         maps.append(scaling @ tuned.head.as_layer()[0] @ level)
         outputs.append((tuned.head.inverse_temperature or 1.0) * tuned.held_out @ level)
         outputs[-1] -= np.average(outputs[-1], axis=0, weights=balancing_weights(targets))
-        priors.append(OWN if held_out is None else BORROWED)
+        priors.append(uncalibrated(outputs[-1], targets) if held_out is None else BORROWED)
     if held_out is not None:
-        own, least = identity[:, blocks[0]] @ level, _LEAST_SPREAD * (1 if is_class else targets.std())
-        maps.append(own * max(least / ((values @ own).std() + 1e-12), 1))
+        maps.append(identity[:, blocks[0]] @ level)
         outputs.append(values @ maps[-1])
-        priors.append(OWN)
+        priors.append(uncalibrated(outputs[-1], targets))
     weights = np.tensordot(expected_weights(outputs, priors, targets, len(set(groups))), maps, 1)
     return _sum(weights, centre, 0.0 if is_class else targets.mean(), values, blocks, is_class)
 

@@ -21,8 +21,9 @@ def borrowing_sentences(findings: Findings, name: str) -> list[str]:
 
     return [
         f"The {METRIC_NAMES[findings.metric]} of {name} is {findings.stated(own)} from your own people "
-        f"alone, {findings.stated(borrowed)} from {_source(loan)} alone, and {findings.stated(name)} from both. "
-        f"Borrowing added {gain(own)}. Your own people added {gain(borrowed)}."
+        f"alone, {findings.stated(borrowed)} from {_source(loan)} alone, and "
+        f"{findings.stated(name)} from both. Borrowing added {gain(own)}. "
+        f"Your own people added {gain(borrowed)}."
     ]
 
 

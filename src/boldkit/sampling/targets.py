@@ -22,11 +22,15 @@ def balancing_weights(targets: np.ndarray) -> np.ndarray:
 
 def loss(outputs: np.ndarray, targets: np.ndarray, label_smoothing: float | None = None) -> float:
     """Of (samples, outputs) log odds, the log loss with classes balanced. Of values, the squared error."""
+    return float(np.mean(balancing_weights(targets) * losses(outputs, targets, label_smoothing)))
+
+
+def losses(outputs: np.ndarray, targets: np.ndarray, label_smoothing: float | None = None) -> np.ndarray:
+    """(samples,)."""
     if not are_classes(targets):
-        return float(np.mean((outputs[:, 0] - targets) ** 2))
+        return np.asarray(np.square(outputs[:, 0] - targets))
     below = outputs - outputs.max(axis=1, keepdims=True)
-    errors = np.log(np.exp(below).sum(axis=1)) - on_smoothed_labels(below, targets, label_smoothing)
-    return float(np.mean(balancing_weights(targets) * errors))
+    return np.asarray(np.log(np.exp(below).sum(axis=1)) - on_smoothed_labels(below, targets, label_smoothing))
 
 
 def squared_error(outputs: np.ndarray, targets: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from boldkit.linear.ridge import fit_ridge
 from boldkit.linear.screening import explained_shares
 from boldkit.linear.tangent_space import shrunk, whitener
 from boldkit.linear.templates import fit_ridge_or_templates
-from boldkit.linear.tuning import choose
+from boldkit.linear.tuning import choose, is_clearly_better
 from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.heads import Predictor
@@ -153,7 +153,11 @@ class HeadStart:
                     head = fit_ridge(values[train], some.targets[train], inner).head
                     outputs[kind, focus].append(head.outputs(values[held]))
         self._gain().copy_(gain)
-        (readout, focus), _, _ = choose(outputs, splits, some.targets)
+        (readout, focus), factor, focused = choose(outputs, splits, some.targets)
+        # Focusing throws most of the brain away, and the best of several noisy scores is seldom the best.
+        _, plain_factor, plain = choose({0: outputs[readout, focuses[0]]}, splits, some.targets)
+        if not is_clearly_better((factor or 1) * focused, (plain_factor or 1) * plain, some.targets):
+            focus = focuses[0]
         return replace(settings, readout=readout, focus=focus)
 
     @torch.no_grad()
