@@ -14,7 +14,7 @@ import pytest
 
 import boldkit
 from boldkit.comparison.resources import ONE_AT_A_TIME
-from boldkit.comparison.runners import _in_thread, runner
+from boldkit.comparison.runners import _in_thread, _slurm_parameters, runner
 
 TABLES = ("scores", "differences", "predictions", "folds", "sites")
 ARGUMENTS = {"target": "group", "models": ["stgcn", "tangent"], "folds": 2, "device": "cpu"}
@@ -162,3 +162,22 @@ print(torch.get_num_threads(), os.environ["OMP_NUM_THREADS"], "MKL_NUM_THREADS" 
         text=True,
     )
     assert done.stdout.split() == ["False", "1", "2", "2", "False"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("limit", "minutes"), [(90, 90), ("12:00:00", 720), ("30:30", 31), ("2-12", 3600), ("1-00:05:00", 1445)]
+)
+def test_slurm_gets_minutes_and_one_limit_of_memory(limit, minutes):
+    sent = _slurm_parameters({"time": limit, "mem_per_cpu": "2G"})
+    assert sent["time"] == minutes and "mem" not in sent
+
+
+def test_a_device_is_needed_only_where_the_jobs_run(manifest, monkeypatch):
+    def submitted(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr("boldkit.workflows.compare.runner", submitted)
+    with pytest.raises(InterruptedError):
+        boldkit.compare(manifest, "group", ["tff"], device="cuda:99", scheduler="slurm")
+    with pytest.raises(boldkit.InputError, match="not available"):
+        boldkit.compare(manifest, "group", ["tff"], device="cuda:99")

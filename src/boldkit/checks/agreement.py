@@ -11,6 +11,7 @@ from boldkit.readers.headers import corners
 from boldkit.readers.own_spaces import UNNAMED_SPACE
 from boldkit.readers.records import Listing, Record
 from boldkit.readers.region_labels import UNNAMED, fit_together
+from boldkit.study.averaging import probe_voxels
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
@@ -134,7 +135,7 @@ def report_versions(stored: Sequence[tuple[Record, Scan]]) -> None:
         if scan.n_frames >= 30 and not scan.is_connectome and counts[scan.participant_id] > 1:
             alike[scan.participant_id, scan.n_frames, scan.grid, len(scan.mean)].append((record, scan))
     for runs in (runs for runs in alike.values() if len(runs) > 1):
-        columns = np.linspace(0, len(runs[0][1].mean) - 1, 32).astype(int)
+        columns = probe_voxels(len(runs[0][1].mean))
         changes = [
             standardised(np.diff(scan.stored[:200, columns].astype(float), axis=0)) for _, scan in runs
         ]

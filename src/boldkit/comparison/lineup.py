@@ -78,8 +78,12 @@ def make_lineup(
     pretraining: Mapping[str, Any] | None = None,
     allow_seen: bool = False,
     other_people: bool = False,
+    is_here: bool = True,
 ) -> list[ComparedModel]:
-    """The models as named, then the controls. `shared` holds parameters for all of them."""
+    """The models as named, then the controls. `shared` holds parameters for all of them.
+
+    Unless the work `is_here`, this machine need not have the models' device.
+    """
     study, target, task = protocol.study, protocol.samples.target, protocol.samples.task
     columns = _covariates(study, covariates or settings.get("covariates", {}).get("columns"), target)
     columns = list(dict.fromkeys([*columns, *confounds.columns]))
@@ -129,6 +133,8 @@ def make_lineup(
             ComparedModel(sized, spec, family, estimator, share, seen) for sized, share in shares.items()
         ]
     check_names(lineup)
+    for model in lineup if is_here else ():
+        is_accelerated(model.estimator)  # which refuses a missing device
     people = protocol.samples.dependence.people * bool(protocol.within)
     for person in np.unique(people):  # whose own models need no common space
         _check_fit(lineup, study[people == person])
@@ -235,7 +241,6 @@ def _check_fit(lineup: Sequence[ComparedModel], study: Study) -> None:
     checked = set()
     for model in lineup:
         estimator = model.estimator
-        is_accelerated(estimator)  # which refuses a missing device
         if not isinstance(estimator, OnRegions):
             on_voxels |= model.spec.needs_images
         elif all(scan.grid for scan in study) and (estimator.atlas is None or study[0].whole().n_frames == 1):

@@ -6,6 +6,7 @@ folder, which other machines must therefore share.
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import signal
@@ -159,10 +160,29 @@ def _on_dask(jobs: Sequence[Job], client: Any) -> Ended:
             yield futures[future], f"The cluster could not run it ({type(error).__name__}: {error})."
 
 
+def _slurm_parameters(settings: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = {**_SLURM_DEFAULTS, **settings}
+    named = {*settings, *settings.get("additional_parameters", ())}
+    if "mem" not in settings and any(re.match("mem[_-]per", key) for key in named):  # SLURM takes only one
+        del parameters["mem"]
+    return parameters | {"time": _minutes(parameters["time"])}
+
+
+def _minutes(limit: Any) -> int:
+    """Of a time in any of SLURM's forms. submitit computes with it when it requeues a job."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", str(limit))):
+        raise InputError(f"slurm.time is {limit!r}. Give minutes, or a time such as 12:00:00 or 2-00:00:00.")
+    days, *parts = found.groups()
+    has_hours = days or parts[2]
+    lengths = (60, 1, 1 / 60) if has_hours else (1, 1 / 60, 0)
+    minutes = sum(int(part or 0) * length for part, length in zip(parts, lengths, strict=True))
+    return math.ceil(round(1440 * int(days or 0) + minutes, 6))
+
+
 def _slurm_executor(settings: Mapping[str, Any], logs: Path) -> Any:
     try:
         executor = _extra("submitit").SlurmExecutor(logs, max_num_timeout=_MOST_REQUEUES)
-        executor.update_parameters(**{**_SLURM_DEFAULTS, **settings})
+        executor.update_parameters(**_slurm_parameters(settings))
     except RuntimeError as error:
         raise InputError(f"SLURM was not found ({error}). Run this on the cluster, or use --jobs.") from error
     except InputError:

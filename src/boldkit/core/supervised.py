@@ -139,6 +139,10 @@ class Supervised(Estimator):
         """Events under that timing, with as many frames as the model needs."""
         return retimed(study, timing, 2 if (spec := spec_for(self)) and spec.needs_time else 1)
 
+    def tuned_parameters(self) -> dict[str, Any]:
+        """What this fit chose that would also suit a small study, which could not choose as well."""
+        return {}
+
     def confounds_in(self, study: Study) -> Confounds | None:
         """The columns of this study that `adjust` and `harmonize` name, if they name any."""
         covariates = tuple(map(study.column, named_columns(self.adjust)))

@@ -216,6 +216,9 @@ class Parcels:
         _require_time(scan)
         if self._is_as_stored(scan):
             signal = scan.normalised() * scan.std
+        elif (columns := scan.columns) is not None:
+            spreading = sparse.csr_matrix((scan.std, columns, np.arange(len(columns) + 1)))
+            signal = ((self._averaging(scan) @ spreading) @ scan.kept_frames.astype(np.float32).T).T
         else:
             averaging = self._averaging(scan)
             weighted = averaging.multiply(scan.std).tocsr() if sparse.issparse(averaging) else None

@@ -63,10 +63,14 @@ def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> St
 def load_if(
     check: Callable[[list[Inspected]], None], data: Data, out: PathLike | None, **options: Any
 ) -> Study:
-    """`load_study`, with a `check` of the headers before any scan is prepared."""
+    """`load_study`, with a `check` of the headers before any scan is prepared.
+
+    The option `averaged_in` is an atlas whose regions' means are all that is kept of volumes.
+    """
     other_people = options.pop("other_people", False)
     if cohorts := cohorts_in(data):
         return _load_cohorts(check, cohorts, out, other_people, options)
+    regions = options.pop("averaged_in", None)
     if isinstance(data, list | tuple) and data and all(isinstance(item, Scan) for item in data):
         data = Study(data)
     if isinstance(data, Study):
@@ -79,11 +83,12 @@ def load_if(
     if is_prepared(request.data):
         report_copies((record, scan.fingerprint) for record, scan in survey.scans.items())
     elif out is None:
-        _store(survey, Store.temporary(), request)
+        _store(survey, replace(Store.temporary(), regions=regions), request)
     else:
         with _study_folder(out, request) as store:
-            _store(survey, store, request)
-            write_index(store.folder.parent, survey, request.settings)
+            _store(survey, replace(store, regions=regions), request)
+            if regions is None:  # it is no study for other commands
+                write_index(store.folder.parent, survey, request.settings)
     return survey.study()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ class Borrowing(Supervised):
         """The lenders' labels are not shuffled, so their outputs are computed once."""
         lenders, groups = self._lenders(), tuning_units(train)
         known, new = ([lender.decision_values(part) for lender in lenders] for part in (train, test))
-        own = self._own().held_out_refitter(train, test) if self.uses_own else None
+        own = self._own(lenders).held_out_refitter(train, test) if self.uses_own else None
 
         def refit(y: np.ndarray) -> np.ndarray:
             values, held_out = own(y) if own else (None, None)
@@ -123,8 +124,12 @@ class Borrowing(Supervised):
     def _parts(self) -> list[Supervised]:
         return [self.own_, *self.lenders_] if self.own_ else self.lenders_
 
-    def _own(self) -> Supervised:
-        return clone(self.model).set_params(random_state=self.random_state)
+    def _own(self, lenders: Sequence[Supervised]) -> Supervised:
+        own: Supervised = clone(self.model).set_params(random_state=self.random_state)
+        for lender in compress(lenders, self.are_alike):
+            tuned = lender.tuned_parameters() if type(lender) is type(own) else {}
+            own.set_params(**{key: value for key, value in tuned.items() if getattr(own, key) is None})
+        return own
 
     def _lenders(self) -> list[Supervised]:
         return [lender if isinstance(lender, Supervised) else load(lender) for lender in self.init]
@@ -144,7 +149,7 @@ class Borrowing(Supervised):
         if self.task == "classification":
             self.classes_ = np.unique(y)
         lent = [lender.decision_values(study) for lender in self.lenders_]
-        self.own_ = self._own() if self.uses_own else None
+        self.own_ = self._own(self.lenders_) if self.uses_own else None
         held_out = self.own_.fit_held_out(study, y) if self.own_ else None
         columns = self._columns(self.lenders_, np.unique(y))
         self.sum_ = _fit_sum(held_out, lent, columns, targets, tuning_units(study))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -35,6 +35,10 @@ class Tangent(LinearModel):
     def make_features(self) -> TangentFeatures:
         """With the amplitudes, which fitting may drop."""
         return TangentFeatures(amplitudes=True, device=self.device)
+
+    def tuned_parameters(self) -> dict[str, Any]:
+        """The penalty, and whether amplitudes help."""
+        return {key: self.settings_[key] for key in ("penalty", "amplitudes") if key in self.settings_}
 
     def _learn(self, study: Study, targets: np.ndarray) -> None:
         features, values = self._learn_features(study)

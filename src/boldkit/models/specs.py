@@ -204,3 +204,5 @@ DEPARTURES = {
 """How the default preset differs from the published method, for a methods paragraph."""
 PRETRAINED = ("tff", "tff-linear")
 """The network, and the linear model that stands beside it with the same unlabelled people."""
+OF_REGIONS = ("tangent", "roi-svm", "stgcn", "deep-fmri")
+"""Given an atlas, these read nothing but its regions' series. The first two are linear."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
@@ -65,7 +66,8 @@ class Volumes:
                 yield from (values[..., start : start + step] for start in range(0, self.n_frames, step))
                 return
             afni_factors = getattr(data, "scaling", None)
-            with ImageOpener(data.file_like) as file:
+            is_packed = data.file_like.lower().endswith((".gz", ".mgz"))
+            with (igzip.open if is_packed else ImageOpener)(data.file_like) as file:
                 file.seek(data.offset)
                 for start in range(0, self.n_frames, step):
                     count = min(step, self.n_frames - start)

@@ -6,6 +6,7 @@ A scan's folder never changes once it is written. It holds:
     frames.npy           (frames, voxels) float16: the cleaned signal, each voxel z-scored over time
     mean.npy, std.npy    (voxels,) float32, which undo that z-scoring; std is 0 for a constant voxel
     voxels.npy           (voxels,) ascending flat, C-ordered positions on the grid; not for region series
+    columns.npy          (voxels,) each one's column of frames.npy, where only regions' means were kept
     structures.npy       (voxels,) numbers among CIFTI's structures; surfaces only
     frame_numbers.npy    (frames,) each stored frame's place in the acquisition, so that gaps show
     brain_models.npy     (2, locations) the places and structures of a CIFTI file, in its order
@@ -169,6 +170,18 @@ class Scan:
     @property
     def stored(self) -> np.ndarray:
         """The read-only (frames, voxels) float16 map of z-scores."""
+        return self._of_voxels(self.kept_frames)
+
+    @property
+    def columns(self) -> np.ndarray | None:
+        """Where volumes were averaged as they were read, each voxel reads as this column of `kept_frames`."""
+        return _mapped(self.folder, "columns") if _is_averaged(self.folder) else None
+
+    def _of_voxels(self, values: np.ndarray) -> np.ndarray:
+        return values if (columns := self.columns) is None else values.take(columns, axis=1)
+
+    @property
+    def kept_frames(self) -> np.ndarray:
         if self.is_connectome:
             raise InputError(
                 f"{self.name} is a connectivity matrix, and this needs the series that it was made from. "
@@ -206,7 +219,7 @@ class Scan:
 
     def normalised(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(frames, voxels) float32 z-scores."""
-        return self.stored[start:stop].astype(np.float32)
+        return self._of_voxels(self.kept_frames[start:stop].astype(np.float32))
 
     def signal(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """(frames, voxels) cleaned signal, in the scan's own units and with its mean image."""
@@ -220,7 +233,7 @@ class Scan:
                 "and cannot be undone. Prepare it without those steps."
             )
         removed = self.removed_series[start:stop] @ _mapped(self.folder, "removed_weights")
-        return np.asarray(self.signal(start, stop) + removed)
+        return np.asarray(self.signal(start, stop) + self._of_voxels(removed))
 
 
 def close_maps() -> None:
@@ -230,6 +243,11 @@ def close_maps() -> None:
 
 
 BEFORE_REMOVING.append(close_maps)
+
+
+@cache
+def _is_averaged(folder: Path) -> bool:
+    return (folder / "columns.npy").exists()
 
 
 @cache

@@ -1,6 +1,7 @@
 """A folder of prepared scans, each named after all that decides its values, and whole or absent."""
 
 import atexit
+import filecmp
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ import uuid
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from boldkit.readers.disk import content, stamp
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_source
 from boldkit.readers.surfaces import Surfaces
+from boldkit.study.averaging import Regions
 from boldkit.study.inspection import Inspected
 from boldkit.study.preparation import Preparation
 from boldkit.study.scan import close_maps
@@ -29,6 +31,7 @@ from boldkit.study.writing import write_scan
 
 FORMAT = 1
 SCAN_FOLDER = re.compile(r"[0-9a-f]{20}")
+_OF_THE_MASK = ("voxels.npy", "std.npy", "frames.npy")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Store:
     """Whether it outlives the process, and so needs checksums."""
     flushed: bool = False
     """Whether a scan must survive a power cut. Otherwise its checksums fail, and it is prepared again."""
+    regions: Regions | None = None
+    """To average volumes within, for one command whose models read nothing else."""
+    _last: list[Path] = field(default_factory=list, compare=False)
 
     @classmethod
     def temporary(cls) -> "Store":
@@ -50,17 +56,22 @@ class Store:
         """Prepare the scan unless it is there already. Returns its folder and its scan.json."""
         read = content if scan.record.volume is None else _content_of_stack
         sources = {path: read(Path(path)) for path, *_ in scan.stamps}
-        folder = self.folder / _address(scan, sources, preparation)
+        # Under the same name, so that jobs that are done stay done when a model of voxels is added.
+        parent = self.folder / f"in-{self.regions.key}" if self.regions else self.folder
+        folder = parent / _address(scan, sources, preparation)
         with suppress(InputError):
             return folder, read_scan(folder)
         partial = self.folder / f".partial-{uuid.uuid4().hex}"
         try:
-            partial.mkdir(parents=True)
-            facts = {"format": FORMAT, **write_scan(scan.record, preparation, partial)}
+            parent.mkdir(parents=True, exist_ok=True)
+            partial.mkdir()
+            facts = {"format": FORMAT, **write_scan(scan.record, preparation, partial, self.regions)}
             facts["preparation"] = preparation.as_dict()
             facts["files"] = {file.name: file.stat().st_size for file in sorted(partial.iterdir())}
             facts["checksums"] = {name: _checksum(partial / name) for name in facts["files"] if self.durable}
             facts["sources"] = sources
+            if facts["n_frames"] == 1:
+                self._share(partial, folder)
             (partial / "scan.json").write_text(json.dumps(facts))
             for name in [*facts["files"], "scan.json"] if self.flushed else ():
                 with (partial / name).open("rb+") as file:
@@ -71,6 +82,16 @@ class Store:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         return folder, read_json(folder / "scan.json")
+
+    def _share(self, partial: Path, folder: Path) -> None:
+        """Three quarters of a stored map are the same for all maps of one mask, and so are linked."""
+        for name in _OF_THE_MASK if self._last else ():
+            ours, theirs = partial / name, self._last[0] / name
+            with suppress(OSError):  # not every file system has links
+                if filecmp.cmp(ours, theirs, shallow=False):
+                    (partial / "link").hardlink_to(theirs)
+                    (partial / "link").replace(ours)
+        self._last[:] = [folder]
 
     def remove_partial_scans(self) -> None:
         for leftover in list(self.folder.glob(".partial-" + "[0-9a-f]" * 32)):

@@ -16,6 +16,7 @@ from boldkit.readers.records import Record
 from boldkit.readers.series import Series
 from boldkit.readers.sources import open_record
 from boldkit.readers.surfaces import Surfaces
+from boldkit.study.averaging import Averager, Regions
 from boldkit.study.censoring import has_no_signal, is_blank, probed
 from boldkit.study.cleaning import Cleaning
 from boldkit.study.grid import Cortex
@@ -57,14 +58,25 @@ class _Matrix:
             yield piece.data
 
 
-def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[str, Any]:
-    """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json."""
+def write_scan(
+    record: Record, preparation: Preparation, folder: Path, regions: Regions | None = None
+) -> dict[str, Any]:
+    """Write the arrays that `Scan` describes into `folder`, and return what else belongs in scan.json.
+
+    With `regions`, a series of volumes is averaged within them first. All cleaning is linear, so their
+    series are what they would be afterwards.
+    """
     source = open_record(record)
 
     def plan(blank: np.ndarray) -> Cleaning:
         # A scan that is blank throughout is told of as such.
         gaps = np.flatnonzero(blank).tolist() if np.sum(~blank) > 1 else []
         return cleaning_of(replace(record, problems=[]), source, preparation, gaps)  # they have been told
+
+    def averager_for(sampler: Sampler) -> Averager | None:
+        if regions is None or source.n_frames == 1:
+            return None
+        return Averager(regions.on(sampler.grid, sampler.voxels), plan(np.zeros(0, bool)).kept)
 
     if isinstance(source, Surfaces):
         return _write_surfaces(source, record.mesh, preparation, plan, folder)
@@ -73,12 +85,20 @@ def write_scan(record: Record, preparation: Preparation, folder: Path) -> dict[s
             _write_connectome(source, folder) if source.is_connectome else _write_series(source, plan, folder)
         )
     with tempfile.TemporaryFile(dir=folder) as spool:
-        sampler, blank, facts = _spool_volumes(source, brain_of(source, record.mask), preparation, spool)
+        brain = brain_of(source, record.mask)
+        sampler, averager, blank, facts = _spool_volumes(source, brain, preparation, spool, averager_for)
         _save(folder, "voxels", sampler.voxels)
         facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
         spool.seek(0)
-        read = _Matrix(spool, source.n_frames, len(sampler.voxels), np.float32).read
-        return facts | _write_cleaned(source.name, read, len(sampler.voxels), plan(blank), folder)
+        width = averager.n_columns if averager else len(sampler.voxels)
+        read = _Matrix(spool, source.n_frames, width, np.float32).read
+        facts |= _write_cleaned(source.name, read, width, plan(blank), folder)
+    if averager:
+        std = np.load(folder / "std.npy")[averager.columns]
+        for name, array in {"columns": averager.columns, "std": std, "mean": averager.mean_image}.items():
+            _save(folder, name, array)
+        facts |= {"n_voxels": len(std), "n_constant": 0}  # empty regions are told of by the model
+    return facts
 
 
 def _facts_of(source: Series, values: np.ndarray) -> dict[str, Any]:
@@ -170,8 +190,12 @@ def _runs_unbroken(values: np.ndarray) -> bool:
 
 
 def _spool_volumes(
-    scan: Volumes, brain: np.ndarray, preparation: Preparation, spool: IO[bytes]
-) -> tuple[Sampler, np.ndarray, dict[str, Any]]:
+    scan: Volumes,
+    brain: np.ndarray,
+    preparation: Preparation,
+    spool: IO[bytes],
+    averager_for: Callable[[Sampler], Averager | None],
+) -> tuple[Sampler, Averager | None, np.ndarray, dict[str, Any]]:
     """Write the masked frames. Voxels that are not finite in some frame leave the mask, at a second pass."""
     inside = brain.copy()
     while True:
@@ -179,6 +203,7 @@ def _spool_volumes(
         if not len(sampler.voxels):
             raise InputError(f"Resampling leaves no voxel of {scan.name}. Give a smaller --voxel-size.")
         finite = np.ones(scan.shape[::-1], dtype=bool)
+        averager = averager_for(sampler)
         blank, probes = list[bool](), []
         for chunk in scan.chunks():
             if not (known := np.isfinite(chunk)).all():
@@ -188,10 +213,11 @@ def _spool_volumes(
             hashed.update(chunk.data)
             blank.extend(is_blank(rows := sampler.masked(chunk)))
             probes.append(probed(rows).copy())
-            spool.write(sampler.resampled(rows).data)
+            rows = sampler.resampled(rows)
+            spool.write((averager.averaged(rows) if averager else rows).data)
         if finite.T[inside].all():
             facts = {"fingerprint": hashed.hexdigest()[:20], "n_not_finite": int((brain & ~inside).sum())}
-            return sampler, has_no_signal(np.vstack(probes), np.array(blank)), facts
+            return sampler, averager, has_no_signal(np.vstack(probes), np.array(blank)), facts
         inside &= finite.T
         if not inside.any():
             raise InputError(

@@ -1,6 +1,7 @@
 """Applying a fitted model to new scans."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_array, write_table
 from boldkit.geometry import Atlas
+from boldkit.geometry.atlas import SoftAtlas
 from boldkit.loading import Data, load_study
+from boldkit.models.specs import OF_REGIONS
 from boldkit.outputs import check_spares, output_folder
 from boldkit.sampling.alignment_scans import with_alignment_scans
 from boldkit.sampling.kinds import are_timed
@@ -136,8 +139,15 @@ def recentring(
     return Recentring.on(model, scans_for(model, reference, shared), scored)
 
 
-def regions_of(atlas: Any) -> dict[str, Any]:
-    return {} if atlas is None else {"n_regions": len(Atlas.read(atlas).labels)}
+def regions_of(atlas: Any, models: Sequence[Any] = (), adjusts: Any = None) -> dict[str, Any]:
+    """What loading can make of an atlas. It keeps no voxels if these `models` alone will read the scans."""
+    if atlas is None:
+        return {}
+    atlas = Atlas.read(atlas)
+    # Networks are adjusted through the scans' voxels.
+    allowed = OF_REGIONS[:2] if adjusts else OF_REGIONS
+    is_enough = models and all(name in allowed for name in models) and not isinstance(atlas, SoftAtlas)
+    return {"n_regions": len(atlas.labels), "averaged_in": atlas if is_enough else None}
 
 
 def fitted_model(bundle: Any, argument: str = "bundle") -> Any:

@@ -23,7 +23,7 @@ from boldkit.workflows.apply import fitted_model
 
 _NETWORKS = ("tff", "tff-vanilla", "tff-0.1")
 # The others choose or describe the lab's own scans.
-_SHARED_OPTIONS = ("mask", "mesh", "space", "skip_bad", "jobs", "n_regions")
+_SHARED_OPTIONS = ("mask", "mesh", "space", "skip_bad", "jobs", "n_regions", "averaged_in")
 
 
 def opened_inits(init: Any) -> list[Estimator]:

@@ -124,11 +124,14 @@ def _look_at_values(survey: Survey, request: Request) -> int:
     )
     report_copies((found.record, found.copy_key) for found in whole)
     share = _brain_share(whole[:: math.ceil(len(whole) / 3)])
-    return int(sum(_width(found, share) * (2 * len(found.frame_numbers) + 20) for found in whole))
+    counts = (len(found.frame_numbers) for found in whole)
+    sizes = (2 * count + 20 if count > 1 else 4 for count in counts)
+    return int(sum(_width(found, share) * size for found, size in zip(whole, sizes, strict=True)))
 
 
 def _size(survey: Survey) -> int:
-    return sum(file.stat().st_size for scan in survey.usable_scans() for file in scan.folder.iterdir())
+    files = (file.stat() for scan in survey.usable_scans() for file in scan.folder.iterdir())
+    return sum({file.st_ino: file.st_size for file in files}.values())
 
 
 def _width(found: Inspected, brain_share: float) -> float:

@@ -178,6 +178,11 @@ def compare(
         like = inits[0].preparation_ if inits else None
         registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
         early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
+        keys = {key for given in settings.values() for key in given}
+        readers = [kind for kind in kinds.values() if kind not in CONTROLS]
+        reads_voxels = explain or align_on or inits or "atlas" in keys
+        adjusts = adjust or harmonize or keys & {"adjust", "harmonize"}
+        regions = regions_of(atlas, [] if reads_voxels else readers, adjusts)
         study = load_if(
             early,
             data,
@@ -185,7 +190,7 @@ def compare(
             like=like,
             jobs=jobs or 1,
             other_people=other_people,
-            **regions_of(atlas) | study_options,
+            **regions | study_options,
         )
         output.spare(study.sources, written)
         samples = labelled(with_alignment_scans(study, align_on), target, task=task, lag=lag, classes=classes)
@@ -205,6 +210,7 @@ def compare(
             protocol,
             confounds=confounds,
             covariates=covariates,
+            is_here=not scheduler,
             pretraining={"init": start, "same_stimulus": same_stimulus},
             allow_seen=allow_seen,
             other_people=other_people,
@@ -217,7 +223,7 @@ def compare(
                 also_train_on,
                 protocol.samples,
                 output.scratch / "borrowed",
-                regions_of(atlas) | study_options,
+                regions | study_options,
                 lag=lag,
                 align_on=align_on,
                 atlas=atlas,
@@ -251,7 +257,7 @@ def compare(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
         processes = jobs if jobs and jobs > 0 else _default_processes(lineup, threads, scheduler)
-        costs = _costs(lineup, work, protocol)
+        costs = {} if scheduler and device != "cpu" else _costs(lineup, work, protocol)  # of other machines
         if not scheduler:
             processes = processes_that_fit(
                 [cost for job_costs in costs.values() for cost in job_costs], processes

@@ -125,6 +125,8 @@ def fit(
     place = (Path(out), DESCRIPTION, overwrite)
     with output_folder(*place, _WRITTEN) if writes else nullcontext(Output(*place, writes=False)) as output:
         atlas = parameters.get("atlas")
+        adjusts = adjust or harmonize or parameters.get("adjust") or parameters.get("harmonize")
+        regions = regions_of(atlas, [] if align_on or inits else [model], adjusts)
         study = load_if(
             partial(
                 refuse_early, models={model: parameters}, atlas=None if atlas is None else Atlas.read(atlas)
@@ -133,7 +135,7 @@ def fit(
             out=output.scratch / "study" if writes else None,
             like=like,
             other_people=other_people,
-            **regions_of(atlas) | study_options,
+            **regions | study_options,
         )
         output.spare(study.sources, ["cohort.tsv"])
         study, y, described, cohort = with_alignment_scans(study, align_on), None, None, None
@@ -150,7 +152,7 @@ def fit(
                     also_train_on,
                     samples,
                     output.scratch / "borrowed" if writes else None,
-                    regions_of(atlas) | study_options,
+                    regions | study_options,
                     lag=lag,
                     align_on=align_on,
                     atlas=None if atlas is None else Atlas.read(atlas),

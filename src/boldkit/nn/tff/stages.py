@@ -21,6 +21,8 @@ from boldkit.training import History, Objective, Runtime, Schedule, seeded, trai
 
 # Stage 1 starts at its optimum where there is a closed-form start, and a full rate would only shake it.
 _STAGE1_RATE = 0.05
+# Steps fit the training people's noise in the footage that they see. A small gain does not repay that.
+_CLEAR_GAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ def _across_people(
         early, late = zip(*(footage.split() for footage in stimuli), strict=True)
         trial = Agreement(started(early).backbone, masker, settings, early, late, runtime.device)
         rows = history["Trial of stage 2"] = trained(trial, epochs)
-        epochs = int(np.argmin([trial.start_loss, *(row.get("validation_loss", np.inf) for row in rows)]))
+        losses = [row.get("validation_loss", np.inf) for row in rows]
+        epochs = int(np.argmin([(1 - _CLEAR_GAIN) * trial.start_loss, *losses]))
     network = started(stimuli)
     if epochs:
         objective = Agreement(network.backbone, masker, settings, stimuli, [], runtime.device)
