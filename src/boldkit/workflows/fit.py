@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from sklearn.base import clone
+from threadpoolctl import threadpool_info
 
 from boldkit.confounds.checking import checked_confounds
 from boldkit.core.bundle import DESCRIPTION, WEIGHTS, load, write_bundle
@@ -167,8 +167,9 @@ def fit(
         if writes:
             console.print(_announcement(model, study, described))
             outputs = len(set(y)) if y is not None and task == "classification" else 1
+            threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
             announce(
-                {model: [cost_of(estimator, Size.of(study, estimator, outputs), torch.get_num_threads())]}
+                {model: [cost_of(estimator, Size.of(study, estimator, outputs), threads)]}
             )
         with resumable(output.work), logged_to(tensorboard):
             if lenders or cohort:
