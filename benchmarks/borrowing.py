@@ -4,6 +4,7 @@ A lab is up to 60 people of its site, in 5 folds. ABIDE is read from $BOLDKIT_TE
 """
 
 import argparse
+import json
 import tempfile
 import time
 import warnings
@@ -40,6 +41,7 @@ def main() -> None:
     ways = ["cohort", "export", "shuffled cohort", "shuffled lab"]
     parser.add_argument("--ways", nargs="*", choices=ways, default=ways)
     parser.add_argument("--draws", type=int, default=3, help="of each lab's people and folds")
+    parser.add_argument("--set", type=json.loads, default={}, help="the model's parameters, as JSON")
     parser.add_argument("--cost", action="store_true", help="also time a comparison of the borrowed people")
     given = parser.parse_args()
     study = boldkit.load_study(real("abide") / "scans.tsv")
@@ -67,7 +69,13 @@ def main() -> None:
                 rng = np.random.default_rng(draw)
                 lab = study[np.sort(rng.permutation(np.flatnonzero(sites == site))[:PEOPLE])]
                 lab = shuffled(lab, rng) if way == "shuffled lab" else lab
-                rows.append({"way": way, "site": site, **aucs(lab, model, seed=draw, **options)})
+                rows.append(
+                    {
+                        "way": way,
+                        "site": site,
+                        **aucs(lab, model, seed=draw, settings={model: given.set}, **options),
+                    }
+                )
                 print(rows[-1], flush=True)
     if rows:
         print(pd.DataFrame(rows).drop(columns="site").groupby("way").mean().round(3).T.to_string())

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.plain_tff import random_vgg, vgg_features
 from boldkit.nn.tff import planes, tiled_vgg, winograd
+from boldkit.nn.tff.dense import Dense
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 
@@ -80,3 +81,15 @@ def test_the_loss_in_parts_is_each_slices_own_and_so_is_its_gradient(monkeypatch
     assert errors.max() < 0.02  # rounding can tip a ReLU, in about one slice of 60
     with torch.no_grad():
         torch.testing.assert_close(loss(made, real), found[0].detach())
+
+
+@quick
+@given(st.integers(1, 30), st.integers(1, 30), st.booleans())
+def test_dense_layers_give_torchs_values_and_gradients(inputs, outputs, needs_input):
+    torch.manual_seed(0)
+    layer, x = Dense(inputs, outputs), torch.randn(20, 8, inputs, requires_grad=needs_input)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("boldkit.nn.tff.hardware.VECTORS", "AVX512")
+        found = with_gradients(layer(x[:, 1:]), x, *layer.parameters())
+    expected = with_gradients(F.linear(x[:, 1:], layer.weight, layer.bias), x, *layer.parameters())
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
+import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 
 _SMALLEST_VARIANCE = 1e-5  # of the largest; below it lies rounding error
@@ -32,11 +33,8 @@ def principal_components(chunks: Iterable[Tensor], count: int, spare: int | None
     first = [next(chunks := iter(chunks))]
     chunks = chain(first, chunks)
     if first[0].shape[1] <= _FEW_COLUMNS:
-        rows = (
-            _of_products(sum((chunk.T @ chunk).double() for chunk in chunks), count)
-            .to(first[0].dtype)
-            .flip(0)
-        )
+        products = sum((chunk.T @ chunk).double() for chunk in chunks)
+        rows = _of_products(np.asarray(products), count).to(first[0].dtype).flip(0)
     else:
         rows = _components(sketch(chunks, count, spare), count).flip(0)
     variances = rows.square().sum(dim=1)
@@ -92,11 +90,17 @@ def varimax(loadings: Tensor) -> Tensor:
 
 def _components(rows: Tensor, rank: int) -> Tensor:
     """Weakest first, by way of the smaller side."""
+    values = rows.numpy()
     if rows.shape[1] < len(rows):
-        return _of_products((rows.T @ rows).double(), rank).to(rows.dtype)
-    return torch.linalg.eigh((rows @ rows.T).double()).eigenvectors[:, -rank:].T.to(rows.dtype) @ rows
+        return _of_products(values.T @ values, rank)
+    return torch.from_numpy(_leading(values @ values.T, rank)[1].T @ values)
 
 
-def _of_products(products: Any, rank: int) -> Tensor:
-    variances, directions = torch.linalg.eigh(products)
-    return (directions * variances.clamp(min=0).sqrt())[:, -rank:].T.contiguous()
+def _of_products(products: np.ndarray, rank: int) -> Tensor:
+    variances, directions = _leading(products, rank)
+    return torch.from_numpy(np.ascontiguousarray((directions * np.sqrt(variances.clip(0))).T))
+
+
+def _leading(products: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = linalg.eigh(products, driver="evd", overwrite_a=True, check_finite=False)
+    return values[-rank:], vectors[:, -rank:]

@@ -168,9 +168,7 @@ def fit(
             console.print(_announcement(model, study, described))
             outputs = len(set(y)) if y is not None and task == "classification" else 1
             threads = max((pool["num_threads"] for pool in threadpool_info()), default=1)
-            announce(
-                {model: [cost_of(estimator, Size.of(study, estimator, outputs), threads)]}
-            )
+            announce({model: [cost_of(estimator, Size.of(study, estimator, outputs), threads)]})
         with resumable(output.work), logged_to(tensorboard):
             if lenders or cohort:
                 lent = [clone(estimator).fit(cohort.X, cohort.y)] if cohort else []

@@ -95,11 +95,16 @@ class Context(TFFObjective):
         if not self.is_held.any():
             return {}
         rng, total = np.random.default_rng(0), torch.zeros((), device=device)
-        for _ in range(_VALIDATION_STEPS):
+        # Windows overlap, so more of them than cover the held-out frames four times tell nothing new.
+        steps = min(
+            4 * self.lengths[self.is_held].sum() // (self.settings.batch_size * self.settings.window) + 2,
+            _VALIDATION_STEPS,
+        )
+        for _ in range(steps):
             windows, targets, weights = self.load(self._draw(self.is_held, rng))
             batch = Packed(*(part.to(device) for part in windows)), targets.to(device), weights.to(device)
             total += self.losses(batch, 1.0)["context"]
-        return {"validation_loss": total.item() / _VALIDATION_STEPS}
+        return {"validation_loss": total.item() / steps}
 
     def _window_lengths(self, among: np.ndarray) -> np.ndarray:
         """Windows vary in length, since the events that they will serve are not known yet."""

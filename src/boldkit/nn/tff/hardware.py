@@ -22,3 +22,15 @@ def favours_products(x: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()
     )
+
+
+def favours_onednn(x: Tensor) -> bool:
+    """Whether to take float32 matrix products there, and not in MKL."""
+    return (
+        VECTORS == "AVX512"
+        and x.device.type == "cpu"
+        and x.dtype == torch.float32
+        and torch.backends.mkldnn.is_available()
+        and not torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
+    )

@@ -10,10 +10,11 @@ from torch.utils.checkpoint import checkpoint
 
 from boldkit.geometry import Geometry, Volume
 from boldkit.nn.tff.convolutional import Pyramid
+from boldkit.nn.tff.dense import Dense, linear
 from boldkit.nn.tff.inputs import VolumeMasker, Windows, extent_of
 from boldkit.nn.tff.layers import MAX_FOLD
 from boldkit.nn.tff.patches import Patches
-from boldkit.nn.tff.pooled import PooledMasker, Row
+from boldkit.nn.tff.pooled import Gain, PooledMasker, Row
 from boldkit.nn.tff.readouts import Readout, frame_means, in_steps
 from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
 from boldkit.nn.tff.transformer import Transformer
@@ -65,7 +66,7 @@ class FrameEncoder(nn.Module):
         self.width = width = settings.width
         self.encoder = self.layout.encoder(1 + self.voxel_channel, dropout)
         code_size = self.layout.code_size
-        self.projection = nn.Identity() if code_size == width and not is_row else nn.Linear(code_size, width)
+        self.projection = nn.Identity() if code_size == width and not is_row else Dense(code_size, width)
 
     def channels(self, batch: Windows) -> Tensor:
         """(windows × frames, channels, x, y, z)."""
@@ -81,6 +82,11 @@ class FrameEncoder(nn.Module):
         """(windows, frames, width). A window too large to keep is encoded again in the backward pass."""
         if self.training and self.silenced_share:
             batch = batch.without_some(self.silenced_share)
+        if self.training and isinstance(self.encoder, Gain) and isinstance(self.projection, Dense):
+            # With the gains in the weights, no gradient need reach the frames, which saves a third.
+            weight, bias = self.projection.weight * self.encoder.gain, self.projection.bias
+            frames = self.channels(batch).flatten(1) - self.encoder.centre
+            return linear(frames, weight, bias).unflatten(0, batch.valid.shape)
         too_large = batch.valid.numel() * self.layout.activations > _budget(GRAPH_BUDGET, batch)
         codes = [
             checkpoint(self._encode, batch.part(*where), use_reentrant=False)
@@ -173,7 +179,7 @@ class Autoencoder(Embedder):
         super().__init__(settings, shape, settings.pretrain_dropout)
         layout = self.backbone.layout
         assert not isinstance(layout, Patches)
-        self.expansion = nn.Linear(settings.width, layout.code_size)
+        self.expansion = Dense(settings.width, layout.code_size)
         self.decoder = layout.decoder(settings.pretrain_dropout)
 
     def codes(self, batch: Windows, through_transformer: bool) -> Tensor:

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldkit.nn.tff.dense import Dense
 from boldkit.nn.tff.settings import TFFSettings
 
 DROPOUT = 0.1
@@ -13,11 +14,11 @@ class Layer(nn.Module):
     def __init__(self, settings: TFFSettings) -> None:
         super().__init__()
         width, self.heads, self.norms_first = settings.width, settings.n_heads, settings.norm == "pre"
-        self.query_key_value = nn.Linear(width, 3 * width)
-        self.attended = nn.Linear(width, width)
+        self.query_key_value = Dense(width, 3 * width)
+        self.attended = Dense(width, width)
         self.attention_norm = nn.LayerNorm(width)
-        last = nn.Linear(settings.feedforward, width)
-        self.feedforward = nn.Sequential(nn.Linear(width, settings.feedforward), nn.GELU(), last)
+        last = Dense(settings.feedforward, width)
+        self.feedforward = nn.Sequential(Dense(width, settings.feedforward), nn.GELU(), last)
         self.feedforward_norm = nn.LayerNorm(width)
         if self.norms_first:  # so that an untrained layer leaves its input nearly as it is
             for parameter in (*self.attended.parameters(), *last.parameters()):
