@@ -7,7 +7,7 @@ import pytest
 from nibabel.affines import apply_affine
 
 import boldkit
-from boldkit.explaining.maps import over_folds, projections
+from boldkit.explaining.maps import over_folds
 from boldkit.geometry import Attribution, Volume
 from boldkit.models.connectivity import Tangent
 from boldkit.study import Grid
@@ -151,13 +151,6 @@ def test_agreement_counts_only_the_brain_and_no_fold_outweighs_another():
     mean, agreement = over_folds(folds, space, shared_regions=False)
     assert agreement == pytest.approx(np.corrcoef(maps)[[0, 0, 1], [1, 2, 2]].mean(), abs=1e-5)
     assert np.allclose(mean.image.get_fdata().flat[100:300], (maps / maps.sum(1, keepdims=True)).mean(0))
-
-
-def test_left_is_drawn_left_however_the_scan_is_stored():
-    space = Volume(Grid.of((5, 4, 3), np.diag([-2.0, 2, 2, 1])), np.arange(60))
-    leftmost = space.coordinates[:, 0] == space.coordinates[:, 0].min()
-    from_above = np.array(projections(space.image(leftmost * 1.0), space)[2]["rows"])
-    assert from_above.max(axis=0).tolist() == [1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("name", ["tangent", "tff-linear", "voxel-linear"])

@@ -63,7 +63,7 @@ def test_permutations_find_an_effect_and_none_in_a_coin_and_resume(write_series,
     page = (tmp_path / "out/report.html").read_text()
     assert "shuffled 39 times between people within each fold" in page
     assert real.subgroups.query("model == 'tangent' and metric == 'accuracy'")["n"].tolist() == [8, 8, 8]
-    assert "<svg" in next((tmp_path / "out/figures").glob("figure-01-scores.svg")).read_text()
+    assert "<svg" in next((tmp_path / "out/figures").glob("scores.svg")).read_text()
     capsys.readouterr()
     again = boldkit.compare(manifest, "group", out=tmp_path / "out", **options)
     assert "[1/" not in capsys.readouterr().err
@@ -123,7 +123,7 @@ def test_a_finished_model_is_scored_on_new_people_alone(manifest, cli, tmp_path)
     assert accuracy["value"] == model.score(new, new.labels["group"]) > accuracy["low"]
     assert set(found.subgroups["subgroup"]) == {"B", "C"}
     assert cli("report", tmp_path / "out", "--figures", "pdf").status == 0
-    assert (tmp_path / "out/figures/figure-01-scores.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "out/figures/scores.pdf").read_bytes().startswith(b"%PDF")
     assert "was 50% in training" in (tmp_path / "out/report.html").read_text()
     strange = Study(replace(scan, labels={"group": scan.labels["group"][:3]}) for scan in new)
     with pytest.raises(boldkit.InputError, match="the model knows only control"):

@@ -1,6 +1,7 @@
 """The last step of a comparison: gathering its finished jobs into scores, tables, maps and a summary."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from boldkit.comparison.confounds import added_value, confound_tests
 from boldkit.comparison.explaining import FoldExplanation, reliance_over_folds
 from boldkit.comparison.jobs import Fold, Job
 from boldkit.comparison.lineup import ComparedModel
+from boldkit.comparison.map_tests import MapTest
 from boldkit.comparison.permutations import Permutations, with_p_values
 from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import Tables, fold_table, gather, prediction_table, site_table
@@ -23,7 +25,8 @@ from boldkit.explaining import reliance
 from boldkit.explaining.maps import located, over_folds, space_of
 from boldkit.explaining.outline import outline
 from boldkit.files import records
-from boldkit.geometry import Atlas, Attribution
+from boldkit.geometry import Atlas, Attribution, Space
+from boldkit.models.specs import OF_REGIONS
 from boldkit.scoring.tables import score_tables
 
 
@@ -54,17 +57,18 @@ def conclude(
     scores, differences = score_tables(scored, protocol.seed)
     scores = with_p_values(scores, shuffled) if shuffled else scores
     scored_at = partial(protocol.scored, outputs, positive)
-    tests = next(
+    tests: dict[str, Any] | None = next(
         (
             {"count": permutation_jobs[-1].numbers.stop, "shuffled": permutation_jobs[0].shuffler.description}
             for permutation_jobs in shuffled.values()
         ),
         None,
     )
+    test = _map_tester(protocol, positive, tests["count"]) if tests else None
     explained = {
         model.name: found
         for model in lineup
-        if model.name in complete and (found := _explained(protocol, model, work[model.name], atlas))
+        if model.name in complete and (found := _explained(protocol, model, work[model.name], atlas, test))
     }
     finished = [model for model in lineup if model.name in outputs]
     models = [model for model in finished if not model.spec.control]
@@ -105,8 +109,25 @@ def conclude(
     }
 
 
+Tester = Callable[[ComparedModel, Space | None, Atlas | None, bool], MapTest]
+
+
+def _map_tester(protocol: Protocol, positive: int | None, count: int) -> Tester:
+    """Models that read the same places, among the same matches, share one test."""
+    done: dict[object, MapTest] = {}
+
+    def test(model: ComparedModel, space: Space | None, atlas: Atlas | None, with_edges: bool) -> MapTest:
+        key = model.spec.name in OF_REGIONS, atlas and atlas.key, with_edges, protocol.matched.get(model.name)
+        if key not in done:
+            with warnings.catch_warnings(action="ignore"):  # the models have told of what is missing
+                done[key] = MapTest.of(protocol, model, space, atlas, with_edges, positive, count)
+        return done[key]
+
+    return test
+
+
 def _explained(
-    protocol: Protocol, model: ComparedModel, jobs: Sequence[Fold], atlas: Atlas | None
+    protocol: Protocol, model: ComparedModel, jobs: Sequence[Fold], atlas: Atlas | None, test: Tester | None
 ) -> _Explained | None:
     first = [job for job in jobs if job.repeat == 1]
     if not all(job.is_explained for job in first):
@@ -126,4 +147,9 @@ def _explained(
     mean, agreement = over_folds(attributions(), space, shared_regions)
     mean = located(mean, space, model_atlas or atlas, model_atlas)
     rows = [] if model.spec.control else reliance_over_folds(protocol, model.name, folds)
-    return _Explained(mean, outline(mean, space) | {"agreement": agreement}, rows)
+    described = outline(mean, space) | {"agreement": agreement}
+    if test and not model.spec.control:
+        with_edges = mean.edges is not None or protocol.samples.kind == "whole scans"
+        found = test(model, space, model_atlas or atlas, with_edges)
+        mean, described = found.added_to(mean), described | {"test": found.counts()}
+    return _Explained(mean, described, rows)

@@ -15,6 +15,7 @@ from boldkit.comparison.protocol import Protocol
 from boldkit.comparison.results import Tables
 from boldkit.core.registry import spec_of
 from boldkit.errors import InputError
+from boldkit.evaluation.demographics import demographics
 from boldkit.evaluation.description import stimulus_of, what_is_scored
 from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored, records
@@ -92,6 +93,7 @@ def _from_format_2(summary: dict[str, Any]) -> None:
         within_people=False,
         crossed=False,
         people=[],
+        demographics=[],
     )
 
 
@@ -138,6 +140,7 @@ def summarise(
         "repeats": protocol.repeats,
         "seed": protocol.seed,
         "preparation": dict(study[0].preparation),
+        "demographics": demographics(samples, acquisition_columns(study)),
         "excluded": dict(Counter(map(kind_of_reason, tables.cohort["reason"]))),
         "models": {
             model.name: _model(model, outcomes.get(model.name, []), scored, protocol) for model in lineup

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from boldkit.errors import InputError
-from boldkit.explaining.views import surface_views
 from boldkit.geometry import Atlas, Attribution, Parcels, Space, learn_dense
+from boldkit.geometry.places import places_of
 from boldkit.geometry.surface import Surface
+from boldkit.readers.region_names import networks_in
 from boldkit.readers.surfaces import STRUCTURES
 from boldkit.study import Study
 
@@ -153,22 +151,6 @@ class _Means:
         return Attribution(image, **{name: values.reset_index() for name, values in means.items()})
 
 
-def projections(image: Any, space: Space) -> list[dict[str, Any]]:
-    """The map's largest value along each axis, as a share of its peak, with −1 outside the brain."""
-    values = space.sampled(image)
-    if isinstance(space, Surface):
-        views = surface_views(space, values / (values.max() or 1))
-        return [view | {"rows": np.nan_to_num(view["rows"], nan=-1).round(2).tolist()} for view in views]
-    upright = nib.as_closest_canonical(space.image(1 + values / (values.max() or 1)))
-    volume, sizes = np.asarray(upright.dataobj, dtype=float) - 1, upright.header.get_zooms()
-    volume = volume[ndimage.find_objects((volume >= 0).astype(int))[0]]
-    views = []
-    for axis in np.flatnonzero(np.array(volume.shape) == 1)[:1].tolist() or range(3):
-        across, up = (float(size) for other, size in enumerate(sizes) if other != axis)
-        views.append({"axis": axis, "aspect": up / across, "rows": volume.max(axis).T.round(2).tolist()})
-    return views
-
-
 def _painted(regions: pd.DataFrame, space: Space, atlas: Atlas) -> np.ndarray:
     """(voxels,) values from a table in the order of the series' columns."""
     names = tuple(regions["region"].astype(str))
@@ -185,16 +167,18 @@ def _painted(regions: pd.DataFrame, space: Space, atlas: Atlas) -> np.ndarray:
 def _by_atlas(values: np.ndarray, space: Space, atlas: Atlas) -> pd.DataFrame:
     """The mean, so that a large region has no advantage."""
     voxels = pd.DataFrame({"region": atlas.on(space.grid, space.voxels), "importance": values})
-    voxels[_PLACE] = np.nan if space.coordinates is None else space.coordinates
     table = voxels[voxels["region"] > 0].groupby("region", as_index=False).mean()
     if table.empty:
         raise InputError(
             f"No region of --atlas ({atlas.grid}) lies within the scans ({space.grid}). "
             "Use an atlas in the scans' template space."
         )
+    table = table.join(places_of(space, atlas), on="region")
+    if networks := atlas.networks or networks_in(atlas.names):
+        table["network"] = table["region"].map(networks)
     if atlas.names:
         table = table.assign(region=table["region"].map(atlas.name), label=table["region"])
-    return table.round(dict.fromkeys(_PLACE, 1))
+    return table
 
 
 def _peaks(values: np.ndarray, space: Space) -> pd.DataFrame:

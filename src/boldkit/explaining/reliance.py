@@ -11,6 +11,8 @@ from boldkit.scoring.tables import Scored, score_tables
 
 COLUMNS = ["model", "removed", "alteration", "metric", "intact", "altered", "drop", "low", "high", "verdict"]
 RELIES, UNCLEAR, AT_CHANCE = "relies on it", "not clearly", "not above chance"
+IGNORES = "cannot use it"
+"""The outputs stayed as they were, so this is how the model is built, and no finding."""
 SMALLEST_DROP = 0.1
 """As a share of the margin over chance. In a large study, any disturbance costs a measurable trifle."""
 MIN_SAMPLES = 4
@@ -38,11 +40,27 @@ def reliance_rows(scored: Scored, seed: int) -> list[dict[str, Any]]:
     scores = scores[scores["metric"] == metric].set_index("model")
     drops = differences[(differences["metric"] == metric) & (differences["model"] == "intact")]
     intact = scores.loc["intact"]
+    # Below chance there is nothing more to lose. An adjusted model gets there by its covariates alone.
+    margin = max(intact["value"] - chance, 0)
+    drops = drops.assign(
+        **{
+            end: drops[end].clip(upper=most)
+            for end, most in (
+                ("difference", margin),
+                ("low", max(intact["low"] - chance, 0)),
+                ("high", max(intact["high"] - chance, 0)),
+            )
+        }
+    )
 
     def verdict(drop: Any) -> str:
         if not intact["low"] > chance:
             return AT_CHANCE
-        is_large = drop.difference >= SMALLEST_DROP * (intact["value"] - chance)
+        if np.allclose(
+            scored.outputs[drop.other], scored.outputs["intact"], 0, 1e-3 * scored.outputs["intact"].std()
+        ):
+            return IGNORES
+        is_large = drop.difference >= SMALLEST_DROP * margin
         return RELIES if drop.verdict == "better" and is_large else UNCLEAR
 
     return [
@@ -51,7 +69,7 @@ def reliance_rows(scored: Scored, seed: int) -> list[dict[str, Any]]:
             "alteration": drop.other,
             "metric": metric,
             "intact": intact["value"],
-            "altered": scores.loc[drop.other, "value"],
+            "altered": intact["value"] - drop.difference,
             "drop": drop.difference,
             "low": drop.low,
             "high": drop.high,

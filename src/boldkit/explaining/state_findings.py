@@ -56,7 +56,9 @@ def state_maps(space: Geometry, study: Study, probabilities: Sequence[np.ndarray
     activity = [space.to_brain(mean, study) for mean in means]
     names = [f"patch-{number}" for number in range(len(sizes))]
     table = pd.DataFrame({"region": names if activity[0].regions is None else activity[0].regions["region"]})
-    if space.coordinates is not None:
+    if (regions := activity[0].regions) is not None and "x" in regions:
+        table = regions.drop(columns="importance")
+    elif space.coordinates is not None:
         table[["x", "y", "z"]] = pooled(space.coordinates.T).T
     return StateMaps(means, activity, table, covariances / spreads[:, None] / spreads[:, :, None])
 

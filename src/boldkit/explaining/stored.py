@@ -9,15 +9,19 @@ from boldkit.geometry import Attribution
 from boldkit.geometry.map_files import ENDINGS, read_map, write_map
 from boldkit.geometry.spaces import stacked, unstacked
 
-_TABLES = ("regions", "edges", "patterns", "edge_patterns")
+_TABLES = ("regions", "edges", "patterns", "edge_patterns", "networks")
+_OF_THE_TEST = ("effect", "p_adjusted")
 FILES = (
-    *(stem + ending for stem in ("attribution", "patterns") for ending in ENDINGS),
+    *(stem + ending for stem in ("attribution", "patterns", *_OF_THE_TEST) for ending in ENDINGS),
     *(f"{name}.tsv" for name in _TABLES),
 )
 
 
 def write_attribution(folder: Path, attribution: Attribution) -> None:
     write_images(folder, attribution)
+    for name in _OF_THE_TEST:
+        if (image := getattr(attribution, name)) is not None:
+            write_map(folder / name, image)
     for name in _TABLES:
         if (table := getattr(attribution, name)) is not None:
             write_table(folder / f"{name}.tsv", table)
@@ -55,4 +59,5 @@ def read_attribution(folder: Path) -> Attribution:
         )
         for name, pattern in found.signed.items()
     }
-    return Attribution(found.image, tables.get("regions"), tables.get("edges"), signed=signed)
+    tested = {name: read_map(folder / name) for name in _OF_THE_TEST}
+    return Attribution(found.image, tables.get("regions"), tables.get("edges"), signed=signed, **tested)

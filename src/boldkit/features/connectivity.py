@@ -35,6 +35,9 @@ class EdgeFeatures(RegionFeatures):
     def _to_brain(self, weights: np.ndarray, study: Study) -> Attribution:
         return on_edges(self.regions_, study, weights)
 
+    def _of_regions(self, chosen: np.ndarray, width: int) -> np.ndarray:
+        return np.flatnonzero(np.append(connectomes.edges(chosen[:, None] | chosen), chosen)[:width])
+
 
 class CorrelationFeatures(EdgeFeatures):
     """Pearson's correlation for each pair of regions.
@@ -78,7 +81,7 @@ class TangentFeatures(EdgeFeatures):
 
     def _learn(self, study: Study) -> np.ndarray:
         self._learn_regions(study)
-        return self._measured(study, learn=True)
+        return self._filled(self._measured(study, learn=True), study, learn=True)
 
     def _measured(self, study: Study, learn: bool = False) -> np.ndarray:
         size, pairs = self.regions_.n_locations, math.comb(self.regions_.n_locations, 2)

@@ -85,11 +85,33 @@ class RegionFeatures(OnRegions, Features):
 
     def _learn(self, study: Study) -> np.ndarray:
         self._learn_regions(study)
-        return self._measured(study)
+        return self._filled(self._measured(study), study, learn=True)
 
     def _apply(self, study: Study) -> np.ndarray:
         self.regions_.check(study)
-        return self._measured(study)
+        return self._filled(self._measured(study), study)
+
+    def _filled(self, values: np.ndarray, study: Study, learn: bool = False) -> np.ndarray:
+        """Where a scan lacks a region, its features are the training mean. The lack tells of the site."""
+        is_empty = self.regions_.are_empty(study)
+        lacks = {
+            row: self._of_regions(is_empty[row], values.shape[1])
+            for row in np.flatnonzero(is_empty.any(axis=1))
+        }
+        if learn:
+            counts = np.full(values.shape[1], len(values))
+            for row, columns in lacks.items():
+                values[row, columns], counts[columns] = 0, counts[columns] - 1
+            self.stand_ins_: np.ndarray | None = (values.sum(axis=0, dtype=float) / counts.clip(1)).astype(
+                "f"
+            )
+        for row, columns in lacks.items() if self.stand_ins_ is not None else ():
+            values[row, columns] = self.stand_ins_[columns]  # type: ignore[index]
+        return values
+
+    def _of_regions(self, chosen: np.ndarray, width: int) -> np.ndarray:
+        """The features that rest on any of the (regions,) `chosen`."""
+        return np.flatnonzero(np.resize(chosen, width) & (width % len(chosen) == 0))
 
     def _series(self, study: Study) -> Iterable[tuple[np.ndarray, float | None]]:
         for scan, series in zip(study, self.regions_.series(study, self.keeps_amplitudes), strict=True):

@@ -20,7 +20,7 @@ from boldkit.geometry.volume import Volume
 from boldkit.readers.disk import reading
 from boldkit.readers.images import Volumes, load_image
 from boldkit.readers.public_atlases import fetch_atlas
-from boldkit.readers.region_names import distinct, region_names
+from boldkit.readers.region_names import distinct, region_names, region_networks
 from boldkit.readers.sources import open_source
 from boldkit.readers.surface_labels import ENDINGS, read_surface_labels
 from boldkit.readers.surfaces import Layout, hemispheres
@@ -48,6 +48,8 @@ class Atlas:
     """On a surface, each labelled location's number among CIFTI's structures."""
     in_template: bool = field(default=False, metadata={"stored": False})
     """Whether its name says that it is a template's, and so fits nobody's own space."""
+    networks: dict[int, str] = field(default_factory=dict, metadata={"stored": False})
+    """By label, where its table has them."""
 
     @classmethod
     def of(cls, space: Space, volume: np.ndarray) -> "Atlas":
@@ -96,7 +98,7 @@ class Atlas:
         atlas = cls._of_labels(image, name) if image.n_frames == 1 else SoftAtlas.of_volumes(image, name)
         if isinstance(source, str | os.PathLike):
             names = region_names(Path(source), atlas.labels.tolist(), by_row=image.n_frames > 1)
-            return replace(atlas, names=names)
+            return replace(atlas, names=names, networks=region_networks(Path(source), atlas.labels.tolist()))
         return atlas
 
     @staticmethod

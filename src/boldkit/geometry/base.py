@@ -23,6 +23,20 @@ class Attribution:
     edges: pd.DataFrame | None = None
     signed: Mapping[str, "Attribution"] = field(default_factory=dict, kw_only=True)
     """For each class, or for a regression's "prediction": what is higher, or lower, as it rises."""
+    effect: Any = field(default=None, kw_only=True)
+    p_adjusted: Any = field(default=None, kw_only=True)
+    """Images, where the map was tested. The tables then have columns of these names."""
+
+    @property
+    def networks(self) -> pd.DataFrame | None:
+        """The regions' mean importance in each network that the atlas names, and how many are significant."""
+        if self.regions is None or "network" not in self.regions:
+            return None
+        by_network = self.regions.groupby("network")
+        table = by_network["importance"].agg(regions="size", importance="mean")
+        if "p_adjusted" in self.regions:
+            table["significant"] = by_network["p_adjusted"].agg(lambda p: (p <= 0.05).sum())
+        return table.sort_values("importance", ascending=False).reset_index()
 
     @property
     def patterns(self) -> pd.DataFrame | None:

@@ -13,6 +13,7 @@ from boldkit.errors import InputError, warn
 from boldkit.files import digest
 from boldkit.geometry.atlas import Atlas, SoftAtlas, check_count
 from boldkit.geometry.base import Attribution
+from boldkit.geometry.places import places_of
 from boldkit.geometry.spaces import Space, learn_dense, require_template
 from boldkit.readers.region_labels import UNNAMED, are_unnamed, fit_together, labels_in_atlas
 from boldkit.storable import storable
@@ -136,7 +137,8 @@ class Parcels:
             space = learn_dense(images) if images else atlas.space
         else:
             space = _space_of(images)
-        rows, fading, table[["x", "y", "z"]] = _painting(space, atlas, tuple(labels))
+        rows, fading, _ = _painting(space, atlas, tuple(labels))
+        table = table.join(places_of(space, atlas).reindex(labels).reset_index(drop=True))
         return Attribution(space.image(values[rows] * fading), table)
 
     @cached_property
@@ -171,21 +173,26 @@ class Parcels:
         _require_time(scan)
         return (self._averaging(scan) @ scan.std == 0,)
 
+    def are_empty(self, scans: Sequence[Scan]) -> np.ndarray:
+        """(scans, regions): whether the region lies outside the scan, or is constant in it."""
+        return np.array(
+            [remembered(scan, (self.key, "empty"), partial(self._empty, scan))[0] for scan in scans]
+        )
+
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
         """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
-        counts, stored = np.zeros(len(self.labels), dtype=int), {scan.folder: scan for scan in scans}.values()
+        stored = list({scan.folder: scan for scan in scans}.values())
         headings = {scan.regions for scan in stored}
         if len(stored) > 2 and len(headings) == 1 and (first := scans[0]).regions:
             (self.source or self)._refuse_other_atlas(first, strictly=True)
-        for scan in stored:
-            counts += remembered(scan, (self.key, "empty"), partial(self._empty, scan))[0]
+        counts = self.are_empty(stored).sum(axis=0)
         empty = {label: int(count) for label, count in zip(self.labels, counts, strict=True) if count}
         if empty:
             names = (name for name, count in zip(self.names(), counts, strict=True) if count)
             listed = some((name.replace(UNNAMED, "region ") for name in names), 12)
             warn(
                 f"{len(empty)} of {len(self.labels)} regions are empty or constant in at least one scan, "
-                f"where they count as unconnected: {listed}."
+                f"where they count as missing: {listed}."
             )
         return empty
 
@@ -193,7 +200,7 @@ class Parcels:
     def overlaps(self) -> sparse.csr_matrix:
         """(regions, the source's regions) shares of each region. One that is hardly covered has none."""
         assert self.source and self.atlas
-        ours, theirs = (parcels._rows_in(self.atlas.space) for parcels in (self, self.source))
+        ours, theirs = (parcels.rows_in(self.atlas.space) for parcels in (self, self.source))
         rows, columns = ours[both := (ours >= 0) & (theirs >= 0)], theirs[both]
         covered, sizes = (
             np.bincount(regions, minlength=self.n_locations) for regions in (rows, ours[ours >= 0])
@@ -202,7 +209,7 @@ class Parcels:
         shape = self.n_locations, self.source.n_locations
         return sparse.csr_matrix((shares[rows].astype(np.float32), (rows, columns)), shape=shape)
 
-    def _rows_in(self, space: Space) -> np.ndarray:
+    def rows_in(self, space: Space) -> np.ndarray:
         """The region at each of its locations, or -1."""
         labels = self.atlas_labels()
         assert self.atlas and labels is not None

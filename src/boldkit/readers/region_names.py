@@ -17,6 +17,8 @@ _USUAL_STEMS = ("regions", "labels")
 _LABELS = ("index", "label", "id", "roi_label", "number", "value")
 _NAMES = ("name", "roi_name", "region_name", "label_name", "region", "label")
 _MAP_NAMES = ("difumo_names", *_NAMES)
+_NETWORK_COLUMN = re.compile(r"(.*_)?networks?(_name|_label|_?\d*)")
+_WITH_NETWORK = re.compile(r"(?:\d+Networks_)?[LR]H_([A-Za-z]+)_")
 
 
 def region_names(atlas: Path, labels: Sequence[int], by_row: bool = False) -> dict[int, str]:
@@ -30,6 +32,25 @@ def region_names(atlas: Path, labels: Sequence[int], by_row: bool = False) -> di
             if all(label in found for label in labels):
                 return distinct({label: found[label] for label in labels})
     return {}
+
+
+def region_networks(atlas: Path, labels: Sequence[int]) -> dict[int, str]:
+    """From the column `network` of the first table that gives most labels one."""
+    for path in _candidates(atlas):
+        with suppress(InputError):
+            table = read_table(path, _LABELS)
+            label = next(name for name in _LABELS if name in table.headings)
+            for column in (name for name in table.headings if _NETWORK_COLUMN.fullmatch(name)):
+                found = _numbered([(row[label], row[column]) for row in table.rows])
+                if sum(label in found for label in labels) > len(labels) / 2:
+                    return found
+    return {}
+
+
+def networks_in(names: dict[int, str]) -> dict[int, str]:
+    """From names such as Schaefer's 7Networks_LH_Vis_1."""
+    found = {label: match[1] for label, name in names.items() if (match := _WITH_NETWORK.match(name))}
+    return found if len(found) > len(names) / 2 and 1 < len(set(found.values())) < len(found) else {}
 
 
 def distinct(names: dict[int, str]) -> dict[int, str]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from boldkit.report.findings import Findings
-from boldkit.report.wording import METRIC_NAMES, listed, people, with_interval
+from boldkit.report.wording import METRIC_NAMES, called, listed, people, with_interval
 from boldkit.text import counted
 
 _VERDICTS = {"better": "a clear gain", "worse": "a clear loss"}
@@ -20,8 +20,8 @@ def borrowing_sentences(findings: Findings, name: str) -> list[str]:
         return f"{with_interval(row['difference'], row['low'], row['high'])}, {verdict}"
 
     return [
-        f"The {METRIC_NAMES[findings.metric]} of {name} is {findings.stated(own)} from your own people "
-        f"alone, {findings.stated(borrowed)} from {_source(loan)} alone, and "
+        f"The {METRIC_NAMES[findings.metric]} of {called(name)} is {findings.stated(own)} from your own "
+        f"people alone, {findings.stated(borrowed)} from {_source(loan)} alone, and "
         f"{findings.stated(name)} from both. Borrowing added {gain(own)}. "
         f"Your own people added {gain(borrowed)}."
     ]

@@ -6,13 +6,17 @@ from typing import Any
 
 import pandas as pd
 
+from boldkit import __version__
 from boldkit.core.estimator import Estimator
 from boldkit.core.summary import FitSummary
 from boldkit.core.supervised import Supervised
 from boldkit.report.factors import factor_sections
 from boldkit.report.losses import loss_section
+from boldkit.report.methods import described, prepared
 from boldkit.report.page import Section, fragment, write_page
 from boldkit.report.reconstruction import reconstruction_section
+from boldkit.report.wording import people
+from boldkit.text import counted
 
 
 def write_bundle_report(model: Estimator, folder: Path) -> Path:
@@ -43,19 +47,24 @@ def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
         sections.append(Section("Settings tried", [note], tables=[pd.DataFrame(summary.search)]))
     settings = {"preset": model.preset, "seed": model.random_state, **summary.settings}
     tables = [_listing("setting", settings), _listing("preparation", model.preparation_)]
-    return [*sections, Section("Settings", tables=tables)]
+    record = model.trained_on_[0]
+    methods = (
+        f"We fitted {described(summary.name)} to {counted(len(record.scans), 'scan')} of "
+        f"{people(record.n_people)} with boldkit {__version__}, with the settings above. "
+        f"{prepared(model.preparation_)}"
+    )
+    return [*sections, Section("Settings", tables=tables), Section("Methods", [methods])]
 
 
 def lead(model: Estimator, summary: FitSummary) -> list[str]:
     record = model.trained_on_[0]
-    scans = "1 scan" if len(record.scans) == 1 else f"{len(record.scans)} scans"
-    people = "one person" if record.n_people == 1 else f"{record.n_people} people"
+    whom = f"{counted(len(record.scans), 'scan')} of {people(record.n_people)}"
     if not isinstance(model, Supervised):
-        return [f"This {summary.name} model was fitted without labels to {scans} of {people}."]
+        return [f"This {summary.name} model was fitted without labels to {whom}."]
     target = model.target_.get("heading", model.target_["column"]) if model.target_ else "its target"
     classes = f" ({', '.join(map(str, model.classes_))})" if model.task == "classification" else ""
     return [
-        f"This {summary.name} model learned to predict {target}{classes} from {scans} of {people}.",
+        f"This {summary.name} model learned to predict {target}{classes} from {whom}.",
         "Nothing on this page is a test score. For one, run boldkit compare, or predict unseen scans.",
     ]
 

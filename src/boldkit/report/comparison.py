@@ -1,5 +1,6 @@
 """The report of a comparison, drawn from its `comparison.json` alone."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
@@ -9,13 +10,21 @@ from boldkit.comparison.summary import read_summary
 from boldkit.explaining.stored import read_attribution
 from boldkit.files import PathLike
 from boldkit.report import comparison_figures as draw
-from boldkit.report.brain import brain_pictures
 from boldkit.report.comparison_answer import answer
 from boldkit.report.comparison_methods import limits, methods
 from boldkit.report.confounds import confound_sections
-from boldkit.report.explanation import MAP_CAVEAT, map_pictures, map_tables, reliance_section, strongest
+from boldkit.report.explanation import reliance_section, strongest
 from boldkit.report.findings import Findings
-from boldkit.report.page import Section, fragment, write_page
+from boldkit.report.maps import (
+    MAP_CAVEAT,
+    higher,
+    map_tables,
+    model_pictures,
+    slices_for,
+    test_sentence,
+    tested_pictures,
+)
+from boldkit.report.page import Picture, Section, fragment, write_page
 from boldkit.report.within import people_sections
 from boldkit.report.wording import (
     METRIC_NAMES,
@@ -30,16 +39,28 @@ from boldkit.report.wording import (
 
 _MAX_REASONS = 30
 _MODELS_IN_A_TABLE = 4
+_OF_THE_TEST = ["measure", "effect", "difference", "p_adjusted", "significant"]
+_TEST_NOTE = (
+    "Each place is tested by itself, and the p-values hold over all of them. A significant place goes with "
+    "the target in these people, for whatever reason: a site or head motion that was not adjusted for will "
+    "do. The "
+    "test does not show that a model uses the place, nor that other places hold nothing. The effect is "
+    "{effect}, and the difference is in the measure's own units. A region counts by its strongest measure, "
+    "edge or voxel. "
+    "The tables in maps/{name} have every place."
+)
 
 
 def write_comparison_report(folder: PathLike, figures: str = "svg", out: Path | None = None) -> Path:
     findings = Findings(read_summary(folder))
     sections = [_failures(findings)] if findings["failures"] else []
+    opening: list[Picture] = []
     if findings["scores"]:
-        sections.append(scores_section(findings))
+        brain, of_maps = _maps(findings, Path(folder)) if findings["maps"] else ([], [])
+        opening = [draw.forest(findings), *brain]
+        sections += [scores_section(findings), *of_maps]
         sections += people_sections(findings)
         sections += confound_sections(findings)
-        sections += [_maps(findings, Path(folder))] if findings["maps"] else []
         sections += (
             [reliance_section(findings["reliance"], with_scores=False)] if findings["reliance"] else []
         )
@@ -58,7 +79,7 @@ def write_comparison_report(folder: PathLike, figures: str = "svg", out: Path | 
     title = f"Predicting {findings.target}" + (
         " in a simulated study" if findings.summary.get("simulated") else ""
     )
-    write_page(path, title, answer(findings), sections, figures)
+    write_page(path, title, answer(findings), sections, figures, opening)
     return path
 
 
@@ -66,7 +87,8 @@ def headline_html(findings: Findings) -> str:
     """The answer, any failures and the scores, for a notebook."""
     sections = [_failures(findings)] if findings["failures"] else []
     return fragment(
-        answer(findings), [*sections, *([scores_section(findings)] if findings["scores"] else [])]
+        answer(findings),
+        [*sections, *([scores_section(findings, [draw.forest(findings)])] if findings["scores"] else [])],
     )
 
 
@@ -76,10 +98,10 @@ def _everyone(findings: Findings) -> list[str]:
 
 def _failures(findings: Findings) -> Section:
     advice = "Remove the cause and run the same command again: the jobs that finished are kept."
-    return Section("Failed jobs", [advice], tables=[pd.DataFrame(findings["failures"])])
+    return Section("Failed jobs", [advice], tables=[pd.DataFrame(findings["failures"])], is_urgent=True)
 
 
-def scores_section(findings: Findings) -> Section:
+def scores_section(findings: Findings, pictures: Sequence[Picture] = ()) -> Section:
     metrics = list(dict.fromkeys(row["metric"] for row in findings["scores"]))
     # Metrics are rows, since eight intervals side by side would not fit the page.
     table = pd.DataFrame(
@@ -94,7 +116,7 @@ def scores_section(findings: Findings) -> Section:
     ]
     opening = f"The standard deviation of {METRIC_NAMES[findings.metric]} between repeats is"
     notes = [f"{opening} {listed(spreads)}."] if spreads else []
-    return Section("Scores", notes, [draw.forest(findings)], tables)
+    return Section("Scores", notes, pictures, tables)
 
 
 def _cell(findings: Findings, name: str, metric: str) -> str:
@@ -166,27 +188,49 @@ def _learning(findings: Findings) -> list[Section]:
     return sections
 
 
-def _maps(findings: Findings, folder: Path) -> Section:
+def _maps(findings: Findings, folder: Path) -> tuple[list[Picture], list[Section]]:
+    """The one brain figure that opens the page, and the sections with the others."""
+    outlines = {name: findings["maps"][name] for name in _everyone(findings) if name in findings["maps"]}
+    shown = [name for name in outlines if findings.beats_chance(name)]
+    maps = {name: read_attribution(folder / "maps" / name) for name in outlines}
+    tested = next((name for name, outline in outlines.items() if outline.get("test")), None)
+    slices = slices_for({name: maps[name] for name in [*filter(None, [tested]), *shown]})
     rows, pictures, tables = [], [], []
-    for name in (name for name in _everyone(findings) if name in findings["maps"]):
-        outline = findings["maps"][name]
-        rows.append({"model": name, "peak": strongest(outline), "agreement": number(outline["agreement"])})
-        if not findings.beats_chance(name):
-            rows[-1]["peak"] = "not shown, as the model is not clearly above chance"
-            continue
-        pictures += map_pictures(name, outline, f"The folds agree at r = {rows[-1]['agreement']}.")
-        if not findings["models"][name]["control"]:
-            pictures += brain_pictures(name, read_attribution(folder / "maps" / name), findings["positive"])
-        if not outline["views"] or any("label" in row for row in outline["regions"]):
-            tables += [table.assign(model=name) for table in map_tables(outline)]
+    for name, outline in outlines.items():
+        peak = strongest(outline) if name in shown else "not shown, as the model is not clearly above chance"
+        rows.append({"model": name, "peak": peak, "agreement": number(outline["agreement"])})
+    for name in shown:
+        model = findings["models"][name]
+        measure = higher(model["kind"], findings["scored"], "True" in model["settings"].get("amplitudes", ()))
+        pictures += model_pictures(name, maps[name], slices, measure, findings["positive"])
+        untested = (
+            table.drop(columns=_OF_THE_TEST, errors="ignore")
+            for table in map_tables(maps[name], "importance")
+        )
+        tables += [table.assign(model=name) for table in untested]
     note = (
         f"Each fold's model is explained on its held-out {findings['scored']}, and the folder maps holds the "
         "mean. Agreement is the mean correlation between two folds' maps. Folds share training data, so "
         f"maps of mere noise can agree too: read it beside the score. {MAP_CAVEAT}"
-    )
-    if findings["within"]:
-        note += " It is the group's map: every person's models count in it."
-    return Section("Where the models look", [note], pictures, [pd.DataFrame(rows), *tables])
+    ) + " It is the group's map: every person's models count in it." * bool(findings["within"])
+    note += " For one, give --permutations." * (tested is None)
+    significant, sections = [], []
+    if tested:
+        test, effect = outlines[tested]["test"], _effect(findings)
+        significant = tested_pictures(tested, maps[tested], slices, test, effect)
+        notes = [test_sentence(test, findings.target), _TEST_NOTE.format(effect=effect, name=tested)]
+        sections.append(
+            Section("Where the brain differs", notes, significant[1:], map_tables(maps[tested], "effect"))
+        )
+    first = significant[:1] or pictures[:1]
+    others = [picture for picture in pictures if picture not in first]
+    return first, [*sections, Section("Where the models look", [note], others, [pd.DataFrame(rows), *tables])]
+
+
+def _effect(findings: Findings) -> str:
+    if not (classes := findings["classes"]):
+        return f"the correlation with {findings.target}"
+    return f"Cohen's d for {findings['positive']}" if len(classes) == 2 else "η² between the classes"
 
 
 def _sites(findings: Findings) -> Section:
@@ -203,7 +247,7 @@ def _sites(findings: Findings) -> Section:
     if uniform and findings["within_sites"] and findings["classes"]:
         note += (
             f" In {listed(uniform)} there is a single class, which has no part in balanced accuracy, AUC, "
-            "recall or specificity. sites.tsv has the accuracy there."
+            "sensitivity or specificity. sites.tsv has the accuracy there."
         )
     return Section(f"By {column}", [note], [draw.by_site(findings)])
 
@@ -219,7 +263,8 @@ def _cohort(findings: Findings) -> Section:
     total = sum(count for _, count in excluded)
     sentences.append(f"Left out: {total}, named in cohort.tsv." if total else "Nobody was left out.")
     table = pd.DataFrame(excluded[:_MAX_REASONS], columns=["reason", "left out"])
-    return Section("Cohort", [" ".join(sentences)], tables=[table] if total else [])
+    tables = [pd.DataFrame(rows)] if (rows := findings["demographics"]) else []
+    return Section("Cohort", [" ".join(sentences)], tables=tables + [table] * bool(total))
 
 
 def _runs(findings: Findings) -> Section:

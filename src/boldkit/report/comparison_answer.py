@@ -7,9 +7,19 @@ from boldkit.report.confounds import added_sentences, dependence_sentences
 from boldkit.report.dependence import scope_sentences, seen_cautions
 from boldkit.report.explanation import reliance_sentences
 from boldkit.report.findings import Findings
+from boldkit.report.maps import test_sentence
 from boldkit.report.timing import timing_sentence
 from boldkit.report.within import within_sentences
-from boldkit.report.wording import METRIC_NAMES, listed, number, people, stated_p, with_interval
+from boldkit.report.wording import (
+    METRIC_NAMES,
+    called,
+    listed,
+    number,
+    people,
+    sentence,
+    stated_p,
+    with_interval,
+)
 
 
 def answer(findings: Findings) -> list[str]:
@@ -18,7 +28,7 @@ def answer(findings: Findings) -> list[str]:
     if models:
         sentences += [
             _best(findings, models[0]),
-            *(sentence for name in models for sentence in borrowing_sentences(findings, name)),
+            *(text for name in models for text in borrowing_sentences(findings, name)),
             *_within_people(findings, models[0]),
             *within_sentences(findings, models[0]),
             *scope_sentences(findings, models[0]),
@@ -38,11 +48,13 @@ def answer(findings: Findings) -> list[str]:
         undermining += dependence_sentences(findings, models[0]) if findings.beats_chance(models[0]) else []
     if findings["lacks_motion"] and any(map(findings.beats_chance, models)):
         sentences.append("No measure of head motion was found, so no control rules it out.")
+    tests = (findings["maps"].get(name, {}).get("test") for name in models)
+    sentences += [test_sentence(test, findings.target) for test in filter(None, tests)][:1]
     if relying := reliance_sentences([row for row in findings["reliance"] if row["model"] in models]):
         sentences.append(" ".join(relying))
     if truth := findings.summary.get("simulated"):
         sentences.append(truth)
-    return list(filter(None, [*_cautions(findings), *undermining, *sentences])) or [
+    return list(map(sentence, filter(None, [*_cautions(findings), *undermining, *sentences]))) or [
         "Only the constant control was scored."
     ]
 
@@ -65,7 +77,7 @@ def _best(findings: Findings, best: str) -> str:
         score += f" ({stated_p(findings.differences[best, 'constant']['p'] or 1)})"
     alone = len(_ranked(findings)) == 1
     if findings.beats_chance(best, findings.metric):
-        claim = f"{best} predicts {target}{'' if alone else ' with the highest score'}: {score}."
+        claim = f"{called(best)} predicts {target}{'' if alone else ' with the highest score'}: {score}."
         if findings.metric == (usual := findings.deciding[0]):
             return claim
         return (
@@ -74,12 +86,18 @@ def _best(findings: Findings, best: str) -> str:
         )
     above = [name for name in _ranked(findings) if findings.beats_chance(name)]
     if above:
-        return f"{best} has the highest score, {score}. Only for {listed(above)} is it clearly above chance."
+        return (
+            f"{called(best)} has the highest score, {score}. Only for {listed(list(map(called, above)))} is "
+            f"it clearly above chance."
+        )
     is_lucky = (
         findings.n_models > 2 and (findings.scores[best, findings.metric]["low"] or 0) > findings.chance
     )
     tries = f", given that {findings.n_models} were tried" * is_lucky
-    return f"No model predicts {target} clearly better than chance{tries}. {best} reaches {score}."
+    return (
+        f"No model predicts {target} clearly better than chance{tries}. {sentence(called(best))} reaches "
+        f"{score}."
+    )
 
 
 def _within_people(findings: Findings, model: str) -> list[str]:
@@ -90,11 +108,17 @@ def _within_people(findings: Findings, model: str) -> list[str]:
 
 def _rivals(findings: Findings, models: Sequence[str]) -> list[str]:
     best, others = models[0], models[1:]
-    beaten = [f"{name} at {findings.stated(name)}" for name in others if findings.beats_rival(best, name)]
-    level = [f"{name} at {findings.stated(name)}" for name in others if not findings.beats_rival(best, name)]
-    parts = [f"{best} is better than {listed(beaten)}."] if beaten else []
-    parts += [f"These data cannot tell {best} apart from {listed(level, 'or')}."] if level else []
-    return [" ".join(parts)] if parts else []
+    beaten = [
+        f"{called(name)} at {findings.stated(name)}" for name in others if findings.beats_rival(best, name)
+    ]
+    level = [
+        f"{called(name)} at {findings.stated(name)}"
+        for name in others
+        if not findings.beats_rival(best, name)
+    ]
+    parts = [f"{called(best)} is better than {listed(beaten)}."] if beaten else []
+    parts += [f"These data cannot tell {called(best)} apart from {listed(level, 'or')}."] if level else []
+    return [" ".join(map(sentence, parts))] if parts else []
 
 
 def _against_simpler(findings: Findings, name: str, models: Sequence[str]) -> str | None:
@@ -148,16 +172,20 @@ def _control(findings: Findings, control: str, models: Sequence[str]) -> str:
     if not doubted:
         if not findings.beats_chance(control):
             return f"{opening} is not clearly above chance, at {score}."
-        tail = f", but less well than {listed(ahead)}" if ahead else ""
+        tail = f", but less well than {listed(list(map(called, ahead)))}" if ahead else ""
         return f"{opening} predicts {findings.target} above chance, at {score}{tail}."
     outdone = [name for name in doubted if findings.beats(control, name)]
     level = [name for name in doubted if name not in outdone]
     claims = [
-        f"{listed(names)} {'are' if names[1:] else 'is'} {relation}"
+        f"{listed(list(map(called, names)))} {'are' if names[1:] else 'is'} {relation}"
         for names, relation in ((outdone, "worse than"), (level, "not clearly better than"))
         if names
     ]
-    escapes = f" {listed(ahead)} {'do' if ahead[1:] else 'does'} better than it." if ahead else ""
+    escapes = (
+        f" {sentence(listed(list(map(called, ahead))))} {'do' if ahead[1:] else 'does'} better than it."
+        if ahead
+        else ""
+    )
     return (
         f"{', and '.join(claims)} {subject}, whose {METRIC_NAMES[findings.metric]} is {score}. "
         f"Such a score may rest on {cause}.{escapes}"
@@ -172,7 +200,9 @@ def _cautions(findings: Findings) -> list[str]:
     for work, is_fold in (("explaining", True), ("permuting", False)):
         failed_models = (row["model"] for row in findings["failures"] if bool(row["fold"]) == is_fold)
         if names := [name for name in dict.fromkeys(failed_models) if name not in unscored]:
-            cautions.append(f"This comparison is incomplete: {work} {listed(names)} failed.")
+            cautions.append(
+                f"This comparison is incomplete: {work} {listed(list(map(called, names)))} failed."
+            )
     for name, model in findings["models"].items():
         if name in findings.asked_for:
             cautions += seen_cautions(

@@ -38,7 +38,9 @@ def forest(findings: Findings) -> Picture:
         axes.set(xlabel=METRIC_NAMES[metric] + (" (lower is better)" if metric == "mae" else ""))
     panels[0].set_yticks(range(len(names)), names)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
-    return Picture.of(figure, "Scores with 95% intervals. Controls are grey, and the dashed line is chance.")
+    return Picture.of(
+        figure, "Scores with 95% intervals. Controls are grey, and the dashed line is chance.", "scores"
+    )
 
 
 @figure_style()
@@ -54,7 +56,7 @@ def roc(findings: Findings) -> Picture:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="lower left", bbox_to_anchor=(1.03, 0))
     whose = f"for {findings['positive']}" if len(findings["classes"]) == 2 else "averaged over the classes"
-    return Picture.of(figure, f"ROC curves {whose}.")
+    return Picture.of(figure, f"ROC curves {whose}.", "roc-curves")
 
 
 @figure_style()
@@ -73,6 +75,7 @@ def calibration(findings: Findings) -> Picture:
         figure,
         "Calibration, in bins of equal size. Models count the classes as equally common, so where they are "
         "not, a rare class lies below the diagonal.",
+        "calibration",
     )
 
 
@@ -96,7 +99,9 @@ def confusions(findings: Findings) -> Picture:
         axes.label_outer()
     averaged = ", averaged over repeats" if findings["repeats"] > 1 else ""
     return Picture.of(
-        figure, f"Counts of {findings['scored']}{averaged}. The shade is the share of each row."
+        figure,
+        f"Counts of {findings['scored']}{averaged}. The shade is the share of each row.",
+        "confusion-matrices",
     )
 
 
@@ -122,6 +127,7 @@ def predicted_against_true(findings: Findings) -> Picture:
     return Picture.of(
         figure,
         "Predicted against true. The line and band are the median and quartiles, in bins of equal size.",
+        "predicted-against-true",
     )
 
 
@@ -146,7 +152,9 @@ def by_site(findings: Findings) -> Picture:
     axes.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1.01, 1))
     single = " One that holds a single class has no score." if findings["classes"] else ""
     return Picture.of(
-        figure, f"Scores within each {findings.heading(findings['site_column'])}, with its size.{single}"
+        figure,
+        f"Scores within each {findings.heading(findings['site_column'])}, with its size.{single}",
+        "scores-by-site",
     )
 
 
@@ -163,7 +171,11 @@ def by_training_size(findings: Findings, families: Sequence[Sequence[str]]) -> P
         axes.fill_between(sizes, low, high, color=colour, alpha=0.12, linewidth=0)
     axes.axhline(findings.chance, color=_GREY, linestyle="--", linewidth=0.8, zorder=0)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
-    return Picture.of(figure, "Scores with 95% intervals. The test sets are the same at every size.")
+    return Picture.of(
+        figure,
+        "Scores with 95% intervals. The test sets are the same at every size.",
+        "scores-by-training-size",
+    )
 
 
 @figure_style()
@@ -181,6 +193,7 @@ def convergence(findings: Findings, names: Sequence[str]) -> Picture:
         figure,
         "The median and quartiles over folds, on training scans that were set apart. A fold that stopped "
         "early keeps its last loss.",
+        "validation-loss",
     )
 
 

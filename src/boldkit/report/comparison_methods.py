@@ -7,6 +7,7 @@ from boldkit.report.borrowing import borrowing_methods
 from boldkit.report.confounds import confound_methods
 from boldkit.report.dependence import held_apart, resampled
 from boldkit.report.findings import Findings
+from boldkit.report.methods import prepared
 from boldkit.report.timing import timing_sentence
 from boldkit.report.wording import METRIC_NAMES, listed, people
 from boldkit.scoring.intervals import RESAMPLES
@@ -14,16 +15,6 @@ from boldkit.scoring.intervals import RESAMPLES
 _REGIONS = {
     "atlas": "Region series were the mean signals of an atlas's regions.",
     "learned": "Regions were learned from each training set by Ward's clustering of voxels.",
-}
-_STEPS = {
-    "drop_frames": "the first {} frames were dropped",
-    "smoothing": "images were smoothed by {:g} mm FWHM",
-    "voxel_size": "images were resampled to {:g} mm",
-    "detrend": "linear trends were removed",
-    "confounds": "the confounds of the strategy “{}” were regressed out",
-    "high_pass": "frequencies below {:g} Hz were removed",
-    "low_pass": "frequencies above {:g} Hz were removed",
-    "resample_tr": "frames were resampled to {:g} s apart",
 }
 _WORKS = {
     "Haufe et al., 2014": "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes J-D, Blankertz B, Bießmann F "
@@ -38,6 +29,7 @@ _WORKS = {
     "expression data using empirical Bayes methods. Biostatistics 8:118–127.",
     "Spisak, 2022": "Spisak T (2022). Statistical quantification of confounding bias in machine learning "
     "models. GigaScience 11:giac082.",
+    "Westfall and Young, 1993": "Westfall PH, Young SS (1993). Resampling-based multiple testing. Wiley.",
 }
 
 
@@ -118,21 +110,7 @@ def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:
 
 
 def _preparation(findings: Findings) -> str:
-    given = findings["preparation"]
-    if findings["scored"] == "activation maps":
-        spatial = [_STEPS[key].format(given[key]) for key in ("smoothing", "voxel_size") if given.get(key)]
-        return f"The samples were activation maps, and {listed([*spatial, 'no step in time applied'])}."
-    steps = [
-        wording.format(given[key])
-        for key, wording in _STEPS.items()
-        if given.get(key) not in (None, False, "none")
-    ]
-    if given.get("fd_threshold") and given.get("confounds") == "scrubbing":
-        steps.append(
-            f"frames with a framewise displacement over {given['fd_threshold']:g} mm or a standardised "
-            f"DVARS over {given['dvars_threshold']:g} were dropped"
-        )
-    cleaned = f"In each scan on its own, {listed([*steps, 'every location was z-scored'])}."
+    cleaned = prepared(findings["preparation"], findings["scored"] == "activation maps")
     if findings["scored"] != "events" or "lag" not in findings.summary:
         return cleaned
     if findings["lag"] is None:
@@ -183,7 +161,15 @@ def _explaining(findings: Findings) -> str:
         "each test fold, scaled to sum to one, and averaged."
     )
     rescoring = "To find what they relied on, the models were scored again on altered test scans."
-    return " ".join([maps] * bool(findings["maps"]) + [rescoring] * bool(findings["reliance"]))
+    tested = (
+        "Each edge's correlation, and each region's and voxel's signal, was related to the target by itself, "
+        "and held against the largest association over the map in as many shuffles (Westfall and Young, "
+        "1993)."
+    )
+    is_tested = any(outline.get("test") for outline in findings["maps"].values())
+    return " ".join(
+        [maps] * bool(findings["maps"]) + [tested] * is_tested + [rescoring] * bool(findings["reliance"])
+    )
 
 
 def _scoring(findings: Findings) -> str:

@@ -6,7 +6,16 @@ import pandas as pd
 
 from boldkit.report.findings import Findings
 from boldkit.report.page import Section
-from boldkit.report.wording import METRIC_NAMES, listed, number, p_value, stated_p, unbroken, with_interval
+from boldkit.report.wording import (
+    METRIC_NAMES,
+    called,
+    listed,
+    number,
+    p_value,
+    stated_p,
+    unbroken,
+    with_interval,
+)
 
 _LEVEL = 0.05
 
@@ -23,15 +32,16 @@ def dependence_sentences(findings: Findings, model: str) -> list[str]:
     if not found:
         return []
     return [
-        f"The predictions of {model} depend on {listed(found)} more than {findings.target} itself explains."
+        f"The predictions of {called(model)} depend on {listed(found)} more than {findings.target} itself "
+        f"explains."
     ]
 
 
 def added_sentences(findings: Findings, model: str) -> list[str]:
     verdicts = {"better": "beat", "worse": "do worse than"}
     return [
-        f"{model} and the covariates together {verdicts.get(row['verdict'], 'do not clearly beat')} the "
-        f"covariates alone: {METRIC_NAMES[findings.metric]} {number(row['together'])} against "
+        f"{called(model)} and the covariates together {verdicts.get(row['verdict'], 'do not clearly beat')} "
+        f"the covariates alone: {METRIC_NAMES[findings.metric]} {number(row['together'])} against "
         f"{number(row['covariates'])}, a difference of {_difference(row)}."
         for row in findings["added_value"]
         if (row["model"], row["metric"]) == (model, findings.metric)

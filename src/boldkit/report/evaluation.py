@@ -5,10 +5,11 @@ from typing import Any
 
 from boldkit.files import PathLike, read_stored
 from boldkit.report.comparison import predictions_section, scores_section, subgroups_section
+from boldkit.report.comparison_figures import forest
 from boldkit.report.dependence import resampled, scope_sentences, seen_cautions
 from boldkit.report.findings import Findings
 from boldkit.report.page import Section, write_page
-from boldkit.report.wording import METRIC_NAMES, number, people
+from boldkit.report.wording import METRIC_NAMES, called, number, people, sentence
 from boldkit.scoring.intervals import RESAMPLES
 
 EVALUATION = "evaluation.json"
@@ -33,7 +34,7 @@ def read_evaluation(folder: PathLike) -> dict[str, Any]:
 
 def write_evaluation_report(folder: PathLike, figures: str = "svg", out: Path | None = None) -> Path:
     findings, path = Findings(read_evaluation(folder)), Path(out or folder, "report.html")
-    sections = [scores_section(findings), predictions_section(findings)]
+    sections = [scores_section(findings, [forest(findings)]), predictions_section(findings)]
     sections += [subgroups_section(findings)] if findings["subgroups"] else []
     sections.append(Section("Methods", [_methods(findings)]))
     write_page(
@@ -51,7 +52,7 @@ def verdict(findings: Findings) -> list[str]:
     sentences = seen_cautions("the model", findings.summary)
     claim = "predicts" if findings.beats_chance(name) else "does not clearly predict"
     sentences.append(
-        f"{name} {claim} {findings.target} in this cohort: {METRIC_NAMES[findings.metric]} "
+        f"{sentence(called(name))} {claim} {findings.target} in this cohort: {METRIC_NAMES[findings.metric]} "
         f"{findings.stated(name).replace('(', '(95% interval ')} on {findings['n_scored']} "
         f"{findings['scored']}, where chance is {number(findings.chance)}."
     )

@@ -4,15 +4,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from boldkit.explaining.reliance import AT_CHANCE, RELIES, SMALLEST_DROP
+from boldkit.explaining.reliance import AT_CHANCE, IGNORES, RELIES, SMALLEST_DROP
 from boldkit.geometry import Attribution
-from boldkit.report.brain import brain_pictures
-from boldkit.report.page import Picture, Section, figure_style, write_page
-from boldkit.report.wording import METRIC_NAMES, listed, number, place, unbroken, with_interval
+from boldkit.report.maps import MAP_CAVEAT, higher, map_tables, model_pictures, slices_for
+from boldkit.report.methods import applied
+from boldkit.report.page import Section, write_page
+from boldkit.report.wording import (
+    METRIC_NAMES,
+    called,
+    listed,
+    number,
+    place,
+    sentence,
+    unbroken,
+    with_interval,
+)
+from boldkit.sampling.kinds import sample_kind
+from boldkit.study import Study
 
 Row = Mapping[str, Any]
 
@@ -21,24 +31,27 @@ _ALTERATIONS = {
     "frozen": "frozen to the mean image",
     "shuffled": "frames shuffled",
 }
-_SIDES = (("back", "front"), ("left", "right"), ("left", "right"))
-MAP_CAVEAT = "A map shows what a model uses. It is no test of where the brain differs, and has no threshold."
 
 
 def write_explanation_report(
-    path: Path, name: str, lead: str, found: Attribution, outline: Row, reliance: Sequence[Row]
+    path: Path, name: str, lead: str, study: Study, found: Attribution, outline: Row, reliance: Sequence[Row]
 ) -> None:
+    pictures = model_pictures(name, found, slices_for({name: found}), higher(name, sample_kind(study)))
+    methods = (
+        f"{applied(name, study)} Maps of linear models are activation patterns (Haufe et al., 2014), and "
+        f"those of networks follow their gradients."
+    ) + " The model was also scored again on altered scans." * bool(reliance)
     sections = [
-        Section(
-            "Where it looks",
-            [MAP_CAVEAT],
-            [*map_pictures(name, outline), *brain_pictures(name, found)],
-            map_tables(outline),
-        ),
+        Section("Where it looks", [MAP_CAVEAT], pictures, map_tables(found)),
         *([reliance_section(reliance)] if reliance else []),
+        Section("Methods", [methods]),
     ]
-    sentences = [lead, f"{name} looks most at {strongest(outline)}.", *reliance_sentences(reliance)]
-    write_page(path, f"What drives {name}", sentences, sections, "svg")
+    sentences = [
+        lead,
+        sentence(f"{called(name)} looks most at {strongest(outline)}."),
+        *reliance_sentences(reliance),
+    ]
+    write_page(path, f"What drives {called(name)}", sentences, sections, "svg")
 
 
 def strongest(outline: Row) -> str:
@@ -47,44 +60,15 @@ def strongest(outline: Row) -> str:
     return place(outline["peak"])
 
 
-@figure_style()
-def map_pictures(name: str, outline: Row, note: str = "") -> list[Picture]:
-    views = outline["views"]
-    if not views:
-        return []
-    planes = [np.ma.masked_less(view["rows"], 0) for view in views]
-    shapes = [
-        plane.shape[1] / plane.shape[0] / view["aspect"] for plane, view in zip(planes, views, strict=True)
-    ]
-    figure = Figure(figsize=(min(2 * sum(shapes), 7.4) + 1, 2.3), layout="constrained")
-    panels = figure.subplots(1, len(views), width_ratios=shapes, squeeze=False)[0]
-    for axes, plane, view in zip(panels, planes, views, strict=True):
-        drawn = axes.imshow(plane, origin="lower", cmap="magma", vmin=0, vmax=1, aspect=view["aspect"])
-        axes.set_axis_off()
-        sides = _SIDES[view["axis"]] if "axis" in view else (view["title"], "")
-        for edge, side, align in zip((0, 1), sides, ("left", "right"), strict=True):
-            axes.text(
-                edge, -0.02, side, transform=axes.transAxes, ha=align, va="top", size=7, color="#55616f"
-            )
-    figure.colorbar(drawn, ax=panels, shrink=0.7, label="share of the peak")
-    figure.suptitle(name, x=0, ha="left", weight="bold")
-    through = ", at its largest along each line of sight" if len(views) > 1 and "axis" in views[0] else ""
-    return [Picture.of(figure, f"Importance for {name}{through}. {note}".strip())]
-
-
-def map_tables(outline: Row) -> list[pd.DataFrame]:
-    return [pd.DataFrame(outline[part]) for part in ("regions", "edges") if outline[part]]
-
-
 def reliance_sentences(rows: Sequence[Row]) -> list[str]:
     """One for each set of models that rely on the same things. A model at chance has nothing to lose."""
     alike: dict[tuple[tuple[str, ...], tuple[str, ...]], list[str]] = {}
     for model in dict.fromkeys(row["model"] for row in rows if row["verdict"] != AT_CHANCE):
-        model_rows = [row for row in rows if row["model"] == model]
+        model_rows = [row for row in rows if row["model"] == model and row["verdict"] != IGNORES]
         used = tuple(row["removed"] for row in model_rows if row["verdict"] == RELIES)
         alike.setdefault(
             (used, tuple(row["removed"] for row in model_rows if row["removed"] not in used)), []
-        ).append(model)
+        ).append(called(model))
     sentences = []
     for (used, unused), models in alike.items():
         if used:
@@ -92,9 +76,9 @@ def reliance_sentences(rows: Sequence[Row]) -> list[str]:
             sentences.append(
                 f"{listed(models)} {'rely' if models[1:] else 'relies'} on {listed(used)}{rest}."
             )
-        else:
+        elif unused:
             sentences.append(f"Taking away {listed(unused, 'or')} did not clearly hurt {listed(models)}.")
-    return sentences
+    return list(map(sentence, sentences))
 
 
 def reliance_section(rows: Sequence[Row], with_scores: bool = True) -> Section:

@@ -7,7 +7,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from boldkit.factors.forecast import Forecast
+from boldkit.report.methods import applied
 from boldkit.report.page import Picture, Section, figure_style, write_page
+from boldkit.study import Study
 from boldkit.text import counted
 
 _LINEAR = ("dmfa-linear", "autoregression")
@@ -47,7 +49,7 @@ def verdict(forecast: Forecast) -> list[str]:
 
 
 @figure_style()
-def write_forecast_report(forecast: Forecast, folder: Path, cautions: Sequence[str]) -> None:
+def write_forecast_report(forecast: Forecast, folder: Path, cautions: Sequence[str], study: Study) -> None:
     figure = Figure(figsize=(9.5, 3), layout="constrained")
     axes = figure.add_subplot(xlabel="frame", ylabel="RMSE")
     for name, rows in forecast.table.groupby("predictor", sort=False):
@@ -55,4 +57,8 @@ def write_forecast_report(forecast: Forecast, folder: Path, cautions: Sequence[s
     axes.legend(fontsize=8, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
     picture = Picture.of(figure, "Error by frame in the scans' own units, averaged over scans.")
     section = Section("Scores", _NOTES, [picture], [forecast.summary])
-    write_page(folder / "report.html", "Forecasts", [*cautions, *verdict(forecast)], [section])
+    methods = Section(
+        "Methods",
+        [f"{applied('dmfa', study)} Each frame was forecast from earlier ones alone, before cleaning."],
+    )
+    write_page(folder / "report.html", "Forecasts", [*cautions, *verdict(forecast)], [section, methods])

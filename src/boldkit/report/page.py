@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,21 +39,23 @@ def figure_style() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Picture:
     source: str
     caption: str
     figure: Figure
     extent: Bbox
+    name: str
+    """Of its file, where a report writes its figures."""
 
     @classmethod
-    def of(cls, figure: Figure, caption: str) -> "Picture":
+    def of(cls, figure: Figure, caption: str, name: str = "") -> "Picture":
         # A notebook shows a figure that pyplot never saw only if it can draw itself.
         figure._repr_png_ = partial(_png, figure, "tight")  # type: ignore[attr-defined]
         extent = _laid_out(figure)
         with _as_it_lies(figure):
             source = "data:image/png;base64," + base64.b64encode(_png(figure, extent)).decode()
-        return cls(source, caption, figure, extent)
+        return cls(source, caption, figure, extent, name)
 
 
 def _laid_out(figure: Figure) -> Bbox:
@@ -86,31 +87,38 @@ class Section:
     paragraphs: Sequence[str] = ()
     pictures: Sequence[Picture] = ()
     tables: Sequence[pd.DataFrame] = ()
+    is_urgent: bool = False
+    """Whether it never folds away."""
 
 
 def write_page(
-    path: Path, title: str, lead: Sequence[str], sections: Sequence[Section], figures: str | None = None
+    path: Path,
+    title: str,
+    lead: Sequence[str],
+    sections: Sequence[Section],
+    figures: str | None = None,
+    opening: Sequence[Picture] = (),
 ) -> None:
     """Write a page that opens with the sentences of `lead`. All text is escaped.
 
     `figures` is "svg" or "pdf", to also write each picture in that format, to the folder figures beside it.
+    Where there are `opening` pictures, they follow the lead, and the sections fold away.
     """
     if figures:
-        _write_figures(path.with_name("figures"), sections, figures)
-    write_text(path, _rendered("page.html", title=title, lead=lead, sections=sections, version=__version__))
+        pictures = [*opening, *(picture for section in sections for picture in section.pictures)]
+        _write_figures(path.with_name("figures"), pictures, figures)
+    parts = {"title": title, "lead": lead, "opening": opening, "sections": sections}
+    write_text(path, _rendered("page.html", version=__version__, **parts))
 
 
-def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None:
-    pictures = [(section.title, picture) for section in sections for picture in section.pictures]
+def _write_figures(folder: Path, pictures: Sequence[Picture], kind: str) -> None:
     # Text stays text, for a journal's editor, and a file's bytes depend on nothing but its figure.
     with (
         figure_style(),
         mpl.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "boldkit"}),
     ):
-        for number, (title, picture) in enumerate(pictures, start=1):
-            words = "-".join(re.findall("[a-z0-9]+", title.lower()))[:40]
-            name = f"figure-{number:02}-{words}.{kind}"
-            with atomic(folder / name) as file, _as_it_lies(picture.figure):
+        for picture in pictures:
+            with atomic(folder / f"{picture.name}.{kind}") as file, _as_it_lies(picture.figure):
                 undated = {"Date" if kind == "svg" else "CreationDate": None}
                 picture.figure.savefig(
                     file, format=kind, dpi=300, bbox_inches=picture.extent, metadata=undated
@@ -119,7 +127,7 @@ def _write_figures(folder: Path, sections: Sequence[Section], kind: str) -> None
 
 def fragment(lead: Sequence[str], sections: Sequence[Section]) -> str:
     """A page's body, without the styles that would alter a notebook."""
-    return _rendered("body.html", lead=lead, sections=sections)
+    return _rendered("body.html", lead=lead, opening=(), sections=sections)
 
 
 def _rendered(template: str, **values: Any) -> str:

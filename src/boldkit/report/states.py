@@ -10,7 +10,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from boldkit.explaining.state_findings import StateMaps, around_events
-from boldkit.report.brain import connectomes, fits_template, signed_maps
+from boldkit.report.brain import Slices, connectomes, fits_template, map_pictures
+from boldkit.report.methods import applied
 from boldkit.report.page import COLOURS, Picture, Section, figure_style, write_page
 from boldkit.report.wording import listed, number, p_value, stated_p
 from boldkit.scoring.state_tests import PERMUTATIONS
@@ -53,7 +54,7 @@ def write_states_report(
         courses.insert(0, _around_events(means))
     sections = [
         Section("States", ["Means over scans. Dwell is the length of a visit."], _looks(maps), [table]),
-        Section("Over time", pictures=courses),
+        Section("Over time", pictures=[*courses, _transitions(results.transitions)]),
     ]
     if target:
         clear = [_named(row) for row in results.differences.query("p_adjusted <= 0.05").itertuples()]
@@ -63,7 +64,37 @@ def write_states_report(
             else f"No statistic of the states clearly differs with {target}."
         )
         sections.append(_differences(results.differences, target))
+    sections.append(Section("Methods", [_methods(name, study, len(table), target)]))
     write_page(folder / "report.html", "Brain states", lead, sections, "svg")
+
+
+def _methods(name: str, study: Study, count: int, target: str | None) -> str:
+    tested = (
+        f" {target} was tested by {PERMUTATIONS:,} shuffles of whole people and families, corrected by the "
+        f"largest statistic."
+    )
+    return (
+        f"{applied(name, study)} Each frame was given the likeliest of its {count} states. Occupancy is a "
+        f"state's share of a scan's frames, and dwell the mean length of a visit. Agreement between people, "
+        f"and with events, was tested by shifting each scan in time.{tested * bool(target)}"
+    )
+
+
+def _transitions(table: pd.DataFrame) -> Picture:
+    matrix = table.pivot_table("probability", "state", "next_state", dropna=False).fillna(0).to_numpy()
+    figure, states = Figure(figsize=(4.6, 3.8), layout="constrained"), range(len(matrix))
+    axes = figure.add_subplot(xlabel="next state", ylabel="state")
+    # Staying is by far the likeliest step, and would leave the others no colour.
+    steps = np.where(np.eye(len(matrix)), np.nan, matrix)
+    figure.colorbar(axes.imshow(steps, "Blues", vmin=0), label="probability of a change")
+    if len(matrix) <= _MOST_STATES:
+        axes.set(xticks=states, yticks=states)
+        for (row, column), share in np.ndenumerate(matrix):
+            ink = "white" if row != column and share > 0.6 * np.nanmax(steps) else "black"
+            axes.text(column, row, f"{share:.2f}", ha="center", va="center", color=ink, size=7)
+    return Picture.of(
+        figure, "From one frame's state to the next's, as a mean over scans.", "state-transitions"
+    )
 
 
 def _timing(tests: pd.DataFrame, column: str) -> list[str]:
@@ -83,15 +114,20 @@ def _looks(maps: StateMaps) -> list[Picture]:
     titles = [f"state {state}" for state in range(len(maps.means))][:_MOST_STATES]
     excess = maps.connectivity - maps.connectivity.mean(axis=0)
     if maps.activity[0].image is not None:
-        pictures = signed_maps(
-            {title: activity.image for title, activity in zip(titles, maps.activity, strict=False)},
-            "Mean activity.",
+        images = {title: activity.image for title, activity in zip(titles, maps.activity, strict=False)}
+        slices = Slices.through(images.values(), maps.activity[0].image)
+        pictures = map_pictures(
+            images, slices, "state-activity", "Mean activity, above (red) or below the scan's mean."
         )
     else:
         figure = Figure(figsize=(8, 0.3 * len(maps.means) + 1), layout="constrained")
         axes, limit = figure.add_subplot(xlabel="region", ylabel="state"), np.abs(maps.means).max()
         figure.colorbar(axes.imshow(maps.means, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto"), label="z")
-        pictures = [Picture.of(figure, "Mean activity. To see it on the brain, fit the model with --atlas.")]
+        pictures = [
+            Picture.of(
+                figure, "Mean activity. To see it on the brain, fit the model with --atlas.", "state-activity"
+            )
+        ]
     if "x" in maps.nodes and fits_template(maps.activity[0].image):
         later, earlier = np.tril_indices(len(maps.nodes), -1)
         names = maps.nodes["region"].to_numpy()
@@ -105,6 +141,7 @@ def _looks(maps: StateMaps) -> list[Picture]:
             connectomes(
                 edges,
                 maps.nodes,
+                "state-connectivity",
                 "The correlations that lie furthest above (red) or below (blue) the states' mean.",
             ),
         ]
@@ -112,7 +149,12 @@ def _looks(maps: StateMaps) -> list[Picture]:
     for place, (title, matrix) in enumerate(zip(titles, maps.connectivity, strict=False), start=1):
         axes = figure.add_subplot(-(-len(titles) // 4), 4, place, title=title, xticks=[], yticks=[])
         axes.imshow(matrix, "RdBu_r", vmin=-1, vmax=1)
-    return [*pictures, Picture.of(figure, "Correlations within each state, from −1 (blue) to 1 (red).")]
+    return [
+        *pictures,
+        Picture.of(
+            figure, "Correlations within each state, from −1 (blue) to 1 (red).", "state-connectivity"
+        ),
+    ]
 
 
 def _around_events(means: dict[str, pd.DataFrame]) -> Picture:
@@ -129,7 +171,11 @@ def _around_events(means: dict[str, pd.DataFrame]) -> Picture:
             first = axes
             axes.set(ylabel="probability")
             figure.legend(title="state", loc="outside right upper", fontsize=7)
-    return Picture.of(figure, "The states around the events of all scans, on average. Times include no lag.")
+    return Picture.of(
+        figure,
+        "The states around the events of all scans, on average. Times include no lag.",
+        "states-around-events",
+    )
 
 
 def _over_time(
@@ -168,7 +214,9 @@ def _over_time(
     mean.set(xlabel="frame", ylabel="share of scans", ylim=(0, 1))
     mean.legend(title="state", loc="upper left", bbox_to_anchor=(1, 1.05), fontsize=7)
     return Picture.of(
-        figure, f"The states of the {counted(len(alike), 'scan')} with the commonest length and events."
+        figure,
+        f"The states of the {counted(len(alike), 'scan')} with the commonest length and events.",
+        "states-over-time",
     )
 
 

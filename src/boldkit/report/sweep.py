@@ -5,7 +5,9 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from boldkit import __version__
 from boldkit.report.page import Picture, Section, figure_style, write_page
+from boldkit.report.wording import listed
 
 _AXES = {
     "state_log_likelihood": "held-out log likelihood, less the best",
@@ -34,4 +36,9 @@ def write_sweep_report(folder: Path, counts: pd.DataFrame) -> None:
     section = Section(
         "The number of states", [note], [Picture.of(figure, "Means over the repeats.")], [counts]
     )
-    write_page(folder / "report.html", "How many states?", lead, [section])
+    methods = (
+        f"With boldkit {__version__}, {listed(list(counts['model'].unique()))} with each number of states "
+        f"was fitted to training people, and scored by its log likelihood of held-out ones. sweep's tables "
+        f"have each split."
+    )
+    write_page(folder / "report.html", "How many states?", lead, [section, Section("Methods", [methods])])

@@ -51,6 +51,7 @@ def each_person(findings: Findings) -> Picture:
         figure,
         "A dot for each person, filled where their own 95% interval lies above chance. The solid line is the "
         "mean, and the dashed one chance.",
+        "scores-by-person",
     )
 
 

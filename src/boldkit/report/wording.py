@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+_STACK = "a stack of linear models"
 METRIC_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
     "auc": "AUC",
     "precision": "precision",
-    "recall": "recall",
+    "recall": "sensitivity",
     "f1": "F1",
     "specificity": "specificity",
     "brier": "Brier score",
@@ -60,3 +61,13 @@ def listed(names: Sequence[str], last: str = "and") -> str:
 
 def people(count: int) -> str:
     return "one person" if count == 1 else f"{count} people"
+
+
+def called(name: str) -> str:
+    """A model within a sentence, where `best` would read as a verdict."""
+    return _STACK if name == "best" else name
+
+
+def sentence(text: str) -> str:
+    """With a capital, unless it starts with a model's own name."""
+    return text[0].upper() + text[1:] if text.startswith(_STACK) else text

@@ -93,7 +93,13 @@ def explain(
                     write_table(stage / "reliance.tsv", reliance)
                 rows = [] if reliance is None else records(reliance)
                 write_explanation_report(
-                    stage / _REPORT, name, _lead(study, int(seen.sum())), found, outline(found, space), rows
+                    stage / _REPORT,
+                    name,
+                    _lead(study, int(seen.sum())),
+                    study,
+                    found,
+                    outline(found, space),
+                    rows,
                 )
     return Explanation(found.image, found.regions, found.edges, reliance, signed=found.signed)
 

@@ -63,7 +63,7 @@ def forecast(
                 write_table(stage / "summary.tsv", result.summary)
                 write_table(stage / "scans.tsv", result.scores)
                 write_table(stage / "forecast.tsv", result.table)
-                write_forecast_report(result, stage, cautions)
+                write_forecast_report(result, stage, cautions, study)
     return result
 
 

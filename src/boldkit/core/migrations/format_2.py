@@ -48,6 +48,8 @@ def from_format_2(value: Any, arrays: Arrays) -> Any:
 
 def _part(node: Node, arrays: Arrays) -> Node:
     name, parameters, fitted = node["$part"], node["parameters"], node["fitted"]
+    if "regions_" in fitted:  # a missing region counted as unconnected
+        fitted["stand_ins_"] = None
     if name == "Head":
         rename(parameters, "sharpness", "inverse_temperature")
     elif name == "Provenance":

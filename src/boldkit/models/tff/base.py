@@ -13,9 +13,10 @@ from torch import Tensor
 
 from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.summary import Embedding, FitSummary
+from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError
 from boldkit.geometry import Geometry
-from boldkit.models.tff.settings import PAPER_GRID, Parameters
+from boldkit.models.tff.settings import PAPER_GRID, Parameters, idle_settings
 from boldkit.nn.tff.inference import FittedEncoder, frame_vectors, mean_image, over_windows, restored
 from boldkit.nn.tff.network import Autoencoder, Embedder, Masker, learn_masker
 from boldkit.nn.tff.settings import EncoderSettings, TFFSettings
@@ -43,7 +44,9 @@ class TFFBase(Parameters, OnDevice, Estimator):
 
     def summary(self) -> FitSummary:
         """The resolved settings, the loss curves, and what else a report says of this fit."""
-        return replace(super().summary(), slices=self.slices_)
+        summary, idle = super().summary(), idle_settings(self._settings, isinstance(self, Supervised))
+        settings = {key: value for key, value in summary.settings.items() if key not in idle}
+        return replace(summary, settings=settings, slices=self.slices_)
 
     def forget_people(self) -> None:
         """For an export: also drop the slices that the report shows."""

@@ -170,6 +170,25 @@ def _inapplicable(preset: TFFSettings, geometry: Geometry) -> dict[str, str]:
     return reasons
 
 
+def idle_settings(settings: TFFSettings, has_target: bool) -> set[str]:
+    """Those that had no part in this fit, which a report therefore leaves out."""
+    is_paper, is_tuned = settings.preset == "paper", has_target and settings.epochs
+    reasons = [
+        (not is_paper, _OF_PAPER),
+        (settings.encoder == "linear", _OF_VOLUMES),
+        (not settings.perceptual_loss, ("perceptual_weights",)),
+        (is_paper or settings.same_stimulus, ("context",)),
+        (is_paper, ("noise", "patch")),
+        (not settings.stages, (*_OF_PRETRAINING[1:], "pretrain_validation_share")),
+        (not has_target, ("readout", "epochs", "events", "reads_anatomy")),
+        (not is_tuned, ("learning_rate", "dropout", "loss", "validation_share")),
+        (not (has_target and settings.readout == "products"), ("rank", "n_regions", "damping", "lag_filter")),
+        (not has_target or settings.readout in ("products", "summary"), ("focus",)),
+        (not settings.steps, ("steps",)),
+    ]
+    return {name for holds, names in reasons if holds for name in names}
+
+
 def _implied(given: dict[str, Any], preset: TFFSettings, pretrains: bool) -> dict[str, Any]:
     """The defaults that follow from what the user gave."""
     implied: dict[str, Any] = {"stride": max(given.get("window", preset.window) // 2, 1)}
