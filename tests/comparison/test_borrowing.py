@@ -60,6 +60,7 @@ def relabelled(study, labels):
 
 
 def test_a_large_cohort_helps_is_never_tested_and_is_fitted_once(lab, large, tmp_path, capsys):
+    lab = lab[:18]  # too few to learn the effect from
     results = compared(lab, also_train_on=large, out=tmp_path, permutations=19, explain=True)
     assert auc(results)["tangent"] > max(auc(results)["tangent-own"] + 0.1, 0.8)
     assert auc(results)["tangent-own"] == auc(compared(lab))["tangent"]

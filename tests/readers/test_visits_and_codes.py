@@ -118,5 +118,6 @@ def test_series_that_lost_regions_are_joined_by_label():
     features, (whole,) = CorrelationFeatures().fit(series(range(1, 31))), series(range(1, 31), 1)
     with pytest.warns(match="ROI_4, ROI_9, ROI_30"):
         (values,) = features.transform([whole.drop(columns=["ROI_4", "ROI_9", "ROI_30"])])
-    assert np.count_nonzero(values) == 27 * 26 / 2
-    assert np.allclose(values[values != 0], features.transform([whole])[0][values != 0])
+    is_lost = values == features.stand_ins_.astype(values.dtype)
+    assert np.sum(~is_lost) == 27 * 26 / 2
+    assert np.allclose(values[~is_lost], features.transform([whole])[0][~is_lost])

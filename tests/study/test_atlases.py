@@ -119,7 +119,7 @@ def test_warnings_name_an_empty_region(tmp_path):
     write(tmp_path / "regions.tsv", [["index", "name"], *enumerate("abcdefgh", 1)])
     study = load_study([np.random.default_rng(0).normal(size=(20, 8)) * (np.arange(8) != 2)])
     for atlas, name in ((Atlas.read(save(tmp_path / "atlas.nii", LABELS)), "c"), (None, "region 3")):
-        with pytest.warns(boldkit.BoldkitWarning, match=f"unconnected: {name}."):
+        with pytest.warns(boldkit.BoldkitWarning, match=f"missing: {name}."):
             Parcels.of(study, atlas).check(study)
 
 

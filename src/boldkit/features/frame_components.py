@@ -57,7 +57,8 @@ def learn_components(
     if same_stimulus:
         project_on_shared(encoder, masker, footage_of(unlabelled(study), same_stimulus), _CPU.device, seed)
     else:
-        project_on_components(encoder, masker, study, _CPU.device, seed, whiten=True)
+        # Whitened fully, an event's many weak components would drown the pattern that people share.
+        project_on_components(encoder, masker, study, _CPU.device, seed, whiten=kind != "events")
     return FittedEncoder(masker, settings, weights_of(encoder))
 
 

@@ -6,7 +6,13 @@ import typer
 
 from boldkit.cli.app import command
 from boldkit.cli.commands.compare import ComparisonOptions, compare
-from boldkit.cli.data_options import ConfoundOptions, DataOptions, StimulusOptions, TargetOptions
+from boldkit.cli.data_options import (
+    BorrowingOptions,
+    ConfoundOptions,
+    DataOptions,
+    StimulusOptions,
+    TargetOptions,
+)
 from boldkit.cli.model_options import DeviceOptions, ModelOptions, Overwrite
 
 # As the BIDS Apps specification spells them. Those that mean nothing here are accepted all the same.
@@ -34,6 +40,7 @@ def bids(
     confounds: ConfoundOptions,
     comparison: ComparisonOptions,
     stimulus: StimulusOptions,
+    borrowing: BorrowingOptions,
     data_options: DataOptions,
     options: ModelOptions,
     hardware: DeviceOptions,
@@ -58,12 +65,13 @@ def bids(
     models = models or (None if "models" in options.settings() else ["best"])
     prepared = DataOptions(jobs=data_options.jobs)
     compare(
-        group / "study",
+        [group / "study"],
         group / "comparison",
         target,
         confounds,
         comparison,
         stimulus,
+        borrowing,
         prepared,
         options,
         hardware,

@@ -32,6 +32,7 @@ from boldkit.sampling.targets import loss
 from boldkit.study import Study
 from boldkit.training import Runtime, load_weights, seeded, train, weights_of
 
+_RATE_FOR_TRAITS = 0.1
 _USEFUL_LOSS, _SAMPLES_FOR_FULL_RATE = 0.95, 200
 
 
@@ -108,7 +109,7 @@ class TFFSupervised(TFFBase, WindowedModel):
         network.backbone = backbone
         held_out = start.fit(network, settings)
         if self.learning_rate is None and settings.preset == "default":
-            factor = _caution(held_out, examples.targets[rows])
+            factor = _caution(held_out, examples.targets[rows], settings.readout)
             settings = replace(settings, learning_rate=float(f"{factor * settings.learning_rate:.2g}"))
         self._held_out = held_out if len(rows) == len(examples.scans) else None
         return network, settings
@@ -133,10 +134,12 @@ class TFFSupervised(TFFBase, WindowedModel):
         return on_the_brain(values, masker, study, self._mean_outputs(study))
 
 
-def _caution(held_out: np.ndarray, targets: np.ndarray) -> float:
+def _caution(held_out: np.ndarray, targets: np.ndarray, readout: str) -> float:
     """The share of the rate to use. A few samples for each output would only shake a head that predicts."""
     if loss(held_out, targets) > _USEFUL_LOSS * loss(0 * held_out, targets):
         return 1.0
+    if readout == "products" and targets.dtype.kind == "f":
+        return _RATE_FOR_TRAITS  # squared error, unlike cross-entropy, goes on pulling at what already fits
     return min(len(targets) / held_out.shape[1] / _SAMPLES_FOR_FULL_RATE, 1.0)
 
 
