@@ -1,4 +1,4 @@
-"""The jobs that `benchmarks.jobs` times. Those that it also gives to boldkit 0.1 use only public names."""
+"""The jobs that `benchmarks.jobs` times."""
 
 import json
 import resource
@@ -15,36 +15,18 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 
-def compare(manifest: str, model: str, out: str, target: str = "diagnosis") -> dict[str, float]:
+def compare(manifest: str, model: str, out: str) -> dict[str, float]:
     from boldkit.cli import main
 
-    with suppress(ImportError):
-        from boldkit.models import costs
-
-        costs.LONG_SECONDS = 0
     import_module("boldkit.workflows.compare")
-    settings, start = ["--set", "best.members=response"] * (model == "best"), time.perf_counter()
+    start = time.perf_counter()
     with suppress(SystemExit):
-        main(
-            [
-                "compare",
-                manifest,
-                "--target",
-                target,
-                "--models",
-                model,
-                "--out",
-                out,
-                "--jobs",
-                "1",
-                *settings,
-            ]
-        )
+        main(["compare", manifest, "--target", "diagnosis", "--models", model, "--out", out, "--jobs", "1"])
     found = {"work": time.perf_counter() - start}
-    models = json.loads(Path(out, "comparison.json").read_text())["models"].values()
     scores = pd.read_csv(Path(out, "scores.tsv"), sep="\t")
-    own = scores[scores["model"] == model].set_index("metric")["value"]
-    return found | {"models": sum(sum(one["seconds"]) for one in models), **own[["auc", "balanced_accuracy"]]}
+    return found | dict(
+        scores[scores["model"] == model].set_index("metric")["value"][["auc", "balanced_accuracy"]]
+    )
 
 
 def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
@@ -78,16 +60,14 @@ def by_hand(manifest: str, _: str, out: str) -> dict[str, float]:
 def fit(manifest: str, name: str, tested: str) -> dict[str, float]:
     """The first people are held out."""
     import boldkit
+    from boldkit.models.costs import Size, cost_of
 
     study, count = boldkit.load_study(manifest), int(tested)
     y, start = study.labels["diagnosis"].to_numpy(), time.perf_counter()
     model = boldkit.make_model(name, "classification").fit(study[count:], y[count:])
     found = {"fit": time.perf_counter() - start}
-    with suppress(ImportError):  # 0.1 made no estimates
-        from boldkit.models.costs import Size, cost_of
-
-        cost = cost_of(model, Size.of(study[count:], model))
-        found |= {"estimate": cost.seconds, "estimated GB": cost.memory / 1e9}
+    cost = cost_of(model, Size.of(study[count:], model))
+    found |= {"estimate": cost.seconds, "estimated GB": cost.memory / 1e9}
     if count:
         found["auc"] = roc_auc_score(y[:count], model.predict_proba(study[:count])[:, 1])
     return found

@@ -1,13 +1,12 @@
 """python -m benchmarks.jobs NAME [DATA]: whole jobs, each in a fresh process on one thread.
 
     nilearn DATA   a 5-fold tangent comparison, from files to report, against nilearn and scikit-learn
-    regions        one fit at 1,000 regions and 715 people, against boldkit 0.1
-    people         one fit at 7,150 people, against boldkit 0.1 at 715
-    film DATA      the time outside the models in a comparison of 13,583 events, against boldkit 0.1
+    regions        one fit at 1,000 regions and 715 people
+    people         one fit at 7,150 people, against one at 715
     events         ten times the events or people: the time before training, and each stage's step
     images         default tff and dmfa on six 2 mm scans, beside their estimates
 
-DATA holds abide and qtab_movie. All other series are simulated.
+DATA holds abide. All other series are simulated.
 """
 
 import json
@@ -21,7 +20,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-RELEASE = "579fa75"
 ROOT = Path(__file__).parents[1]
 
 
@@ -46,9 +44,9 @@ def cohort(folder: Path, people: int, regions: int, frames: int = 200, events: i
     return folder / "scans.tsv"
 
 
-def timed(job: str, *arguments: object, source: Path = ROOT) -> dict[str, float]:
-    """Runs a function of `benchmarks.job_runs` with the boldkit of `source`."""
-    environment = os.environ | {"PYTHONPATH": f"{source / 'src'}{os.pathsep}{ROOT}", "OMP_NUM_THREADS": "1"}
+def timed(job: str, *arguments: object) -> dict[str, float]:
+    """Runs a function of `benchmarks.job_runs`."""
+    environment = os.environ | {"PYTHONPATH": f"{ROOT / 'src'}{os.pathsep}{ROOT}", "OMP_NUM_THREADS": "1"}
     command, start = (
         [sys.executable, "-m", "benchmarks.job_runs", job, *map(str, arguments)],
         time.perf_counter(),
@@ -59,7 +57,6 @@ def timed(job: str, *arguments: object, source: Path = ROOT) -> dict[str, float]
     found = {"wall": time.perf_counter() - start} | json.loads(done.stdout.splitlines()[-1])
     print(
         " ",
-        "0.1" if source != ROOT else "",
         job,
         *arguments[1:2],
         {key: round(v, 3) for key, v in found.items()},
@@ -70,13 +67,6 @@ def timed(job: str, *arguments: object, source: Path = ROOT) -> dict[str, float]
         flush=True,
     )
     return found
-
-
-def released(scratch: Path) -> Path:
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=True)
-    (scratch / "release").mkdir()
-    subprocess.run(["tar", "x", "-C", scratch / "release"], input=archive.stdout, check=True)
-    return scratch / "release"
 
 
 def nilearn(scratch: Path, data: str) -> None:
@@ -94,26 +84,14 @@ def nilearn(scratch: Path, data: str) -> None:
 
 
 def regions(scratch: Path) -> None:
-    """0.1 would take 7 GB, so it fits a tenth of the people. Its time is at least linear in them."""
-    theirs = timed("fit", cohort(scratch / "few", 72, 1000), "tangent", 0, source=released(scratch))
-    ours = timed("fit", cohort(scratch / "all", 715, 1000), "tangent", 0)
-    print(f"{theirs['fit'] * 715 / 72 / ours['fit']:.1f} times as fast")
+    timed("fit", cohort(scratch / "all", 715, 1000), "tangent", 0)
 
 
 def people(scratch: Path, *models: str) -> None:
-    old, few, many = released(scratch), cohort(scratch / "few", 815, 111), cohort(scratch / "many", 7250, 111)
+    cohorts = cohort(scratch / "few", 815, 111), cohort(scratch / "many", 7250, 111)
     for model in models or ("tangent", "roi-svm", "best"):
-        theirs, ours = timed("fit", few, model, 100, source=old), timed("fit", many, model, 100)
-        print(f"{model}: {ours['fit'] / theirs['fit']:.1f} times as long")
-
-
-def film(scratch: Path, data: str) -> None:
-    manifest = Path(data, "qtab_movie/scans.tsv")
-    theirs, ours = (
-        timed("compare", manifest, "best", scratch / name, "moment", source=source)
-        for name, source in (("old", released(scratch)), ("new", ROOT))
-    )
-    print(f"{(ours['wall'] - ours['models']) / (theirs['wall'] - theirs['models']):.2f} of the time")
+        few, many = (timed("fit", manifest, model, 100) for manifest in cohorts)
+        print(f"{model}: {many['fit'] / few['fit']:.1f} times as long")
 
 
 def images(scratch: Path) -> None:

@@ -1,4 +1,4 @@
-"""The figures of docs/data.md, on simulated scans: `python -m benchmarks.reading check|prepare`."""
+"""Checking and preparing large inputs, on simulated scans: `python -m benchmarks.reading check|prepare`."""
 
 import argparse
 import gzip

@@ -1,6 +1,14 @@
 """TFA against BrainIAK's, on narrow and on wide sources at a signal-to-noise of 1.
 
-BRAINIAK_PYTHON names the interpreter of an environment that has BrainIAK. docs/tfa.md says how to make one.
+BRAINIAK_PYTHON names the interpreter of an environment of its own, outside the repository:
+
+    python -m venv ../brainiak
+    ../brainiak/bin/pip install brainiak==0.12 mpich numpy==2.2.6
+    BRAINIAK_PYTHON=../brainiak/bin/python python -m benchmarks tfa
+
+Both sides fit 150 frames of 20,000 voxels, with 10 or 50 sources that are narrow (9 to 15 mm) or wide (30 to
+50 mm). BrainIAK has its defaults, except that a round samples a tenth of the frames, which makes it faster.
+`ratio` is the lowest of the four cases, and `error` is relative to the noise-free signal.
 """
 
 import os
@@ -29,7 +37,9 @@ SAME_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 -
 def run(arguments):
     python = os.environ.get("BRAINIAK_PYTHON", sys.executable)
     if subprocess.run([python, "-c", "import brainiak"], capture_output=True).returncode:
-        sys.exit(f"{python} has no BrainIAK. Set BRAINIAK_PYTHON to a Python that has: see docs/tfa.md.")
+        sys.exit(
+            f"{python} has no BrainIAK. Set BRAINIAK_PYTHON to a Python that has: see benchmarks/tfa.py."
+        )
     cases = {}
     for kind, n_factors in product(FWHM_MM, (10, 50)):
         with tempfile.TemporaryDirectory() as folder:

@@ -11,3 +11,4 @@ autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 napoleon_use_param = False  # arguments that belong together share a line
 html_theme, html_title, html_show_copyright = "furo", "boldkit", False
+add_module_names = False

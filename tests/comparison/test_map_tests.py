@@ -104,7 +104,9 @@ def test_no_drop_exceeds_the_margin_and_what_changes_nothing_is_no_finding():
 
 
 def test_the_report_has_a_menu_demographics_and_no_model_called_best_in_a_sentence(tmp_path):
-    study = simulated("people", "region", 0)
+    series = np.random.default_rng(0).normal(size=(48, 60, 6))
+    series[1::2, :, 0] *= 2
+    study = boldkit.load_study(list(series), labels={"group": np.arange(48) % 2}, tr=2.0)
     labels = [{"age": str(20 + n % 2 * 10), "sex": "fm"[n < 4], "site": "ab"[n // 24]} for n in range(48)]
     scans = [replace(scan, labels={**scan.labels, **own}) for scan, own in zip(study, labels, strict=True)]
     settings = {"best": {"members": "spectrum"}}

@@ -19,10 +19,12 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
+from submitit.core.job_environment import SignalHandler
 
 import boldkit
 from boldkit.core.fingerprint import fingerprint
 from boldkit.features import CorrelationFeatures
+from boldkit.models.external import _users_code
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
 
@@ -181,3 +183,11 @@ def test_splitters_that_repeat_or_test_only_some(study):
 def test_a_splitter_that_would_mislead_is_refused(study, options, message):
     with pytest.raises(boldkit.InputError, match=message):
         boldkit.compare(study, "group", "constant", jobs=1, **options)
+
+
+def test_a_job_that_slurm_requeues_is_no_failure_of_the_estimator():
+    handler = SignalHandler(None, None, None)
+    with pytest.raises(SystemExit), _users_code("failed", ""):
+        handler._exit()
+    with pytest.raises(boldkit.InputError, match="SystemExit"), _users_code("failed", ""):
+        raise SystemExit(-1)

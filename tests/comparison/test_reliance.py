@@ -73,7 +73,7 @@ def test_a_shift_that_all_samples_share_is_no_reliance(form):
     observed = np.arange(40) % 2 if form is probabilities else np.linspace(0, 1, 40)
     scores = observed + np.random.default_rng(0).normal(0, 0.1, 40)
     outputs = {"intact": form(scores), "frozen": form(scores + 50), "swapped": form(scores[::-1])}
-    assert verdicts(outputs, observed) == {"activity": "not clearly", "anatomy": "relies on it"}
+    assert verdicts(outputs, observed) == {"activity": "cannot use it", "anatomy": "relies on it"}
 
 
 def test_neither_a_trifle_nor_a_model_at_chance_is_a_reliance():

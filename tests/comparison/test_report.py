@@ -43,7 +43,7 @@ def test_on_an_anatomical_effect_the_mean_image_does_as_well(anatomical):
         0 < page.find("voxel-linear is not clearly better than the mean image") < page.find("predicts group")
     )
     assert "as well as" not in page
-    assert "voxel-linear relies on anatomy, and not clearly on activity or temporal order" in page
+    assert "voxel-linear relies on anatomy." in page
 
 
 def test_a_site_that_tells_the_class_is_called_out(write_series, people, tmp_path):

@@ -131,7 +131,7 @@ def test_a_command_gives_each_warning_once(cli, tmp_path):
     for person, own in enumerate(series):
         np.save(tmp_path / f"scans/sub-{person}.npy", own)
     done = cli("fit", "hmm", tmp_path / "scans", "--tr", 2, "--set", "n_states=2", "--out", tmp_path / "hmm")
-    assert (done.status, done.err.count("count as unconnected")) == (0, 1)
+    assert (done.status, done.err.count("count as missing")) == (0, 1)
 
 
 def test_a_sweep_chooses_the_planted_number_of_states(blocks, tmp_path):

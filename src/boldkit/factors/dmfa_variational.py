@@ -1,4 +1,20 @@
-"""The published DMFA: trained on its ELBO, and applied through a Kalman filter and smoother."""
+"""The published DMFA: trained on its ELBO, and applied through a Kalman filter and smoother.
+
+Each training sequence has a diagonal Gaussian posterior for z_F, ρ, γ and every z_t. The loss is the negative
+ELBO in nats for each frame, whose terms `history_` holds:
+
+    reconstruction      −E log N(y_t; w_t F, σ)
+    kl_weights          KL(q(w_t) ‖ emission(z_t))
+    kl_transition       KL(q(z_t) ‖ transition(z_{t−1}))
+    kl_initial_state    Σ_c q(c) KL(q(z_0) ‖ N(μ_c, σ_c))
+    kl_cluster          KL(q(c) ‖ uniform)
+    kl_factors          KL(q(ρ, γ) ‖ spatial(z_F)). Shared factors count by the batch's share of the sequences
+    kl_spatial_latent   KL(q(z_F) ‖ N(0, 1))
+
+A new scan's factors take Gauss-Newton steps under the spatial prior, a sigma-point filter gives its states,
+and Bayes' rule over a sequence's first 8 frames gives its cluster. A state moves log standard deviations by
+at most 1, or one odd state would blind the filter.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

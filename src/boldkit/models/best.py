@@ -28,7 +28,27 @@ _FRAMES_OF_A_SCAN = 16
 
 
 class Best(OnRegions, Supervised):
-    """`members` names those to try. `stack_` tells how each did on the inner folds, and its weight."""
+    """A stack of the linear models that suit the data.
+
+    Each member is fitted on the same five inner folds. The member that most lowers the held-out loss then
+    joins a mixture of log probabilities or values, 20 times and with replacement. `stack_` and the bundle's
+    `members.tsv` have each one's loss and weight.
+
+    For scans, and events of 16 frames or more, there are "tangent"; "steady-tangent", of (C + I) / 2 with
+    frames scaled to one size, so that bursts of motion count no more than calm frames; "slow-tangent", the
+    same below 0.125 Hz; "correlation"; "spectrum", of four bands and the total; and "lagged", at 2 s. They
+    take the arithmetic mean as their reference, and a TR of 2 s where none is known. For images there are
+    "voxels" and "smoothed-voxels". For events there are "frames", of up to 1,000 voxels; "response", of
+    regions; and "window", of all frames in up to 256 components. "tff-linear" takes anything.
+
+    In the tangent members, a principal component of variance v keeps v³ / (v³ + λ³) of its least-squares
+    coefficient. "frames" and "window" use ridge regression, and the others screen as `VoxelLinear` does.
+
+    Args:
+        members: Those to try. Any registered model may be named. `tff` is then fitted once, and weighted by
+            how its closed-form head cross-validates.
+        atlas, n_regions: As for `Tangent`.
+    """
 
     members: list[str] | str | None = None
     adjusts_scans = False

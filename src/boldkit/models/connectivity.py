@@ -24,7 +24,17 @@ from boldkit.study import Study
 class Tangent(LinearModel):
     """Ridge regression on connectomes in the tangent space at the training scans' geometric mean.
 
-    The regions' `amplitudes` join the edges if that predicts better for people left out of training.
+    With C a scan's correlations, shrunk by Ledoit and Wolf's rule, the features lie below the diagonal of
+    log(G^−½ C G^−½). G is the geometric mean of the arithmetic and harmonic means, which needs no iteration.
+    On ABIDE the features are within 0.6% of those at the exact mean, as nilearn finds it. Tuning leaves out
+    one person at a time, exactly, or uses inner folds past 1,500 samples and features.
+
+    Args:
+        penalty: In units of a sample's mean squared length. Tuned from 0.001 to 316.
+        amplitudes: Whether each region's log amplitude, relative to the scan's median, joins. Tuned.
+        atlas, n_regions: The regions of images. Without an atlas, 100 are learned, or fewer where one would
+            have under 40 voxels.
+        device: "cuda" takes the matrix logarithms on a GPU.
     """
 
     amplitudes: bool | None = None
@@ -82,7 +92,18 @@ class CorrelationSvm(FeatureModel):
 
 
 class RoiSvm(OnRegions, CorrelationSvm):
-    """A support vector machine on the correlations between regions."""
+    """A support vector machine on the correlations between regions.
+
+    A large study is tuned on about 1,500 of its samples, and then fitted to all.
+
+    Args:
+        absolute: Whether to drop the correlations' signs, as "paper" does.
+        edge_share: The share of edges to keep, those most related to the target: 1 in "paper". "default"
+            drops some only if that cuts the inner loss by a tenth.
+        kernel: "linear" or "rbf". Tuned.
+        cost: C, for a kernel with a diagonal of about 1. Tuned among 0.25, 1, 4 and 16.
+        atlas, n_regions: As for `Tangent`.
+    """
 
     def make_features(self) -> CorrelationFeatures:
         """Correlations."""
@@ -94,7 +115,14 @@ class RoiSvm(OnRegions, CorrelationSvm):
 
 
 class IcaSvm(CorrelationSvm):
-    """A support vector machine on the correlations between the training scans' independent components."""
+    """A support vector machine on the correlations between the training scans' independent components.
+
+    The series are Y Mᵀ (M Mᵀ)⁻¹, for a scan Y and maps M from spatial FastICA.
+
+    Args:
+        n_components: As many as `Tangent` would learn regions, or 100 in "paper".
+        absolute, edge_share, kernel, cost: As for `RoiSvm`.
+    """
 
     n_components: Count | None = None
 

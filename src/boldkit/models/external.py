@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import field, replace
@@ -156,6 +157,12 @@ def imported(source: Any, folder: str) -> Any:
     return source
 
 
+def _is_at_a_signal(stop: SystemExit) -> bool:
+    """Our own stop, or submitit's when it requeues a job. Both are raised inside whatever is running."""
+    *_, (frame, _) = traceback.walk_tb(stop.__traceback__)
+    return stop.code in (130, 143) or frame.f_globals.get("__name__", "").startswith("submitit.")
+
+
 @contextmanager
 def _users_code(failure: str, folder: str) -> Iterator[None]:
     """Whatever it raises is that model's failure alone, be it a missing file or a call of `exit`."""
@@ -164,6 +171,6 @@ def _users_code(failure: str, folder: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and error.code in (130, 143):  # our own stop, at a signal
+        if isinstance(error, SystemExit) and _is_at_a_signal(error):
             raise
         raise InputError(f"The estimator {failure} ({type(error).__name__}: {error}).") from error

@@ -27,7 +27,7 @@ class HMM(WithAtlas, StateModel):
     """States that differ in their mean and covariance, with a Markov chain between them.
 
     Args:
-        n_states: How many states.
+        n_states: How many states: 6.
         n_components: The principal components that it reads: up to 24, or 8 if they are filtered.
         atlas: For region series, the label image that maps are drawn on.
         random_state: Seeds the starts of expectation-maximisation.

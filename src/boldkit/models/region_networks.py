@@ -35,7 +35,27 @@ class STGCNSettings(Training):
 
 
 class STGCN(RegionNetwork):
-    """The spatio-temporal graph convolutional network of Gadgil et al. (2020)."""
+    """The spatio-temporal graph convolutional network of Gadgil et al. (2020).
+
+    With A the regions' graph, Δ its degrees and E a learned matrix that starts as ones, each block mixes
+    regions by Δ^−½ A Δ^−½ ⊙ (E ⊙ E + (E ⊙ E)ᵀ), and then convolves over time. Below, "a / b" are the values
+    of "default" and "paper", whose four blocks follow the authors' code.
+
+    It trains on random windows, by cross-entropy or the absolute error, and averages windows that overlap by
+    half. "default" warms the rate up and lets it decay. Where validation chooses no epoch, batch
+    normalisation's statistics are measured again for the final weights.
+
+    Args:
+        graph: "partial", the inverse of the mean correlations / "absolute" correlations.
+        n_blocks, channels: 1, 8 / 4, 64.
+        kernel_size, temporal_stride: 5, 2 / 11, 1.
+        readout: "regional", each region's features / "pooled", their mean.
+        window: 100 / 128 frames, or the median scan if shorter.
+        learning_rate, edge_rate: The rate and its multiple for E: 0.003, 30 / 0.001, 1.
+        dropout, weight_decay, batch_size: 0.3, 0.01, 16 / 0.5, 0.001, 64.
+        epochs, patience: 25 and none / up to 60,000 steps and 30, judged on 15% of the people.
+        atlas, n_regions: As for `Tangent`.
+    """
 
     graph: Literal["partial", "absolute"] | None = None
     channels: Count | None = None
@@ -114,7 +134,21 @@ class DeepFMRISettings(Training):
 
 
 class DeepFMRI(RegionNetwork):
-    """The end-to-end connectivity network of Riaz et al. (2020)."""
+    """The end-to-end connectivity network of Riaz et al. (2020).
+
+    One convolutional encoder reads every region, one small network scores every pair, and a classifier reads
+    the scores. It trains as `STGCN` does. Below, "a / b" are the values of "default" and "paper".
+
+    Args:
+        pairing: "product", two encodings' correlation over time, standardised over the batch / "concatenate".
+        channels: [4] / [32, 64, 96].
+        pair_width, hidden: 8, [32] / 32, [100, 50, 50].
+        window: 100 frames, or the median scan if shorter / the shortest scan.
+        learning_rate, batch_size: 0.001, 16 / 0.0001, 16.
+        dropout, weight_decay: 0.3, 0.001 / 0, 0.
+        epochs, patience: 35 and none / 300 and 30.
+        atlas, n_regions: As for `Tangent`.
+    """
 
     pairing: Literal["product", "concatenate"] | None = None
     channels: list[Count] | Count | None = None

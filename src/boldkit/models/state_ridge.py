@@ -9,7 +9,13 @@ from boldkit.parameters import Count
 
 
 class StateRidge(WithAtlas, RidgeModel):
-    """Ridge regression on how long each scan stays in the states that `model` finds, and how it switches."""
+    """Ridge regression on how long each scan stays in the states that `model` finds, and how it switches.
+
+    Args:
+        model: "hmm" or "dmfa", which is fitted to the training scans.
+        n_states, atlas: As for that model.
+        penalty: As for `Tangent`.
+    """
 
     model: Literal["hmm", "dmfa"] = "hmm"
     n_states: Count = 6

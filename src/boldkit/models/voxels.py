@@ -10,7 +10,17 @@ from boldkit.parameters import Positive
 
 
 class VoxelLinear(FeatureModel):
-    """Ridge regression on the voxels most related to the target, their share chosen by cross-validation."""
+    """Ridge regression on the voxels most related to the target, selected anew in each inner fold.
+
+    It reads an event's response in z-scores, or an activation map as it is. Of a 3D image it reads the image,
+    and the image less its blur with a σ of 20 mm, which removes the coil's shading. Of a whole scan it reads
+    those two of the mean image, and each voxel's deviation. Images are scaled to a root mean square of 1, and
+    features to unit variance.
+
+    Args:
+        voxel_share: The share of features to keep. Tuned from 1, 1/5, 1/25 and so on.
+        penalty: As for `Tangent`.
+    """
 
     penalty: Positive | None = None
     voxel_share: KeptShare | None = None

@@ -44,24 +44,29 @@ _FORMS: dict[str, type[FittedDMFA]] = {"default": SwitchingDMFA, "paper": Variat
 class DMFA(TrainedFactorModel, StateModel):
     """Factors whose weights follow a deep Markov chain, which may switch between discrete states.
 
-    Scans are cut into sequences of `sequence_length` frames. Each has its own factors around a template,
-    unless `shared_factors`. `stimulus` names a column of the events that drives the transitions: in
-    "default" through a response whose delay is chosen from the scans, or else shifted by `lag` seconds.
     The preset alone chooses the form, which is `chain_` once fitted: switching, or variational as published.
+    Below, "a / b" are the values of "default" and "paper". A parameter of the other form is refused.
+    "default" learns its dynamics from at most 150,000 frames. Training uses one device and one process, and
+    new scans are inferred on the CPU.
 
     Args:
-        n_factors: How many factors. None, here and below, leaves the value to the preset.
-        scaling: "voxel" z-scores each voxel, and "scan" the scan as a whole.
-        noise: The noise's standard deviation, in scaled units.
-        atlas: For region series, the label image that places them. Without it, loadings are free.
-        n_states: In "default", discrete states that switch the dynamics.
-        memory: In "default", how many earlier frames the transition network reads, up to 8.
-        n_clusters: Clusters of a sequence's first state.
-        sequence_length, shared_factors, stimulus, lag: As above.
-        state_size, transition_width: The sizes of the state, and of the transition network.
-        epochs, batch_size, learning_rate: Of training.
-        emission_width, anneal_epochs: In "paper", the emission network's size, and the epochs over which the
-            KL terms grow to their full weight.
+        n_factors, scaling, atlas: As for `TFA`.
+        noise: The noise's standard deviation, in scaled units: learned / 0.07.
+        n_states: In "default", discrete states that switch the dynamics: 1, and up to 64.
+        memory: In "default", how many earlier frames the transition network reads: 4, and up to 8.
+        n_clusters: Clusters of how sequences open: 2.
+        sequence_length: Equal parts of the shortest scan, up to 75 frames / 75. None spans a gap.
+        shared_factors: True gives all sequences one set of factors, as region series always have. That is
+            faster, and weights are comparable between people.
+        stimulus: A column of the events, or a label of the scans, that drives the transitions.
+        lag: Seconds by which to shift the stimuli: none / 0. Without it they are convolved with a response
+            that peaks at 3, 5, 7 or 9 s, or left as they are, whichever explains the training scans best.
+        state_size: One for each 100 frames, from 2 to 24 / 2.
+        transition_width: Hidden units of the transition network: 48 / 5.
+        epochs, batch_size, learning_rate: Up to 40, 12, 0.008 / 100, 20, 0.01.
+        emission_width: In "paper", hidden units of the first emission layer, 15. The second has twice as
+            many.
+        anneal_epochs: In "paper", the epochs over which the KL terms' weight climbs from 0.01 to 1: 0.
         preset, random_state, device, devices, precision: As for every network.
     """
 

@@ -36,15 +36,19 @@ REST = "(rest)"
 class NTFA(TrainedFactorModel):
     """Embeddings of participants and stimuli, from which networks give the factors and their weights.
 
-    `stimulus` names a column of the events or a label of the scans. By default it is the first present of
-    trial_type, stimulus and task. A frame belongs to the stimulus whose response is strongest in it, with a
-    delay that is chosen from the scans, or else to the one that was on `lag` seconds before it.
+    It starts from HTFA and from principal components of how people and stimuli differ, and maximises the
+    ELBO. A new scan gets its own factors and embedding under the frozen networks. A bundle holds
+    `participant_embeddings_` and `stimulus_embeddings_` as tables too.
 
     Args:
         n_factors, scaling, noise, atlas: As for `TFA`.
-        embedding_size: Of a participant, and of a stimulus.
-        stimulus, lag: As above.
-        epochs, batch_size, learning_rate: Of training.
+        embedding_size: Of a participant, and of a stimulus: 2.
+        stimulus: A column of the events or a label of the scans: the first present of trial_type, stimulus
+            and task. Frames outside any event are rest.
+        lag: Seconds from a stimulus to its frames: 0 in "paper". Without it a frame belongs to the stimulus
+            whose response, timed as for `DMFA`, is strongest in it.
+        epochs, learning_rate: About 300 steps in 20 to 100 epochs, at 0.003. In "paper", 1000 at 0.005.
+        batch_size: Up to 10 sequences, of up to 75 frames.
         preset, random_state, device, devices, precision: As for every network.
     """
 

@@ -23,10 +23,18 @@ from boldkit.study import Scan, Study
 class TFA(FactorModel):
     """One set of factors for all training scans, with weights that are independent over time.
 
+    Factors are placed one by one where each explains most of the frames' leading components, refined by
+    damped Gauss-Newton steps on all voxels, and exchanged for better ones. That finds narrow sources, which
+    the published k-means start and sampled soft-L1 loss miss, and nothing in it is random. Centres stay in
+    the mask's bounding box, and widths between one voxel and twice that box.
+
     Args:
-        n_factors: How many factors. None, here and below, leaves the value to the preset.
-        scaling: "voxel" z-scores each voxel, and "scan" the scan as a whole.
-        noise: The noise's standard deviation, in scaled units.
+        n_factors: At most 500, and 100 in "paper". "default" starts at √voxels or 100, whichever is less, and
+            drops factors that explain under 1.5 times what they would of noise. Region series get half as
+            many as regions, from 24 to 100. Set it when you compare models.
+        scaling: "voxel" removes each voxel's mean, and "scan", as in "paper", one mean for the whole scan.
+            The scan is then scaled to a standard deviation of 1.
+        noise: The noise's standard deviation on that scale: learned, or 0.1 in "paper".
         atlas: For region series, the label image that places them. Without it, loadings are free.
         preset: "default", which is sized from the data, or "paper".
         random_state: Seeds every random draw.
@@ -67,8 +75,11 @@ class TFA(FactorModel):
 class HTFA(TFA):
     """Each person's factors, and their weights' means and spreads, vary around a template.
 
+    It starts from TFA, and learns the template and its spread by expectation-maximisation, in one process.
+    With one person, runs take the place of people. A new scan gets factors of its own.
+
     Args:
-        rounds: The most times that people and the template are fitted in turn.
+        rounds: The most times that people and the template are fitted in turn: 5, or 10 in "paper".
         n_factors, scaling, noise, atlas, preset, random_state: As for `TFA`.
     """
 

@@ -43,10 +43,16 @@ class _Pooled(NamedTuple):
 
 
 class TFFLinear(LinearHead, WithAtlas, WindowedModel):
-    """`features_` and a linear `head_`. Maps of the samples join the features as far as they cross-validate.
+    """Ridge regression on the frames' whitened principal components, rotated by varimax.
+
+    It reads the components of an event or an image, and for whole scans the log variances and correlations of
+    the leading 64. Ridge models of maps are added where they cross-validate at z ≥ 4: of an event's pattern,
+    or of a scan's mean image and of its amplitudes. Each is an average of nine, from plain ridge to ones that
+    focus on a few features, and learns from at most 2,000 samples. Volumes of over 4,000 voxels are read in
+    the smallest cubes that leave 16,000 or fewer.
 
     Args:
-        width: How many components: by default 128, or 256 for events.
+        width: How many components: by default 128, or 256 for events, whose components are half whitened.
         window, stride: In frames: by default 20, or a shorter sample's length, and half of that.
         anatomy: For whole scans, "linear" offers the mean image as a map, and "none" does not.
         readout: For events, their frames' "mean", or all "positions" in order. By default the one that

@@ -16,7 +16,7 @@ from boldkit.study import Study
 
 
 class Parameters(WithAtlas):
-    """None leaves a parameter to the preset. docs/tff.md describes each."""
+    """None leaves a parameter to the preset. `TFF` describes each."""
 
     window: Count | None = None
     stride: Count | None = None

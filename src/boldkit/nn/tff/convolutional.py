@@ -1,4 +1,10 @@
-"""The published 3D encoder and decoder."""
+"""The published 3D encoder and decoder.
+
+A block is twice GroupNorm, leaky ReLU and a 3×3×3 convolution, added to its input, with dropout at the end of
+the branch and never on the skip path. On the paper's 75×93×81 grid the code is 2 × 10×12×11 = 2640 values. On
+others a linear layer maps it to the transformer's width. The decoder mirrors the encoder, with
+nearest-neighbour upsampling and one block a level.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""TFF's resolved settings. The defaults are the default preset's, and docs/tff.md describes each."""
+"""TFF's resolved settings. The defaults are the default preset's, and `TFF` describes each."""
 
 from dataclasses import dataclass
 
