@@ -77,7 +77,7 @@ def turned_ones(found: Sequence[Inspected], n_regions: int | None) -> list[Inspe
     if not unnamed:
         return []
     if n_regions is None or n_regions not in (*rows, *columns):
-        n_regions = max([*columns, *rows], key=lambda n: rows[n] + columns[n] + (n in columns) / 2)
+        n_regions = max([*columns, *rows], key=lambda n: (rows[n] + columns[n], columns[n]))
         # One series of another atlas is no sign that all the others are turned.
         if n_regions not in columns and 2 * max(columns.values()) > 1.6 * len(unnamed):
             return []

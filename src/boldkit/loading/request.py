@@ -1,7 +1,6 @@
 """The keywords of `load_study`, `prepare` and `check`, checked, and the survey of DATA that they ask for."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,13 +121,13 @@ class Request:
         survey.listing.tables += self.choice.labels
         for record in survey.listing.records:
             record.mask, record.mesh = record.mask if self.mask is None else self.mask, self.mesh
+        before_headers = [list(record.problems) for record in survey.listing.records]
         survey.read_headers(self.tr, self.jobs)
         turned = set(turned_ones(survey.found, self.n_regions))
         for place, record in [
             (place, item.record) for place, item in enumerate(survey.found) if item in turned
         ]:
-            record.is_turned = True
-            record.problems = [item for item in record.problems if not re.search("events|rows", item.message)]
+            record.is_turned, record.problems, record.timing_error = True, before_headers[place], ""
             survey.found[place] = inspect(record, self.preparation, self.tr)
             message = (
                 "Its rows are as many as the regions, so it is transposed, and is read as frames × regions."
