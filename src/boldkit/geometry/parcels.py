@@ -332,7 +332,7 @@ def _painting(space: Space, atlas: Atlas, labels: tuple[int, ...]) -> tuple[np.n
             centres[row] = space.coordinates[inside].mean(axis=0)
             distances = np.linalg.norm(space.positions[inside] - space.positions[inside].mean(axis=0), axis=1)
             distances -= distances.min()
-            rows[inside], fading[inside] = row, 1 - _FADE * distances / (distances.max() or 1.0)
+            fading[inside] = 1 - _FADE * distances / (distances.max() or 1.0)
     return rows, fading, centres
 
 

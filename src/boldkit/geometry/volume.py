@@ -16,6 +16,7 @@ from boldkit.geometry.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.storable import storable
 from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
+from boldkit.text import some
 
 
 @storable
@@ -52,10 +53,9 @@ class Volume(Dense):
         stored = list({scan.folder: scan for scan in scans}.values())
         misfits = [scan for scan in stored if self.view(scan).overlap < MIN_OVERLAP]
         if misfits:
-            names = ", ".join(scan.name for scan in misfits[:5])
-            more = f" and {len(misfits) - 5} more" if len(misfits) > 5 else ""
+            names = some((scan.name for scan in misfits), 5)
             raise InputError(
-                f"The grid of {names}{more} ({misfits[0].grid}) does not fit the model's ({self.grid}): "
+                f"The grid of {names} ({misfits[0].grid}) does not fit the model's ({self.grid}): "
                 f"the brains overlap by only {self.view(misfits[0]).overlap:.0%}, so they are not registered "
                 "to each other. Use scans in the same template space as the training scans."
             )

@@ -205,7 +205,5 @@ def _report_values(record: Record, facts: dict[str, Any]) -> None:
         message = f"It has {counted(facts['n_blank'], 'frame')} with no signal, left out as gaps."
         record.report("info", message, "blank")
     if facts["n_not_finite"]:
-        message = (
-            f"It has {counted(facts['n_not_finite'], 'voxel')} with NaN or infinity, left out of its mask."
-        )
+        message = f"It has {counted(facts['n_not_finite'], noun)} with NaN or infinity, left out of its mask."
         record.report("warning", message, "not finite")

@@ -101,7 +101,7 @@ class Companions:
             record.report("error", str(error))
             return
         record.sidecars = list(dict.fromkeys(sources.values()))
-        is_derived = len(self.roots(path.parent)) > 1 or {"desc", "space", "seg"} & set(entities(path.name))
+        is_derived = len(roots) > 1 or {"desc", "space", "seg"} & set(entities(path.name))
         raw = self.metadata(path, raw_only=True)[0] if is_derived else metadata
         read_timing(record, metadata, sources, raw)
 

@@ -38,7 +38,7 @@ def fetch(name: str, out: PathLike, *, n_people: int | None = None, derivative: 
     Args:
         name: "development-fmri", "abide" or "haxby".
         out: The folder to download into.
-        n_people: How many people, if not all.
+        n_people: How many people. The default is all, or one for haxby.
         derivative: ABIDE's: `func_preproc` by default, or region series such as `rois_ho`.
     """
     if name not in _STUDIES:

@@ -85,7 +85,7 @@ class Record:
     """The table that gave it."""
     events: Path | None = None
     unselected: frozenset[int] = frozenset()
-    """The places among its events of those that a selection left."""
+    """The places among its events of those that a selection left out."""
     problems: list[Problem] = field(default_factory=list)
 
     @property
