@@ -104,9 +104,9 @@ class TrainingFrames:
         )
         return TrainingFrames(train, held, self.rest)
 
-    def forecaster(self, order: int | None = None) -> LinearForecaster:
-        rest = Autoregression.fit(self.rest[::2], self.rest[1::2], order)
-        return LinearForecaster(Autoregression.fit(self.train, self.held, order), rest)
+    def forecaster(self) -> LinearForecaster:
+        rest = Autoregression.fit(self.rest[::2], self.rest[1::2])
+        return LinearForecaster(Autoregression.fit(self.train, self.held), rest)
 
 
 def stretches_of(scan: Scan, values: np.ndarray, stimuli: np.ndarray) -> list[Stretch]:

@@ -158,9 +158,9 @@ class Kernel:
     def _coefficients(self, shapes: Tensor) -> Tensor:
         """(tiles, sets, factors, 5) multipliers of x, y, z, r² and 1 in the exponent."""
         centres = shapes[..., :3] - self._middles.to(shapes)[:, None, None]
-        inverse_temperature = (-shapes[..., 3:]).exp().expand(len(centres), -1, -1, -1)
-        constant = -inverse_temperature * centres.square().sum(-1, keepdim=True)
-        return torch.cat([2 * inverse_temperature * centres, -inverse_temperature, constant], -1)
+        inverse_width = (-shapes[..., 3:]).exp().expand(len(centres), -1, -1, -1)
+        constant = -inverse_width * centres.square().sum(-1, keepdim=True)
+        return torch.cat([2 * inverse_width * centres, -inverse_width, constant], -1)
 
     @torch.no_grad()
     def reaching(self, shapes: Tensor, cutoff: float, bf16: bool = False) -> list[Tensor]:

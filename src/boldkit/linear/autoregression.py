@@ -77,16 +77,14 @@ class Autoregression:
         )
 
     @classmethod
-    def fit(
-        cls, train: Sequence[Stretch], held: Sequence[Stretch], order: int | None = None
-    ) -> "Autoregression":
+    def fit(cls, train: Sequence[Stretch], held: Sequence[Stretch]) -> "Autoregression":
         """Tuned on `held`, and then fitted to both."""
         size, n_stimuli = train[0].values.shape[1], train[0].stimuli.shape[1]
-        longest = max(1, min(order or LONGEST, int(np.median([len(candidate) for candidate in train])) // 3))
+        longest = max(1, min(LONGEST, int(np.median([len(candidate) for candidate in train])) // 3))
         known, new = (_Moments.of(part, longest, size, n_stimuli) for part in (train, held))
         new = new if new.count else known
         errors = {}
-        for tried in [longest] if order else [candidate for candidate in _ORDERS if candidate <= longest]:
+        for tried in [candidate for candidate in _ORDERS if candidate <= longest]:
             self_weights = known.own(tried)
             (inputs, wanted, total), (variances, basis) = (
                 new.left(self_weights),

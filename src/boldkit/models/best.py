@@ -30,7 +30,7 @@ _FRAMES_OF_A_SCAN = 16
 class Best(OnRegions, Supervised):
     """A stack of the linear models that suit the data.
 
-    Each member is fitted on the same five inner folds. The member that most lowers the held-out loss then
+    Each member is cross-validated inside the training set. The member that most lowers the held-out loss then
     joins a mixture of log probabilities or values, 20 times and with replacement. `stack_` and the bundle's
     `members.tsv` have each one's loss and weight.
 
@@ -39,10 +39,12 @@ class Best(OnRegions, Supervised):
     same below 0.125 Hz; "correlation"; "spectrum", of four bands and the total; and "lagged", at 2 s. They
     take the arithmetic mean as their reference, and a TR of 2 s where none is known. For images there are
     "voxels" and "smoothed-voxels". For events there are "frames", of up to 1,000 voxels; "response", of
-    regions; and "window", of all frames in up to 256 components. "tff-linear" takes anything.
+    region series, which also takes their activation maps; and "window", of all frames in up to 256
+    components. "tff-linear" takes all but activation maps and connectivity matrices.
 
     In the tangent members, a principal component of variance v keeps v³ / (v³ + λ³) of its least-squares
-    coefficient. "frames" and "window" use ridge regression, and the others screen as `VoxelLinear` does.
+    coefficient. "frames" and "window" use ridge regression, "tff-linear" has its own head, and the others
+    screen as `VoxelLinear` does.
 
     Args:
         members: Those to try. Any registered model may be named. `tff` is then fitted once, and weighted by

@@ -13,7 +13,8 @@ class StateRidge(WithAtlas, RidgeModel):
 
     Args:
         model: "hmm" or "dmfa", which is fitted to the training scans.
-        n_states, atlas: As for that model.
+        n_states: How many states: 6.
+        atlas: As for that model.
         penalty: As for `Tangent`.
     """
 

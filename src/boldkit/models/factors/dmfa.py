@@ -55,7 +55,7 @@ class DMFA(TrainedFactorModel, StateModel):
         n_states: In "default", discrete states that switch the dynamics: 1, and up to 64.
         memory: In "default", how many earlier frames the transition network reads: 4, and up to 8.
         n_clusters: Clusters of how sequences open: 2.
-        sequence_length: Equal parts of the shortest scan, up to 75 frames / 75. None spans a gap.
+        sequence_length: Equal parts of the shortest scan, up to 75 frames / 75. No sequence spans a gap.
         shared_factors: True gives all sequences one set of factors, as region series always have. That is
             faster, and weights are comparable between people.
         stimulus: A column of the events, or a label of the scans, that drives the transitions.

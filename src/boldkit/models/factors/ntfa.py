@@ -155,7 +155,8 @@ class NTFA(TrainedFactorModel):
     def forget_people(self) -> None:
         """For an export: also drop the participants' embeddings."""
         super().forget_people()
-        self.embeddings_["participants"] = np.array([], dtype=str), np.zeros((0, self.embedding_size))
+        size = self._settings.embedding_size  # the parameter may be a list that was searched
+        self.embeddings_["participants"] = np.array([], dtype=str), np.zeros((0, size))
 
     def write_tables(self, folder: Path) -> None:
         super().write_tables(folder)

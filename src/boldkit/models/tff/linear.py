@@ -46,14 +46,14 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
     """Ridge regression on the frames' whitened principal components, rotated by varimax.
 
     It reads the components of an event or an image, and for whole scans the log variances and correlations of
-    the leading 64. Ridge models of maps are added where they cross-validate at z ≥ 4: of an event's pattern,
-    or of a scan's mean image and of its amplitudes. Each is an average of nine, from plain ridge to ones that
-    focus on a few features, and learns from at most 2,000 samples. Volumes of over 4,000 voxels are read in
-    the smallest cubes that leave 16,000 or fewer.
+    the leading 64. A ridge model of an event's mean pattern is added, and so are those of a scan's mean image
+    and of its amplitudes where they cross-validate at z ≥ 4 in 10 or more people. Each is an average of nine,
+    from plain ridge to ones that focus on a few features, and learns from at most 2,000 samples. Where the
+    brain's bounding box has over 4,000 voxels, it is averaged into 16,000 or fewer small cubes.
 
     Args:
         width: How many components: by default 128, or 256 for events, whose components are half whitened.
-        window, stride: In frames: by default 20, or a shorter sample's length, and half of that.
+        window, stride: In frames: by default 20, or the longest sample if shorter, and half of that.
         anatomy: For whole scans, "linear" offers the mean image as a map, and "none" does not.
         readout: For events, their frames' "mean", or all "positions" in order. By default the one that
             cross-validates better.

@@ -24,7 +24,7 @@ class TFF(TransformerMixin, TFFBase, auto_wrap_output_keys=None):
 
     Args:
         preset: "default", which is made for small studies on a CPU, or "paper".
-        window, stride: In frames: 20, or a shorter sample's length, and half of that.
+        window, stride: In frames: 20, or the longest sample if shorter, and half of that.
         anatomy: Where the mean image goes: to the CLS "token" / into the "network", as for 3D images. Or
             "none".
         atlas: For region series, the label image that places them, for maps and transfer.

@@ -149,7 +149,7 @@ _ARGUMENTS = """
         init: A fitted TFF model, or its bundle, to start from. Without one, `fit` pre-trains first.
         pretrain: False leaves out the two stages of pre-training, as `tff-vanilla` does.
         epochs: Of fine-tuning: at most 10 / 30. With 0 the network keeps its closed-form head, which is
-            fitted to at most 20,000 samples, and `finetuned_` is false.
+            fitted to at most 20,000 samples or 2,000 whole scans, and `finetuned_` is false.
         learning_rate: From 5e-4, growing with the root of the samples past 300, to 3e-3 / 1e-4. "default"
             lowers it where the closed-form head already predicts: for few samples, and for a numeric trait.
         dropout: 0.1 / 0.35.

@@ -190,7 +190,7 @@ class VolumeMasker:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        # A worker that receives the box may have no such device.
+        # A worker that receives the masker may have no such device.
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 

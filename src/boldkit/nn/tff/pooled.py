@@ -36,12 +36,12 @@ class PooledMasker:
     @classmethod
     def learn(cls, scans: Sequence[Scan], space: Geometry, unit: float = 0.0) -> "PooledMasker":
         cell_of = space.patches(MOST_CELLS, scans)
-        cells = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32), unit)
+        masker = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32), unit)
         stored = {scan.folder: scan for scan in scans}.values()
-        deviations = (cells._frames.deviation(scan) for scan in stored)
+        deviations = (masker._frames.deviation(scan) for scan in stored)
         usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
-        cells.usual_deviation[:] = np.maximum(usual, 1e-3)
-        return cells
+        masker.usual_deviation[:] = np.maximum(usual, 1e-3)
+        return masker
 
     @property
     def shape(self) -> tuple[int, ...]:
