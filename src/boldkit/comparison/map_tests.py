@@ -1,4 +1,4 @@
-"""p-values and effects for the places of a map, from the shuffles that test the scores.
+"""p-values and effects for the places of a map, from shuffles like those that test the scores.
 
 The test is of the scans, and not of a model: a model's weight at one place depends on all the others, so no
 p-value of it could hold for that place alone.

@@ -13,6 +13,10 @@ from boldkit.study import Study
 _NEGATIVES = {"control", "controls", "ctrl", "hc", "healthy", "td", "tdc", "nc", "cn", "no", "false", "0"}
 
 
+def names_controls(name: str) -> bool:
+    return name.lower() in _NEGATIVES
+
+
 def positive_class(classes: Sequence[str] | None, named: str | None) -> int | None:
     """The class whose detection is scored: the one named, else the one that is no control, else the last."""
     if classes is None:
@@ -20,7 +24,7 @@ def positive_class(classes: Sequence[str] | None, named: str | None) -> int | No
             raise InputError("--positive names a class, and this is a regression. Drop it, or give --task.")
         return None
     if named is None:
-        return 0 if len(classes) == 2 and classes[1].lower() in _NEGATIVES else len(classes) - 1
+        return 0 if len(classes) == 2 and names_controls(classes[1]) else len(classes) - 1
     if str(named) not in classes:
         raise InputError(f"--positive is '{named}', which is not a class. Choose from {', '.join(classes)}.")
     return classes.index(str(named))

@@ -11,7 +11,7 @@ _PIXELS_ACROSS, _CANDIDATES = 110, 12
 
 
 def surface_views(space: Surface, values: np.ndarray) -> list[dict[str, Any]]:
-    """Each hemisphere from outside and from inside, with NaN beside it. None without a mesh."""
+    """Each hemisphere from outside and from inside, with NaN beside it. Empty without a mesh."""
     if (mesh := space.grid.mesh) is None:
         return []
     whole = np.zeros(space.grid.shape)

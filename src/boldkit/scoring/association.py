@@ -16,7 +16,7 @@ _VALUES_AT_ONCE = 2**24
 
 class Effects(NamedTuple):
     explained: np.ndarray
-    """(measures,) shares of variance, as are the others."""
+    """(measures,) shares of variance. The other fields have that shape too."""
     size: np.ndarray
     """Cohen's d for two classes, η² for more, and r for a number."""
     difference: np.ndarray

@@ -108,7 +108,7 @@ def _widened(values: np.ndarray, factors: Sequence[Factor], shared: float) -> np
         for factor in factors
     ]
     turns = [values[1 + turn :: len(factors)] - values[0] for turn in range(len(factors))]
-    # Both factors' variances hold the noise of single samples. Taking it out of one made too many findings.
+    # Both factors' variances hold the noise of single samples. Without it in both, intervals are too narrow.
     moves = sum(np.sqrt(gain) * deviations for gain, deviations in zip(gains, turns, strict=True))
     return np.asarray(values[0] + moves)[np.isfinite(moves)]
 

@@ -22,6 +22,7 @@ from boldkit.explaining.stored import FILES, write_attribution
 from boldkit.files import PathLike, digest, records, write_table
 from boldkit.geometry import Atlas, Attribution
 from boldkit.loading import Data
+from boldkit.models.borrowing import Borrowing
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
 from boldkit.sampling import Samples, sample_kind
@@ -139,13 +140,14 @@ def _reliance(
 
 
 def _seen(model: Estimator, study: Study, observed: Any, other_people: bool) -> np.ndarray:
-    """For each sample, whether the model learned its label. Pre-training saw none."""
-    record = model.trained_on_[0]
+    """For each sample, whether the model or a lender learned its label. Pre-training saw none."""
+    lenders = model.lenders_ if isinstance(model, Borrowing) else []
+    labelled = [part.trained_on_[0] for part in (model, *lenders)]
     is_of_events = observed and Samples(study, np.array(observed, str), "", "").dependence.changes_within_runs
     roles = () if other_people or is_of_events else ("person", "family")
-    return np.asarray(
-        np.any([record.has_scans(study), *(record.has_names(study, role) for role in roles)], axis=0)
-    )
+    found = [record.has_scans(study) for record in labelled]
+    found += [record.has_names(study, role) for record in labelled for role in roles]
+    return np.asarray(np.any(found, axis=0))
 
 
 def _lead(study: Study, seen: int) -> str:

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from boldkit.core.supervised import Supervised
-from boldkit.errors import InputError
-from boldkit.evaluation.description import positive_class
+from boldkit.errors import InputError, warn
+from boldkit.evaluation.description import names_controls, positive_class
 from boldkit.identifiers import identity
 from boldkit.sampling.dependence import people_of
 from boldkit.study import Study
@@ -64,6 +64,8 @@ def _targets(model: Supervised, labels: list[str | None]) -> tuple[np.ndarray, s
     classes, assumed = list(map(str, model.classes_)), None
     if not any(labels) and len(classes) == 2:
         assumed = classes[1 - (positive_class(classes, record.get("positive")) or 0)]
+        if not names_controls(assumed):
+            warn(f"--reference has no labels, and is taken to be '{assumed}'. Is that wrong? {needs}")
     names, known = [heading(label or assumed or "") for label in labels], list(map(heading, classes))
     if strange := sorted({name or "n/a" for name in names if name not in known}):
         raise InputError(f"--reference has {some(strange)}, and the model knows {some(classes)}. {needs}")
@@ -85,5 +87,6 @@ def _check_apart(reference: Study, scored: Study) -> None:
     }
     if len(set(map(identity, sites))) > 1:
         raise InputError(
-            f"--reference re-centres one site, and these scans are of {some(sorted(sites))}. Use --select."
+            f"--reference re-centres one site, and these scans are of {some(sorted(sites))}. "
+            "Choose one in DATA with --select, and list only its people in --reference."
         )
