@@ -180,7 +180,7 @@ def test_a_pooled_cohorts_name_does_not_hide_a_seen_person(lab, large, tmp_path)
         compared([lab, cohort("b", 12, 1, classes=("control", "ASD"))])
 
 
-def test_known_controls_re_centre_a_site_whatever_its_share_of_patients(shared, tmp_path):
+def test_known_controls_re_centre_a_site_whatever_its_share_of_patients(shared, large, tmp_path):
     site = cohort("c", 200, 6, shift=2)
     scored, controls = site[:120], relabelled(site[120::2], [None] * 40)
 
@@ -196,3 +196,5 @@ def test_known_controls_re_centre_a_site_whatever_its_share_of_patients(shared, 
     assert (patients["predicted"] == "Patient").mean() == rates(reference=controls)[0]
     with pytest.raises(boldkit.InputError, match="are in DATA and in"):
         rates(reference=site[100:140])
+    with pytest.raises(boldkit.InputError, match="was trained on b0"):
+        rates(reference=large[:10])

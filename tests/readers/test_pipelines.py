@@ -162,6 +162,19 @@ def test_regions_by_frames_are_turned_where_the_lengths_or_the_atlas_show_it(tmp
     assert np.asarray(study[1]) == pytest.approx(stored[1].T, abs=0.01)
 
 
+def test_a_transposed_first_file_does_not_turn_the_others(tmp_path):
+    for n, shape in enumerate([(8, 30), (30, 8), (30, 8)]):
+        series(tmp_path / f"sub-{n}.npy", shape)
+    with pytest.warns(boldkit.BoldkitWarning, match="transposed"):
+        assert {np.asarray(scan).shape for scan in load_study(tmp_path)} == {(30, 8)}
+
+
+def test_part_of_a_study_knows_its_sources(tmp_path):
+    for n in range(2):
+        series(tmp_path / f"sub-{n}.npy")
+    assert tmp_path / "sub-1.npy" in load_study(tmp_path)[:1].sources
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [

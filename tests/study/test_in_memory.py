@@ -123,3 +123,8 @@ def test_what_needs_frames_refuses_connectomes():
         boldkit.make_model("tangent", "classification").fit(list(SERIES), GROUPS).predict(MATRICES)
     assert "no frames to clean" in told(MATRICES, "error", drop_frames=2)
     assert "Give one kind only" in told([*MATRICES, SERIES[0]], "error")
+
+
+def test_fishers_z_without_a_diagonal_is_known_by_a_value_above_one(tmp_path):
+    np.save(tmp_path / "sub-01_relmat.npy", np.arctanh(0.9 * (1 - np.eye(6))))
+    assert CorrelationFeatures().fit_transform(load_study(tmp_path)) == pytest.approx(0.9, abs=1e-5)

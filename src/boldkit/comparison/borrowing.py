@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from boldkit import __version__
 from boldkit.comparison.jobs import Job
 from boldkit.comparison.lineup import ComparedModel, Loan, check_names
 from boldkit.core.bundle import load, save_bundle
@@ -68,7 +69,9 @@ def with_borrowing(
         n_inits, people = len(lenders), sum(init.trained_on_[0].n_people for init in lenders)
         if cohort:
             people += len(set(cohort.dependence.people))
-            keys.append(key := digest([identity(model.estimator), identity(cohort.X), cohort.y.tolist()]))
+            keys.append(
+                key := digest([__version__, identity(model.estimator), identity(cohort.X), cohort.y.tolist()])
+            )
             if isinstance(model.estimator, External):  # which no bundle can hold
                 lenders.append(clone(model.estimator).fit(cohort.X, cohort.y))
             else:
@@ -90,7 +93,7 @@ def with_borrowing(
                     model,
                     name=model.name if part == "both" else f"{model.name}-{part}",
                     family=digest([model.family, part]),
-                    loan=Loan(model.name, part, people, n_inits, bool(cohort)),
+                    loan=Loan(model.name, part, people, n_inits, bool(cohort), not all(are_alike)),
                     joint=joint,
                     joint_key=joint and digest([keys, are_alike, part]),
                     seen=model.seen.joined(seen) if joint else model.seen,

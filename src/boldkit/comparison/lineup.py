@@ -45,6 +45,7 @@ class Loan:
     people: int
     n_inits: int
     has_cohort: bool
+    has_other_target: bool
 
 
 @dataclass(frozen=True)

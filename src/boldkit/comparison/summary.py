@@ -21,7 +21,7 @@ from boldkit.features.regions import OnRegions
 from boldkit.files import PathLike, read_stored, records
 from boldkit.models.controls import acquisition_columns
 from boldkit.readers.records import kind_of_reason
-from boldkit.sampling.kinds import WITHOUT_FRAMES
+from boldkit.sampling.kinds import WITHOUT_FRAMES, timeless
 from boldkit.scoring.curves import binned, curves
 from boldkit.scoring.tables import Scored
 
@@ -140,6 +140,7 @@ def summarise(
         "repeats": protocol.repeats,
         "seed": protocol.seed,
         "preparation": dict(study[0].preparation),
+        "timeless": timeless(study),
         "demographics": demographics(samples, acquisition_columns(study)),
         "excluded": dict(Counter(map(kind_of_reason, tables.cohort["reason"]))),
         "models": {

@@ -156,6 +156,7 @@ class Borrowing(Supervised):
         self._record_groups(study, targets, self.confounds_in(study))
         self.smallest_group_ = min(tuple(part.smallest_group_) for part in [self, *self.lenders_])  # type: ignore[assignment]
         self.trained_on_ += [record for lender in self.lenders_ for record in lender.trained_on_]
+        self.trained_on_ += self.own_.trained_on_[1:] if self.own_ else []  # its pre-training
         self.timing_, self.alignment_ = self._parts[0].timing_, self._parts[0].alignment_
         self._held_out = None if held_out is None else self._decided(np.hstack([held_out, *lent]))
         self._record_usual_outputs(targets)

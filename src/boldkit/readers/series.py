@@ -96,7 +96,8 @@ def _as_correlations(matrix: np.ndarray) -> np.ndarray:
     matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
     lower = np.tril(matrix, -1) if np.tril(matrix, -1).any() else np.triu(matrix, 1).T
     matrix, known = lower + lower.T, diagonal[diagonal > 0]
-    if len(known) and known.min() == known.max() > 2:  # Fisher's z of 1, or of nearly 1
+    # Fisher's z of 1 or of nearly 1, or without a diagonal a value that no correlation has.
+    if known.min() == known.max() > 2 if len(known) else np.abs(matrix).max() > 1.001:
         matrix = np.tanh(matrix)
     elif len(known):
         spread = np.sqrt(np.where(diagonal > 0, diagonal, 1))

@@ -31,14 +31,14 @@ def borrowing_methods(findings: Findings) -> str:
     loans = {name: loan for name, model in findings["models"].items() if (loan := model["loan"])}
     if not (names := [name for name, loan in loans.items() if loan["part"] == "both"]):
         return ""
-    sentences = [f"{listed(names)} borrowed from {_source(loans[names[0]])}, and none of those was tested."]
+    sentences = [f"{listed(names)} borrowed from {_source(loans[names[0]])}."]
     if loans[names[0]]["has_cohort"]:
-        sentences.append("The borrowed people trained one further model of each kind.")
+        sentences.append("The borrowed people trained one further model of each kind, and were never tested.")
     sentences.append(
         "Its outputs were centred on each training set and added to those of that set's own model, with "
         "weights from its held-out predictions. Rows ending in -own and -borrowed are those parts alone."
     )
-    if loans[names[0]]["n_inits"]:
+    if loans[names[0]]["has_other_target"]:
         sentences.append("A model of another target gave features to a ridge regression (He et al., 2022).")
     return " ".join(sentences)
 

@@ -51,7 +51,7 @@ def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
     methods = (
         f"We fitted {described(summary.name)} to {counted(len(record.scans), 'scan')} of "
         f"{people(record.n_people)} with boldkit {__version__}, with the settings above. "
-        f"{prepared(model.preparation_)}"
+        f"{prepared(model.preparation_) if model.repetition_times_ else ''}"
     )
     return [*sections, Section("Settings", tables=tables), Section("Methods", [methods])]
 

@@ -238,7 +238,7 @@ def _sites(findings: Findings) -> Section:
     note = f"Each {column} was tested by models that had never seen it."
     if findings["within"]:
         note = f"The mean of people's own scores at each {column}."
-    elif not findings["leave_out"]:
+    elif not (findings["leave_out"] or findings["within_sites"]):
         note = (
             f"Models were trained on all sites. To see how they do at a new one, give --leave-out {column}."
         )

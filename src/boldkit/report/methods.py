@@ -6,7 +6,7 @@ from typing import Any
 from boldkit import __version__
 from boldkit.core.registry import model_names, spec_of
 from boldkit.report.wording import listed, people
-from boldkit.sampling.kinds import sample_kind
+from boldkit.sampling.kinds import timeless
 from boldkit.study import Study
 from boldkit.text import counted
 
@@ -22,10 +22,10 @@ _STEPS = {
 }
 
 
-def prepared(given: Mapping[str, Any], are_maps: bool = False) -> str:
-    if are_maps:
+def prepared(given: Mapping[str, Any], samples: str = "") -> str:
+    if samples:
         spatial = [_STEPS[key].format(given[key]) for key in ("smoothing", "voxel_size") if given.get(key)]
-        return f"The samples were activation maps, and {listed([*spatial, 'no step in time applied'])}."
+        return f"The samples were {samples}, and {listed([*spatial, 'no step in time applied'])}."
     steps = [
         wording.format(given[key])
         for key, wording in _STEPS.items()
@@ -48,5 +48,5 @@ def applied(name: str, study: Study) -> str:
     scans, count = len({scan.name for scan in study}), len(set(study.participant_ids))
     return (
         f"We applied {described(name)} to {counted(scans, 'scan')} of {people(count)} with boldkit "
-        f"{__version__}. " + prepared(study[0].preparation, sample_kind(study) == "activation maps")
+        f"{__version__}. " + prepared(study[0].preparation, timeless(study))
     )

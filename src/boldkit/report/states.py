@@ -76,7 +76,8 @@ def _methods(name: str, study: Study, count: int, target: str | None) -> str:
     return (
         f"{applied(name, study)} Each frame was given the likeliest of its {count} states. Occupancy is a "
         f"state's share of a scan's frames, and dwell the mean length of a visit. Agreement between people, "
-        f"and with events, was tested by shifting each scan in time.{tested * bool(target)}"
+        f"and with events, was tested by shifting each scan in time, or where people shared the events by "
+        f"rearranging all scans alike in blocks.{tested * bool(target)}"
     )
 
 
@@ -106,7 +107,7 @@ def _timing(tests: pd.DataFrame, column: str) -> list[str]:
         else:
             claim = f"agree between people: two share one {value:.1%} of the time, against {expected:.1%}"
         claim = claim if p <= 0.05 else f"do not clearly {claim}"
-        sentences.append(f"The states {claim} when each scan is shifted in time ({stated_p(p)}).")
+        sentences.append(f"The states {claim} when the scans are moved in time ({stated_p(p)}).")
     return sentences
 
 

@@ -48,9 +48,9 @@ def with_alignment_scans(study: Study, align_on: str | None) -> Study:
         )
     in_order = {person: tuple(sorted(scans, key=_place)) for person, scans in chosen.items()}
     common_lengths([in_order[person] for person in dict(others)])
-    kept = Study((replace(scan, alignment=in_order[person]) for person, scan in others), study.excluded)
-    kept.sources = study.sources
-    return kept
+    return Study(
+        (replace(scan, alignment=in_order[person]) for person, scan in others), study.excluded, study.sources
+    )
 
 
 def _place(scan: Scan) -> list[Any]:

@@ -28,6 +28,12 @@ def sample_kind(scans: Sequence[Scan]) -> Kind:
     return "activation maps" if are_maps else "3D images"
 
 
+def timeless(scans: Sequence[Scan]) -> str:
+    """What the samples are, if they have no frames to clean."""
+    kind = "connectomes" if scans[0].is_connectome else sample_kind(scans)
+    return "" if kind in ("whole scans", "events") else kind
+
+
 def check_kind(scans: Sequence[Scan], fitted_on: Kind) -> None:
     kind = sample_kind(scans)
     # A model of 3D images reads signed ones as it read those. A few maps may be positive throughout.

@@ -28,13 +28,16 @@ class Study(Sequence[Scan]):
     Args:
         scans: Scans of other studies, to join or reorder them.
         excluded: The scans that were left out, each with its reason.
+        sources: The files that it was read from, which no command may overwrite.
     """
 
-    def __init__(self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = ()) -> None:
+    def __init__(
+        self, scans: Iterable[Scan], excluded: Iterable[Exclusion] = (), sources: Iterable[Path] = ()
+    ) -> None:
         self._scans = tuple(scans)
         self.excluded = tuple(excluded)
         self._roles: dict[str, str | None] = {}
-        self.sources: frozenset[Path] = frozenset()
+        self.sources = frozenset(sources)
 
     def __reduce__(self) -> Any:
         return Study, (self._scans, self.excluded)
@@ -52,7 +55,7 @@ class Study(Sequence[Scan]):
     def __getitem__(self, key: Any) -> "Scan | Study":
         if isinstance(key, int | np.integer):
             return self._scans[key]
-        return Study((self._scans[i] for i in np.arange(len(self))[key]), self.excluded)
+        return Study((self._scans[i] for i in np.arange(len(self))[key]), self.excluded, self.sources)
 
     def __repr__(self) -> str:
         return f"Study({len(self)} scans of {len(set(self.participant_ids))} people)"
@@ -83,7 +86,7 @@ class Study(Sequence[Scan]):
             else scan
             for scan in self
         )
-        return Study(scans, self.excluded)
+        return Study(scans, self.excluded, self.sources)
 
     @property
     def keys(self) -> pd.DataFrame:

@@ -38,6 +38,12 @@ class Recentring:
             )
         samples, labels = new_samples(model, reference)
         _check_apart(samples, scored)
+        if (is_known := model.trained_on_[0].has_scans(samples)).any():
+            names = some(sorted(set(samples.participant_ids[is_known])), 3)
+            raise InputError(
+                f"The model was trained on {names}, whose outputs show no shift. Give --reference other "
+                f"people."
+            )
         if (count := len(set(people_of(samples)))) < FEWEST_PEOPLE:
             raise InputError(
                 f"--reference has {count} people, too few for a mean. Give {FEWEST_PEOPLE} or more."
