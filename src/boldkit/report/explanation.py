@@ -71,6 +71,8 @@ def reliance_sentences(rows: Sequence[Row]) -> list[str]:
         ).append(called(model))
     sentences = []
     for (used, unused), models in alike.items():
+        if (used, unused) == (("activity",), ()):  # a model that can read nothing else
+            continue
         if used:
             rest = f", and not clearly on {listed(unused, 'or')}" if unused else ""
             sentences.append(

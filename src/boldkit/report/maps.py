@@ -10,7 +10,7 @@ from boldkit.geometry import Attribution
 from boldkit.geometry.spaces import space_of_image
 from boldkit.report.brain import EDGES_SHOWN, Slices, connectomes, fits_template, map_pictures
 from boldkit.report.page import Picture
-from boldkit.report.wording import listed, p_value
+from boldkit.report.wording import called, listed, p_value
 
 LEVEL = 0.05
 MAP_CAVEAT = "A model's map shows what it uses, and is no test of where the brain differs."
@@ -46,7 +46,7 @@ def model_pictures(
     shown = [positive if positive in shown else shown[1]] if len(shown) == 2 else shown
     pictures = []
     if found.image is not None:
-        pictures += map_pictures({name: found.image}, slices, f"map-{name}", f"Where {name} looks.")
+        pictures += map_pictures({name: found.image}, slices, f"map-{name}", f"Where {called(name)} looks.")
     if shown and found.image is not None:
         maps = {f"{name}: {label}": found.signed[label].image for label in shown}
         some = f" These are the first {_MOST_CLASSES} classes." * (len(found.signed) > _MOST_CLASSES)
