@@ -67,7 +67,8 @@ class HMM(WithAtlas, StateModel):
         if not len(rows):
             raise InputError("The training scans never change over time. Check that they are 4D BOLD.")
         frames = sum(part.n_frames for part in parts)
-        self.projection_ = (torch.nn.functional.normalize(rows) * frames**0.5 / rows[0].norm()).T.numpy()
+        projection = torch.nn.functional.normalize(rows) * frames**0.5 / rows[0].norm()
+        self.projection_ = projection.T.contiguous().numpy()  # as a bundle gives it back, to round alike
         study = spread_over(study, _MOST_FRAMES)
         lines = list(self._timelines(study))
         lengths = [
