@@ -23,7 +23,7 @@ FRAME = pd.DataFrame(VALUES, columns=list(LABELS))
         ("a.tsv", FRAME.to_csv(sep="\t", index=False), LABELS),
         ("a.csv", FRAME.to_csv(), LABELS),
         ("a.csv", FRAME.to_csv(index_label="time"), LABELS),
-        ("a.csv", FRAME.to_csv(index=False, header=False, lineterminator=",\r\n") + "\r\n", UNNAMED),
+        ("a.csv", FRAME.to_csv(index=False, header=False).replace("\n", ",\r\n") + "\r\n", UNNAMED),
         ("a.csv", "\ufeff" + FRAME.to_csv(index=False, sep=";", decimal=","), LABELS),
         ("a.txt", FRAME.to_csv(sep=" ", index_label=False, quoting=2), LABELS),
     ],
