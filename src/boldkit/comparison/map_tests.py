@@ -17,12 +17,12 @@ from boldkit.comparison.protocol import Protocol
 from boldkit.explaining.measures import of_regions, of_voxels
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.geometry import Atlas, Attribution, Parcels, Space
+from boldkit.geometry.base import LEVEL
 from boldkit.models.specs import OF_REGIONS
 from boldkit.scoring.association import Association, adjusted_p
 from boldkit.scoring.folds import combined
 
 COLUMNS = ["measure", "effect", "difference", "p_adjusted"]
-LEVEL = 0.05
 
 
 @dataclass(frozen=True)

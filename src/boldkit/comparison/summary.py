@@ -94,6 +94,7 @@ def _from_format_2(summary: dict[str, Any]) -> None:
         crossed=False,
         people=[],
         demographics=[],
+        timeless="",
     )
 
 

@@ -9,6 +9,9 @@ import pandas as pd
 
 from boldkit.study.scan import Scan
 
+LEVEL = 0.05
+"""Of the test of a map."""
+
 
 @dataclass(frozen=True)
 class Attribution:
@@ -35,7 +38,7 @@ class Attribution:
         by_network = self.regions.groupby("network")
         table = by_network["importance"].agg(regions="size", importance="mean")
         if "p_adjusted" in self.regions:
-            table["significant"] = by_network["p_adjusted"].agg(lambda p: (p <= 0.05).sum())
+            table["significant"] = by_network["p_adjusted"].agg(lambda p: (p <= LEVEL).sum())
         return table.sort_values("importance", ascending=False).reset_index()
 
     @property

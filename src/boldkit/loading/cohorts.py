@@ -85,9 +85,8 @@ def pooled(studies: Mapping[str, Study], other_people: bool) -> Study:
             }
             unique = f"{name}/{scan.name}" if names[scan.name] > 1 else scan.name
             scans.append(replace(scan, name=unique, labels=labels, roles=own))
-    joined = Study(scans, [lost for study in studies.values() for lost in study.excluded])
-    joined.sources = frozenset().union(*(study.sources for study in studies.values()))
-    return joined
+    excluded = [lost for study in studies.values() for lost in study.excluded]
+    return Study(scans, excluded, (path for study in studies.values() for path in study.sources))
 
 
 def _check_alike(name: str, study: Study, other_name: str, other: Study) -> None:

@@ -114,11 +114,7 @@ def _load_cohorts(
     study = pooled(studies, other_people)
     if absent := wanted - set(map(identity, study.participant_ids)):
         raise InputError(f"No DATA has the participant {some(sorted(absent))}. Check --participant-label.")
-    chosen = Study(
-        (scan for scan in study if not wanted or identity(scan.participant_id) in wanted), study.excluded
-    )
-    chosen.sources = study.sources
-    return chosen
+    return study[[not wanted or identity(scan.participant_id) in wanted for scan in study]]
 
 
 def _selected(study: Study, select: Select) -> Study:
@@ -126,9 +122,7 @@ def _selected(study: Study, select: Select) -> Study:
     events_of = {scan: scan.events if scan.onset is None else () for scan in study}
     kept = select_labelled(events_of, select, "the study")
     scans = (replace(scan, events=kept[scan] or scan.events) for scan in study if scan in kept)
-    chosen = Study(scans, study.excluded)
-    chosen.sources = study.sources
-    return chosen
+    return Study(scans, study.excluded, study.sources)
 
 
 def _redeclared(
@@ -163,9 +157,7 @@ def _redeclared(
         )
         for scan in study
     )
-    changed = Study(scans, study.excluded)
-    changed.sources = study.sources
-    return changed
+    return Study(scans, study.excluded, study.sources)
 
 
 def prepare(data: Data, out: PathLike, *, overwrite: bool = False, **options: Any) -> Study:

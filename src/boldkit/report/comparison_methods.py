@@ -110,7 +110,7 @@ def _describe(findings: Findings, name: str, model: dict[str, Any]) -> str:
 
 
 def _preparation(findings: Findings) -> str:
-    cleaned = prepared(findings["preparation"], findings.summary.get("timeless", ""))
+    cleaned = prepared(findings["preparation"], findings["timeless"])
     if findings["scored"] != "events" or "lag" not in findings.summary:
         return cleaned
     if findings["lag"] is None:

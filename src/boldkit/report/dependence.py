@@ -19,7 +19,7 @@ def seen_cautions(subject: str, seen: Mapping[str, Any]) -> list[str]:
     if seen["seen_unchecked"]:
         cautions.append(
             f"boldkit could not check whether {subject} was trained on these people or their relatives. "
-            "An export holds no IDs, and a bundle from before boldkit 0.3 knows them only within one folder. "
+            "An export holds no IDs, and an older bundle knows them only within one folder. "
             "The scans themselves were checked."
         )
     return cautions

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from boldkit.geometry import Attribution
+from boldkit.geometry.base import LEVEL
 from boldkit.geometry.spaces import space_of_image
 from boldkit.report.brain import EDGES_SHOWN, Slices, connectomes, fits_template, map_pictures
 from boldkit.report.page import Picture
 from boldkit.report.wording import called, listed, p_value
 
-LEVEL = 0.05
 MAP_CAVEAT = "A model's map shows what it uses, and is no test of where the brain differs."
 _MOST_CLASSES, _ROWS_SHOWN = 8, 8
 _HIGHER = {

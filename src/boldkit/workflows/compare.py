@@ -1,30 +1,25 @@
 """From data on disk to a comparison's tables and report."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from joblib import cpu_count
-from sklearn.base import clone
-
-import boldkit
 from boldkit.comparison.borrowing import with_borrowing
 from boldkit.comparison.conclusion import conclude
-from boldkit.comparison.jobs import Fold, Job
-from boldkit.comparison.lineup import ComparedModel, make_lineup
+from boldkit.comparison.jobs import Job
+from boldkit.comparison.lineup import make_lineup
 from boldkit.comparison.naming import Models, Settings, is_registered, named_models
 from boldkit.comparison.permutations import check_count, permutation_jobs
-from boldkit.comparison.protocol import Protocol, plan
-from boldkit.comparison.resources import gpu_count
+from boldkit.comparison.protocol import plan
 from boldkit.comparison.results import TABLES
 from boldkit.comparison.runners import Runner, runner
-from boldkit.comparison.summary import SUMMARY, read_summary
+from boldkit.comparison.summary import SUMMARY
 from boldkit.comparison.within import check_within, plan_within
 from boldkit.confounds.checking import checked_confounds
-from boldkit.core.estimator import Estimator, OnDevice
+from boldkit.core.estimator import Estimator
 from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
 from boldkit.evaluation.description import positive_class
@@ -37,11 +32,7 @@ from boldkit.launcher import launched_rank
 from boldkit.loading import Data
 from boldkit.loading.studies import load_if
 from boldkit.models.costs import (
-    Cost,
-    Size,
     announce,
-    cost_of,
-    is_accelerated,
     processes_that_fit,
     refuse_early,
 )
@@ -57,7 +48,8 @@ from boldkit.sampling.seen import check_unseen
 from boldkit.study import Study
 from boldkit.workflows.apply import regions_of
 from boldkit.workflows.borrowing import borrowed_samples, opened_inits, starts_and_lenders
-from boldkit.workflows.identity import is_tracked, mesh_key, model_identity, study_identity
+from boldkit.workflows.compare_jobs import check_only_adds, costs_to_come, default_processes, plan_folds
+from boldkit.workflows.identity import is_tracked, model_identity, study_identity
 
 _WRITTEN = ["report.html", *(f"{name}.tsv" for name in TABLES)]
 
@@ -244,20 +236,24 @@ def compare(
         for drawn_on in {atlas, *(model.estimator.get_atlas() for model in lineup)}:
             if explain and drawn_on:
                 check_atlas(protocol.study, drawn_on)
-        work = {model.name: _jobs(model, protocol, threads, explain, folder, tensorboard) for model in lineup}
+        work = {
+            model.name: plan_folds(model, protocol, threads, explain, folder, tensorboard) for model in lineup
+        }
         scoring = digest([positive_place, protocol.samples.groups.tolist(), protocol.samples.target])
         output.claim_cache(
             "jobs",
             [scoring, [job.folder.name for fold_jobs in work.values() for job in fold_jobs]],
             all(is_tracked(model.estimator) for model in lineup),
-            partial(_check_only_adds, folder, work, scoring),
+            partial(check_only_adds, folder, work, scoring),
         )
         tested = [model.name for model in lineup if model.train_share == 1 and model.spec.name != "constant"]
         shuffled = permutation_jobs(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
-        processes = jobs if jobs and jobs > 0 else _default_processes(lineup, threads, scheduler)
-        costs = {} if scheduler and device != "cpu" else _costs(lineup, work, protocol)  # of other machines
+        processes = jobs if jobs and jobs > 0 else default_processes(lineup, threads, scheduler)
+        costs = (
+            {} if scheduler and device != "cpu" else costs_to_come(lineup, work, protocol)
+        )  # of other machines
         if not scheduler:
             processes = processes_that_fit(
                 [cost for job_costs in costs.values() for cost in job_costs], processes
@@ -280,113 +276,6 @@ def compare(
 
 def _identity(part: Estimator | Study) -> Any:
     return study_identity(part) if isinstance(part, Study) else model_identity(part)
-
-
-def _jobs(
-    model: ComparedModel,
-    protocol: Protocol,
-    threads: int,
-    explain: bool,
-    folder: Path,
-    board: PathLike | None,
-) -> list[Fold]:
-    study, y, estimator = protocol.study, protocol.samples.y, model.estimator
-    confounds = estimator.confounds_in(study)
-    columns = [*estimator.label_columns(), *(confounds.columns if confounds else [])]
-    columns += [study.column(name) for name in [estimator.get_params().get("same_stimulus")] if name]
-    runs = {scan.name: scan for scan in study}
-    designs = {
-        name: digest([run.start_time, [[event.onset, event.duration] for event in run.events]])
-        for name, run in runs.items()
-    }
-    # A scan's folder is named after its source and preparation.
-    samples = [
-        [
-            scan.folder.name,
-            scan.participant_id,
-            scan.start,
-            scan.stop,
-            scan.tr,
-            scan.unit,
-            [run.folder.name for run in scan.alignment],
-            scan.timing and scan.timing.is_modelled and [scan.event_number, designs[scan.name]],
-            mesh_key(scan),
-            *map(scan.labels.get, columns),
-        ]
-        for scan in study
-    ]
-    common = digest(
-        [boldkit.__version__, model_identity(estimator), samples, protocol.samples.kind, model.joint_key]
-    )
-    jobs = []
-    for split in protocol.splits:
-        train = protocol.training_part(split, model.train_share)
-        key = digest([common, split.repeat, train.tolist(), y[train].tolist(), split.test.tolist()])
-        seeded = clone(model.joint or estimator).set_params(
-            random_state=estimator.random_state + split.repeat - 1
-        )
-        where = folder / STATE / "jobs" / f"{model.name}-{key}"
-        explains = explain and model.spec.has_map and split.repeat == 1
-        logs = None if board is None else Path(board, model.name, f"{split.repeat}-{split.fold}").absolute()
-        jobs.append(
-            Fold(
-                model=model.name,
-                repeat=split.repeat,
-                fold=split.fold,
-                estimator=seeded,
-                train=study[train],
-                y=y[train],
-                test=study[split.test],
-                threads=threads,
-                folder=where,
-                explains=explains,
-                tensorboard=logs,
-            )
-        )
-    return jobs
-
-
-def _check_only_adds(folder: Path, work: Mapping[str, Sequence[Job]], scoring: str) -> None:
-    """More models or more repeats lose nothing that is finished, and so need no --overwrite."""
-    remedy = "Choose another --out, or replace it with --overwrite."
-    if not (folder / SUMMARY).exists():
-        return
-    earlier = read_summary(folder)
-    for name, keys in earlier["jobs"].items():
-        if name not in work:
-            raise InputError(
-                f"{folder} holds a comparison with {name}. To keep it, name it in --models. {remedy}"
-            )
-        if earlier["scoring"] != scoring or not set(keys) <= {job.folder.name for job in work[name]}:
-            raise InputError(f"{folder} holds results for {name} made from other data or settings. {remedy}")
-
-
-def _costs(
-    lineup: Sequence[ComparedModel], work: Mapping[str, Sequence[Fold]], protocol: Protocol
-) -> dict[str, list[Cost | None]]:
-    """Of the jobs that are still to do. The controls take next to nothing."""
-    costs = {}
-    for model in (
-        model
-        for model in lineup
-        if not model.spec.control and not (model.loan and model.loan.part == "borrowed")
-    ):
-        size = Size.of(protocol.study, model.estimator, len(protocol.samples.classes or [0]))
-        costs[model.name] = [
-            cost_of(model.estimator, size.times(len(job.train) / size.samples), job.threads)
-            for job in work[model.name]
-            if not job.is_done
-        ]
-    return costs
-
-
-def _default_processes(lineup: Sequence[ComparedModel], threads: int, scheduler: str | None) -> int:
-    networks = [entry.estimator for entry in lineup if isinstance(entry.estimator, OnDevice)]
-    if scheduler or any(model.devices > 1 for model in networks):
-        return 1
-    if any(map(is_accelerated, networks)):
-        return max(gpu_count(), 1) if all(":" not in model.device for model in networks) else 1
-    return max(1, cpu_count(only_physical_cores=False) // threads)
 
 
 def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:
