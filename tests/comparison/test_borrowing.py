@@ -198,3 +198,10 @@ def test_known_controls_re_centre_a_site_whatever_its_share_of_patients(shared, 
         rates(reference=site[100:140])
     with pytest.raises(boldkit.InputError, match="was trained on b0"):
         rates(reference=large[:10])
+
+
+def test_an_unlabelled_reference_is_refused_where_no_class_is_named_like_controls(tmp_path):
+    site = cohort("c", 20, 6, classes=("1", "2"))
+    model = boldkit.fit("tangent", cohort("b", 20, 1, classes=("1", "2")), tmp_path, target="group")
+    with pytest.raises(boldkit.InputError, match="may be no controls"):
+        boldkit.predict(model, site[:10], reference=relabelled(site[10:], [None] * 10))

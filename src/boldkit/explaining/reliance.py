@@ -69,7 +69,7 @@ def reliance_rows(scored: Scored, seed: int) -> list[dict[str, Any]]:
             "alteration": drop.other,
             "metric": metric,
             "intact": intact["value"],
-            "altered": intact["value"] - drop.difference,
+            "altered": scores.loc[drop.other, "value"],
             "drop": drop.difference,
             "low": drop.low,
             "high": drop.high,

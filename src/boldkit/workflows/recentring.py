@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from boldkit.core.supervised import Supervised
-from boldkit.errors import InputError, warn
+from boldkit.errors import InputError
 from boldkit.evaluation.description import names_controls, positive_class
 from boldkit.identifiers import identity
 from boldkit.sampling.dependence import people_of
@@ -71,7 +71,7 @@ def _targets(model: Supervised, labels: list[str | None]) -> tuple[np.ndarray, s
     if not any(labels) and len(classes) == 2:
         assumed = classes[1 - (positive_class(classes, record.get("positive")) or 0)]
         if not names_controls(assumed):
-            warn(f"--reference has no labels, and is taken to be '{assumed}'. Is that wrong? {needs}")
+            raise InputError(f"--reference has no labels, and '{assumed}' may be no controls. {needs}")
     names, known = [heading(label or assumed or "") for label in labels], list(map(heading, classes))
     if strange := sorted({name or "n/a" for name in names if name not in known}):
         raise InputError(f"--reference has {some(strange)}, and the model knows {some(classes)}. {needs}")
