@@ -9,6 +9,7 @@ from boldkit.errors import InputError, warn
 from boldkit.geometry.spaces import require_template
 from boldkit.identifiers import identity
 from boldkit.storable import storable
+from boldkit.study import one_per_run
 from boldkit.study.grid import Grid
 from boldkit.study.scaling import standardised
 from boldkit.study.scan import Scan
@@ -44,7 +45,7 @@ class Reference:
 
     @classmethod
     def learn(cls, scans: Sequence[Scan]) -> "Reference | None":
-        stored = list({scan.folder: scan for scan in scans}.values())
+        stored = one_per_run(scans)
         stored, first = stored[:: -(-len(stored) // _MOST_SCANS)], stored[0]
         if first.grid:
             alike = [scan.voxels for scan in stored if scan.grid == first.grid]
@@ -79,7 +80,7 @@ class Reference:
         misfits = {}
         if self.in_template:
             require_template(scans, "the model's training scans")
-        for scan in {scan.folder: scan for scan in scans if scan.copies is None}.values():
+        for scan in one_per_run(scan for scan in scans if scan.copies is None):
             if scan.is_connectome != self.are_connectomes:
                 kind = "connectivity matrices" if self.are_connectomes else "scans with frames"
                 raise InputError(f"The model learned from {kind}, unlike {scan.name}. Give it the same kind.")

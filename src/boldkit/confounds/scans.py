@@ -14,7 +14,7 @@ from boldkit.confounds.adjustment import Adjustment, Confounds
 from boldkit.geometry import Atlas, Geometry, learn_geometry
 from boldkit.geometry.copies import Copies
 from boldkit.storable import storable
-from boldkit.study import Scan, Study
+from boldkit.study import Scan, Study, one_per_run
 from boldkit.study.scaling import relative, standardised
 
 _MOST_COMPONENTS = 200
@@ -141,7 +141,7 @@ def _filled(means: np.ndarray) -> np.ndarray:
 
 
 def _whitened_components(geometry: Geometry, study: Study, seed: int) -> np.ndarray:
-    stored = list({scan.folder: scan.whole() for scan in study}.values())
+    stored = [scan.whole() for scan in one_per_run(study)]
     count = min(_MOST_FRAMES, _MOST_VALUES // geometry.n_locations)
     stored = stored[:: -(-len(stored) // count)]
     step = -(-sum(scan.n_frames for scan in stored) // count)

@@ -17,6 +17,7 @@ from boldkit.geometry.places import places_of
 from boldkit.geometry.spaces import Space, learn_dense, require_template
 from boldkit.readers.region_labels import UNNAMED, are_unnamed, fit_together, labels_in_atlas
 from boldkit.storable import storable
+from boldkit.study import one_per_run
 from boldkit.study.memo import remembered
 from boldkit.study.scaling import relative, standardised
 from boldkit.study.scan import Scan
@@ -132,7 +133,7 @@ class Parcels:
             )
         if atlas is None or labels is None:
             return Attribution(None, table)
-        images = tuple({scan.folder: scan for scan in scans if scan.grid}.values())
+        images = tuple(one_per_run(scan for scan in scans if scan.grid))
         if not images or any(scan.copies for scan in images):  # a cache would keep the copies
             space = learn_dense(images) if images else atlas.space
         else:
@@ -181,7 +182,7 @@ class Parcels:
 
     def check(self, scans: Sequence[Scan]) -> dict[str, int]:
         """Refuse scans that do not fit. Warn of empty regions, and return in how many scans each is."""
-        stored = list({scan.folder: scan for scan in scans}.values())
+        stored = one_per_run(scans)
         headings = {scan.regions for scan in stored}
         if len(stored) > 2 and len(headings) == 1 and (first := scans[0]).regions:
             (self.source or self)._refuse_other_atlas(first, strictly=True)

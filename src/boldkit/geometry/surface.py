@@ -13,6 +13,7 @@ from boldkit.errors import InputError
 from boldkit.geometry.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.readers.surfaces import STRUCTURES, Layout
 from boldkit.storable import storable
+from boldkit.study import one_per_run
 from boldkit.study.grid import Cortex
 from boldkit.study.mesh import SPHERE_CENTRES
 from boldkit.study.neighbours import Neighbours
@@ -47,7 +48,7 @@ class Surface(Dense):
     @classmethod
     def learn(cls, scans: Sequence[Scan]) -> "Surface":
         """The places that at least half of the scans cover."""
-        stored, grid = list({scan.folder: scan for scan in scans}.values()), grid_of(scans[0])
+        stored, grid = one_per_run(scans), grid_of(scans[0])
         covered, structures = np.zeros(grid.shape, np.int32), np.zeros(grid.shape, np.uint8)
         for scan in stored:
             if grid_of(scan) != grid:
@@ -74,7 +75,7 @@ class Surface(Dense):
         return cls(grid, layout.places[order], layout.structures[order])
 
     def check(self, scans: Sequence[Scan]) -> None:
-        for scan in {scan.folder: scan for scan in scans}.values():
+        for scan in one_per_run(scans):
             if (overlap := self.view(scan).overlap) < MIN_OVERLAP:
                 raise InputError(
                     f"{scan.name} has data at only {overlap:.0%} of the model's vertices. Leave it out."

@@ -14,6 +14,7 @@ from scipy import ndimage, sparse
 from boldkit.errors import InputError, warn
 from boldkit.geometry.dense import MIN_OVERLAP, Dense, grid_of
 from boldkit.storable import storable
+from boldkit.study import one_per_run
 from boldkit.study.grid import Grid
 from boldkit.study.scan import Scan
 from boldkit.text import some
@@ -33,7 +34,7 @@ class Volume(Dense):
     @classmethod
     def learn(cls, scans: Sequence[Scan]) -> "Volume":
         """The commonest grid, and on it the voxels that at least half of the scans cover."""
-        stored = list({scan.folder: scan for scan in scans}.values())
+        stored = one_per_run(scans)
         grid = Counter(grid_of(scan) for scan in stored).most_common(1)[0][0]
         everywhere = np.arange(np.prod(grid.shape))
         covered = np.zeros(len(everywhere), dtype=np.int32)
@@ -50,7 +51,7 @@ class Volume(Dense):
 
     def check(self, scans: Sequence[Scan]) -> None:
         """Refuse, all at once, the scans that are not registered to this space."""
-        stored = list({scan.folder: scan for scan in scans}.values())
+        stored = one_per_run(scans)
         misfits = [scan for scan in stored if self.view(scan).overlap < MIN_OVERLAP]
         if misfits:
             names = some((scan.name for scan in misfits), 5)

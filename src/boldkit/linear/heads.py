@@ -33,6 +33,11 @@ class Head:
     inverse_temperature: float | None = None
     """What turns the outputs into log probabilities. None for a regression."""
 
+    @property
+    def scale(self) -> float:
+        """What turns the outputs into decision values: log odds, or a regression's own values."""
+        return self.inverse_temperature or 1.0
+
     def outputs(self, features: np.ndarray) -> np.ndarray:
         """(samples, outputs). Row by row, so that no sample's rounding depends on its company."""
         columns = slice(None) if self.selected is None else self.selected
@@ -46,8 +51,7 @@ class Head:
 
     def as_layer(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the bias that give log odds, or values, from uncentred features."""
-        factor = self.inverse_temperature or 1.0
-        return factor * self.weights, factor * (self.intercept - self.centre @ self.weights)
+        return self.scale * self.weights, self.scale * (self.intercept - self.centre @ self.weights)
 
     def coefficients(self, n_features: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights of all features, uncentred, and the intercept, shaped as in scikit-learn."""
@@ -78,6 +82,11 @@ class Tuned:
     settings: dict[str, Any]
     held_out: np.ndarray
     """(samples, outputs) for the training samples, each from a fit that left its group out."""
+
+    @property
+    def decision_values(self) -> np.ndarray:
+        """`held_out` as log odds, or as a regression's values."""
+        return self.head.scale * self.held_out
 
 
 def _nearness(rows: Iterator[np.ndarray], support: np.ndarray, gamma: float) -> Iterator[np.ndarray]:

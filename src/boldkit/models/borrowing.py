@@ -223,7 +223,7 @@ def _fit_sum(
         scaling = identity[:, others] / (values[:, others].std(axis=0) + 1e-12)
         tuned = fit_ridge(values @ scaling, targets, groups)
         maps.append(scaling @ tuned.head.as_layer()[0] @ level)
-        outputs.append((tuned.head.inverse_temperature or 1.0) * tuned.held_out @ level)
+        outputs.append(tuned.decision_values @ level)
         outputs[-1] -= np.average(outputs[-1], axis=0, weights=balancing_weights(targets))
         priors.append(uncalibrated(outputs[-1], targets) if held_out is None else BORROWED)
     if held_out is not None:

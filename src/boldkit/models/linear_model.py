@@ -71,7 +71,7 @@ class Readout(LinearHead):
         self.features_: Any = features
         self.head_, self.settings_ = tuned.head, dict(tuned.settings)
         self.pattern_ = Pattern.learn(values, tuned.head.outputs(values))
-        self._held_out: np.ndarray | None = (tuned.head.inverse_temperature or 1.0) * tuned.held_out
+        self._held_out: np.ndarray | None = tuned.decision_values
 
     def _values(self, study: Study) -> np.ndarray:
         values = self.features_._apply(study)

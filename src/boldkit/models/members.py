@@ -62,7 +62,7 @@ class Member(Readout):
     def fit_held_out(self, features: Features, problem: Problem, targets: np.ndarray) -> np.ndarray:
         values, fit = self._prepared(features, problem)
         self._keep(features, values, tuned := fit(targets))
-        return (tuned.head.inverse_temperature or 1.0) * tuned.held_out
+        return tuned.decision_values
 
     def refitter(self, features: Features, problem: Problem, test: Study) -> Refit:
         fit, self.features_ = self._prepared(features, problem)[1], features
@@ -70,7 +70,7 @@ class Member(Readout):
 
         def refit(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             tuned = fit(targets)
-            factor = tuned.head.inverse_temperature or 1.0
+            factor = tuned.head.scale
             return factor * tuned.head.outputs(new), factor * tuned.held_out
 
         return refit
@@ -87,7 +87,7 @@ class Member(Readout):
 
     def decision_values(self, study: Study) -> np.ndarray:
         """Log probabilities up to a constant, or values: a scale that all members share."""
-        return (self.head_.inverse_temperature or 1.0) * self._head_outputs(study)
+        return self.head_.scale * self._head_outputs(study)
 
     def explain(self, study: Study) -> Attribution:
         return self._explain(study)
@@ -95,7 +95,7 @@ class Member(Readout):
     @property
     def spread_(self) -> float:
         """Of its decision values over the training samples."""
-        return float((self.head_.inverse_temperature or 1.0) * self.pattern_.spread.max())
+        return float(self.head_.scale * self.pattern_.spread.max())
 
 
 @storable

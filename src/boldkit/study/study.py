@@ -134,3 +134,8 @@ class Study(Sequence[Scan]):
     @cached_property
     def _labels(self) -> pd.DataFrame:
         return pd.DataFrame([{**scan.labels, "participant_id": scan.participant_id} for scan in self])
+
+
+def one_per_run(scans: Iterable[Scan]) -> list[Scan]:
+    """One of the samples, such as events, that were cut from each stored run."""
+    return list({scan.folder: scan for scan in scans}.values())

@@ -115,7 +115,7 @@ class TFFLinear(LinearHead, WithAtlas, WindowedModel):
         """It takes the pooled model's place if it predicts left-out people better."""
         features, values = replace(self.features_, maps=[]).fit(study).in_order(study, steps)
         tuned = fit_ridge_or_templates(values, examples.targets, examples.groups, self.random_state)
-        held_out = (tuned.head.inverse_temperature or 1.0) * tuned.held_out
+        held_out = tuned.decision_values
         if self._held_out is None or loss(held_out, examples.targets) < loss(
             self._held_out, examples.targets
         ):

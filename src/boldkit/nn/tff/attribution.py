@@ -14,7 +14,7 @@ from boldkit.nn.tff.inputs import Windows
 from boldkit.nn.tff.maps import MapModel
 from boldkit.nn.tff.network import Masker
 from boldkit.progress import track
-from boldkit.study import Scan, Study
+from boldkit.study import Scan, Study, one_per_run
 from boldkit.study.scaling import standardised
 from boldkit.training import Runtime
 
@@ -109,7 +109,7 @@ def _measures(masker: Masker, scan: Scan, seeds: np.ndarray) -> np.ndarray:
 
 
 def usual_anatomy(masker: Masker, scans: Sequence[Scan]) -> np.ndarray:
-    stored = {scan.folder: scan for scan in scans}.values()
+    stored = one_per_run(scans)
     return np.asarray(sum(masker.mean_image(scan) for scan in stored) / len(stored), np.float32)
 
 

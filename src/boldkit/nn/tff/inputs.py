@@ -12,7 +12,7 @@ from torch import Tensor
 
 from boldkit.geometry import Attribution, Volume
 from boldkit.storable import storable
-from boldkit.study import Scan
+from boldkit.study import Scan, one_per_run
 
 INTENSITY_QUANTILE = 0.8
 LARGEST_AMPLITUDE = 4.0
@@ -93,7 +93,7 @@ class VolumeMasker:
         cls, scans: Sequence[Scan], space: Volume, size: tuple[int, ...], unit: float = 0.0
     ) -> "VolumeMasker":
         corner = space.indices.min(axis=0) - (np.array(size) - extent_of(space)) // 2
-        stored = {scan.folder: scan for scan in scans}.values()
+        stored = one_per_run(scans)
         deviations = (space.view(scan).std for scan in stored)
         usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
         return cls(space, tuple(corner.tolist()), size, np.maximum(usual, 1e-3, dtype=np.float32), unit)

@@ -15,7 +15,7 @@ from boldkit.geometry import Attribution, Geometry
 from boldkit.geometry.frames import Frames
 from boldkit.nn.tff.inputs import LARGEST_AMPLITUDE, Packed, Window, Windows, median_deviation
 from boldkit.storable import storable
-from boldkit.study import Scan
+from boldkit.study import Scan, one_per_run
 
 MOST_CELLS = 4_000
 
@@ -37,7 +37,7 @@ class PooledMasker:
     def learn(cls, scans: Sequence[Scan], space: Geometry, unit: float = 0.0) -> "PooledMasker":
         cell_of = space.patches(MOST_CELLS, scans)
         masker = cls(space, cell_of, np.zeros(cell_of.max() + 1, np.float32), unit)
-        stored = {scan.folder: scan for scan in scans}.values()
+        stored = one_per_run(scans)
         deviations = (masker._frames.deviation(scan) for scan in stored)
         usual = sum(std / median_deviation(std) for std in deviations) / len(stored)
         masker.usual_deviation[:] = np.maximum(usual, 1e-3)
