@@ -1,11 +1,13 @@
 """The default preset finds each kind of effect without being told which is there."""
 
+import nibabel as nib
 import numpy as np
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
 import boldkit
 from boldkit.files import read_json
+from boldkit.loading import as_study
 from boldkit.sampling import labelled
 from boldkit.simulate.person import CENTRES_MM
 
@@ -79,3 +81,11 @@ def test_real_objects_are_told_apart_in_unseen_runs(real_data, tmp_path):
     y, runs = np.asarray(samples.y), np.unique([scan.name for scan in samples.study], return_inverse=True)[1]
     model = boldkit.TFFClassifier(stage2_epochs=2, epochs=2).fit(samples.study[runs < 9], y[runs < 9])
     assert model.score(samples.study[runs >= 9], y[runs >= 9]) > 0.45  # chance is 0.125
+
+
+def test_gains_that_saw_the_labels_do_not_flatter_the_held_out_outputs():
+    maps, y = np.random.default_rng(0).normal(size=(160, 10, 10, 10)), np.arange(160) % 2
+    study = as_study([nib.Nifti1Image(one.astype("f"), np.diag([8.0, 8, 8, 1])) for one in maps])
+    model = boldkit.TFFClassifier(focus=2, epochs=0, stage1_epochs=0, stage2_epochs=0, validation_share=0)
+    assert np.mean(model.fit_held_out(study[:60], y[:60]).argmax(axis=1) == y[:60]) < 0.7
+    assert np.abs(model.predict_proba(study[60:]) - 0.5).mean() < 0.15

@@ -7,7 +7,7 @@ from sklearn.base import TransformerMixin
 from boldkit.errors import InputError
 from boldkit.models.tff.base import TFFBase
 from boldkit.models.tff.settings import geometry_of, resolve
-from boldkit.nn.tff.head_start import settle_products
+from boldkit.nn.tff.inference import settle_products
 from boldkit.nn.tff.network import Embedder
 from boldkit.sampling.cutting import unlabelled
 from boldkit.study import Study

@@ -4,7 +4,7 @@ A small study cannot teach a head from zero before the backbone has memorised it
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,6 @@ from boldkit.linear.screening import explained_shares
 from boldkit.linear.tangent_space import shrunk, whitener
 from boldkit.linear.templates import fit_ridge_or_templates
 from boldkit.linear.tuning import choose, is_clearly_better
-from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.examples import Examples
 from boldkit.nn.tff.heads import Predictor
 from boldkit.nn.tff.inference import in_batches
@@ -30,7 +29,7 @@ from boldkit.nn.tff.principal import whiten_time
 from boldkit.nn.tff.readouts import Readout
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.dependence import tuning_units
-from boldkit.sampling.holdout import inner_splits
+from boldkit.sampling.holdout import Split, inner_splits
 from boldkit.study import Scan, windows
 
 FOCUSES = (0.0, 1.0, 2.0)
@@ -42,7 +41,6 @@ _MOST_REGIONS, _SCANS_TO_WHITEN = 512, 200
 _DAMPING = 3.0
 # Pre-training's changes to a series serve its own objective, so they start small beside the connectome.
 _TRANSFORMER_SHARE = 0.1
-_FRAMES_TO_SETTLE = 20_000
 # CLS holds anatomy at this many times its log odds, so that the layers' own changes are small beside it.
 _ANATOMY_SCALE = 8.0
 
@@ -135,24 +133,19 @@ class HeadStart:
         if len(readouts) * len(focuses) == 1:
             return replace(settings, readout=readouts[0], focus=focuses[0])
         some = self.examples.at(self.examples.thinned(_SAMPLES_TO_CHOOSE))
-        groups, responses = tuning_units(some.scans), self._responses(some.scans)
-        splits = inner_splits(some.targets, groups, self.seed)
+        splits = inner_splits(some.targets, tuning_units(some.scans), self.seed)
+        responses = self._responses(some.scans)
         modules = [Readout(replace(settings, readout=kind)) for kind in readouts]
         outputs: dict[tuple[str, float], list[np.ndarray]] = {
             (kind, focus): [] for focus in focuses for kind in readouts
         }
-        gain = self._gain().clone()
         for focus in focuses:
-            features: list[np.ndarray] = []
-            for train, held in splits:
-                if focus or not features:
-                    self._gain().copy_(gain * self._focused(responses[train], some.targets[train], focus))
-                    features = self._features(network, modules, some.scans, settings)
-                inner = groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
+            for train, held, groups, features in self._by_split(
+                network, modules, some, responses, splits, settings, focus
+            ):
                 for kind, values in zip(readouts, features, strict=True):
-                    head = fit_ridge(values[train], some.targets[train], inner).head
+                    head = fit_ridge(values[train], some.targets[train], groups).head
                     outputs[kind, focus].append(head.outputs(values[held]))
-        self._gain().copy_(gain)
         (readout, focus), factor, focused = choose(outputs, splits, some.targets)
         # Focusing throws most of the brain away, and the best of several noisy scores is seldom the best.
         _, plain_factor, plain = choose({0: outputs[readout, focuses[0]]}, splits, some.targets)
@@ -160,20 +153,61 @@ class HeadStart:
             focus = focuses[0]
         return replace(settings, readout=readout, focus=focus)
 
+    def _by_split(
+        self,
+        network: Embedder,
+        readouts: list[Readout],
+        some: Examples,
+        responses: np.ndarray,
+        splits: Sequence[Split],
+        settings: TFFSettings,
+        focus: float,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, list[np.ndarray]]]:
+        """Each split, its training groups, and all features under gains that saw only its training labels."""
+        groups, gain = tuning_units(some.scans), self._gain().clone()
+        features: list[np.ndarray] = []
+        for train, held in splits:
+            if focus or not features:
+                self._gain().mul_(self._focused(responses[train], some.targets[train], focus))
+                features = self._features(network, readouts, some.scans, settings)
+                self._gain().copy_(gain)
+            yield (
+                train,
+                held,
+                groups[train] if len(set(groups[train])) > 1 else np.arange(len(train)),
+                features,
+            )
+
+    def _focused_held_out(
+        self, network: Predictor, some: Examples, responses: np.ndarray, settings: TFFSettings
+    ) -> tuple[float, np.ndarray]:
+        """A head's own cross-validation flatters it, once the gains have seen the labels that it leaves out.
+
+        Returns the factor that undoes its excess of confidence, and fair held-out outputs.
+        """
+        splits, outputs = inner_splits(some.targets, tuning_units(some.scans), self.seed), []
+        for train, held, groups, (values,) in self._by_split(
+            network, [network.readout], some, responses, splits, settings, settings.focus
+        ):
+            head = fit_ridge_or_templates(values[train], some.targets[train], groups, self.seed).head
+            outputs.append(head.scale * head.outputs(values[held]))
+        _, factor, held_out = choose({"focused": outputs}, splits, some.targets)
+        return factor or 1.0, (factor or 1.0) * held_out
+
     @torch.no_grad()
     def fit(self, network: Predictor, settings: TFFSettings) -> np.ndarray:
         """Set the head of a network that has this backbone, and return its held-out outputs."""
         assert isinstance(network.head, nn.Linear)
         examples, readout = self.examples, network.readout.to(self.device)
         self.backbone.to(self.device).eval()
-        if settings.focus:
-            self._gain().mul_(
-                self._focused(self._responses(examples.scans), examples.targets, settings.focus)
-            )
         if self._products:
             readout.load_state_dict(self._products.readout.state_dict())
         most = min(MOST_SAMPLES, _MOST_VALUES // readout.size) if self._products else _MOST_ROWS
         some = examples.at(used := examples.thinned(most))
+        if settings.focus:
+            responses = self._responses(some.scans)
+            factor, fair = self._focused_held_out(network, some, responses, settings)
+            self._gain().mul_(self._focused(responses, some.targets, settings.focus))
         (features,) = self._features(network, [readout], some.scans, settings)
         if self._products:
             ridge = fit_blocks(features, readout.blocks, some.targets, some.groups, some.offsets)
@@ -182,7 +216,9 @@ class HeadStart:
         else:
             tuned = fit_ridge_or_templates(features, some.targets, tuning_units(some.scans), self.seed)
             weights, intercept = tuned.head.as_layer()
-            held_out, offsets = (tuned.head.inverse_temperature or 1.0) * tuned.held_out, 0 * examples.offsets
+            held_out, offsets = tuned.decision_values, 0 * examples.offsets
+            if settings.focus:
+                weights, intercept, held_out = factor * weights, factor * intercept, fair
         outputs = np.zeros(examples.offsets.shape)
         outputs[used] = held_out
         rest = np.setdiff1d(np.arange(len(outputs)), used)
@@ -245,20 +281,3 @@ class HeadStart:
                 total.index_add_(0, owners[done : done + len(tokens)], values)
             done += len(tokens)
         return [total.div_(counts[:, None]).numpy() for total in sums]
-
-
-@torch.no_grad()
-def settle_products(
-    readout: Readout,
-    backbone: Backbone,
-    masker: Masker,
-    scans: Sequence[Scan],
-    device: torch.device,
-    seed: int,
-) -> None:
-    spans = spread_windows(scans, window := readout.settings.window, _FRAMES_TO_SETTLE // window, seed)
-    series = [
-        backbone.transformer.in_time(backbone.forward_features(batch)[:, 1:])[batch.valid]
-        for batch in in_batches(backbone, masker, spans, device)
-    ]
-    readout.settle(torch.cat(series))

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from boldkit.nn.sampling import spread_windows
 from boldkit.nn.tff.inputs import Window, Windows
-from boldkit.nn.tff.network import Embedder, FrameEncoder, Masker
+from boldkit.nn.tff.network import Backbone, Embedder, FrameEncoder, Masker
+from boldkit.nn.tff.readouts import Readout
 from boldkit.nn.tff.settings import EncoderSettings
 from boldkit.storable import storable
 from boldkit.study import Scan, windows
@@ -18,7 +20,7 @@ from boldkit.training import Runtime, load_weights, on_device, seeded
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
-_WINDOWS_AT_ONCE = 64
+_WINDOWS_AT_ONCE, _FRAMES_TO_SETTLE = 64, 20_000
 _MIN_FRAMES_READ, _FRAMES_AT_ONCE = 16, 2048
 
 
@@ -90,3 +92,20 @@ def in_batches(
     step = max(frames // max(stop - start for _, start, stop in spans), 1)
     parts = [spans[first : first + step] for first in range(0, len(spans), step)]
     return map(masker.unpack, on_device(masker.read, parts, device))
+
+
+@torch.no_grad()
+def settle_products(
+    readout: Readout,
+    backbone: Backbone,
+    masker: Masker,
+    scans: Sequence[Scan],
+    device: torch.device,
+    seed: int,
+) -> None:
+    spans = spread_windows(scans, window := readout.settings.window, _FRAMES_TO_SETTLE // window, seed)
+    series = [
+        backbone.transformer.in_time(backbone.forward_features(batch)[:, 1:])[batch.valid]
+        for batch in in_batches(backbone, masker, spans, device)
+    ]
+    readout.settle(torch.cat(series))
