@@ -116,3 +116,11 @@ def test_a_stored_evaluation_is_drawn_again_and_goes_on_a_card(tmp_path):
     boldkit.export(bundle, tmp_path / "shared", scores=stored)
     auc = pd.read_csv(stored / "scores.tsv", sep="\t").query("metric == 'auc'")["value"].item()
     assert f"| {auc:.2f}" in (tmp_path / "shared/README.md").read_text()
+
+
+def test_loading_other_scans_does_not_replace_a_released_study(tiny_manifest, tmp_path):
+    folder = shutil.copytree(STORED / "0.1.0/study", tmp_path / "study")
+    before = (folder / "study.json").read_bytes()
+    with pytest.raises(boldkit.InputError, match="prepared with other settings"):
+        boldkit.load_study(tiny_manifest, out=folder)
+    assert (folder / "study.json").read_bytes() == before

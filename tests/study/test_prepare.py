@@ -69,6 +69,16 @@ def test_a_prepared_study_refuses_another_preparation_but_not_a_models(data, tmp
     assert load_study(data, like=preparation, voxel_size=0)[0].preparation == {"detrend": True}
 
 
+def test_loading_replaces_its_own_cache_and_never_a_prepared_study(data, tmp_path):
+    prepare(data, tmp_path / "study")
+    load_study(data, out=tmp_path / "study")
+    with pytest.raises(InputError, match=r"other settings \(participant_label\)"):
+        load_study(data, out=tmp_path / "study", participant_label=["0"])
+    assert len(load_study(tmp_path / "study")) == 3
+    load_study(data, out=tmp_path / "cache")
+    assert len(load_study(data, out=tmp_path / "cache", participant_label=["0"])) == 1
+
+
 def test_other_settings_need_overwrite(data, tmp_path, cli):
     out = tmp_path / "study"
     assert cli("prepare", data, "--out", out).status == 0

@@ -42,7 +42,8 @@ def read_index(folder: Path) -> dict[str, Any]:
     return index
 
 
-def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
+def write_index(folder: Path, survey: Survey, settings: dict[str, Any], is_cache: bool) -> None:
+    """A load with other settings may replace a cache, and no other study."""
     scans = [
         {
             **{name: getattr(found.record, name) for name in _RECORD_FIELDS},
@@ -61,7 +62,7 @@ def write_index(folder: Path, survey: Survey, settings: dict[str, Any]) -> None:
     excluded = [asdict(exclusion) for exclusion in survey.excluded]
     tables = {str(file): content(file) for file in survey.tables if file.is_file()}
     index = {"format": FORMAT, "settings": settings, "scans": scans, "excluded": excluded, "tables": tables}
-    index["roles"] = survey.listing.records[0].roles
+    index |= {"roles": survey.listing.records[0].roles, "cache": is_cache}
     if mesh := survey.listing.records[0].mesh:
         write_array(folder / _MESH, mesh.points)
         index["mesh"] = mesh.n_left

@@ -47,6 +47,7 @@ def load_study(data: Data, *, out: PathLike | None = None, **options: Any) -> St
         data: A folder of scans, a manifest, or a prepared study. A manifest may be a DataFrame. A list of
             arrays, images or paths takes its `labels` row by row. Several DATA are pooled, as cohorts.
         out: Keeps the prepared scans, and reuses those that it holds. Without it they last until exit.
+            A study that `prepare` made there with other settings is never replaced.
         **options: Which scans: `labels` (tables or their paths), `participant_label` (IDs), `select`
             (as in `{"task": "rest"}`; also of events, and in a loaded study), `space`, `skip_bad`.
             How they are read: `tr`, `mask`, `mesh`, `jobs`.
@@ -86,9 +87,13 @@ def load_if(
         _store(survey, replace(Store.temporary(), regions=regions), request)
     else:
         with _study_folder(out, request) as store:
+            folder = store.folder.parent
+            is_cache = not (folder / INDEX).exists() or read_index(folder).get("cache", False)
+            if not is_cache:
+                _check_same_study(folder, request, "replace it with `boldkit prepare` and --overwrite")
             _store(survey, replace(store, regions=regions), request)
             if regions is None:  # it is no study for other commands
-                write_index(store.folder.parent, survey, request.settings)
+                write_index(folder, survey, request.settings, is_cache)
     return survey.study()
 
 
@@ -184,19 +189,23 @@ def prepare_surveyed(
         folder = store.folder.parent
         if not any(SCAN_FOLDER.fullmatch(scan.name) for scan in store.folder.glob("*")):
             Output(folder, INDEX).reserve([INDEX, "mesh.npy"])  # no study lies here, so they are not its own
-        if (folder / INDEX).exists() and not overwrite:
-            before = read_index(folder).get("settings", {})
-            if changed := [name for name, value in request.settings.items() if before.get(name) != value]:
-                raise InputError(
-                    f"{out} holds a study prepared with other settings ({some(changed)}). "
-                    "Choose another --out, or replace it with --overwrite."
-                )
+        if not overwrite:
+            _check_same_study(folder, request, "replace it with --overwrite")
         survey = surveyed()
         survey.stop_at_errors(request.skip_bad)
         _store(survey, store, request)
-        write_index(folder, survey, request.settings)
+        write_index(folder, survey, request.settings, is_cache=False)
         store.keep_only({scan.folder for scan in survey.usable_scans()})
     return survey.study()
+
+
+def _check_same_study(folder: Path, request: Request, remedy: str) -> None:
+    before = read_index(folder).get("settings", {}) if (folder / INDEX).exists() else request.settings
+    if changed := [name for name, value in request.settings.items() if before.get(name) != value]:
+        raise InputError(
+            f"{folder} holds a study prepared with other settings ({some(changed)}). "
+            f"Choose another --out, or {remedy}."
+        )
 
 
 def as_study(
