@@ -158,6 +158,15 @@ def test_a_bundle_that_borrowed_is_stored_exported_and_knows_both_cohorts(lab, l
         boldkit.evaluate(shared, large[:10])
 
 
+def test_people_whom_a_borrowing_model_was_pre_trained_on_count_as_seen(lab, large, tmp_path):
+    unlabelled, brief = cohort("c", 8, 4), {"width": 16, "stage1_epochs": 0, "stage2_epochs": 0}
+    start = boldkit.TFF(**brief).fit(unlabelled)
+    options = {"init": start, "also_train_on": large[:20], "parameters": {"epochs": 0}}
+    model = boldkit.fit("tff", lab, tmp_path, target="group", **options)
+    with pytest.raises(boldkit.InputError, match="trained on 8 of these"):
+        boldkit.evaluate(model, unlabelled)
+
+
 def test_several_data_are_cohorts_and_sites(tmp_path, cli):
     first, second = (
         boldkit.simulate_study(tmp_path / name, n_people=8, n_frames=20, series=True, seed=seed)

@@ -160,3 +160,18 @@ def test_a_forecast_of_band_passed_series_says_so(recwarn):
     assert not [one for one in recwarn if "band-passed" in str(one.message)]
     with pytest.warns(boldkit.BoldkitWarning, match="4 of 4 scans seem to be band-passed"):
         model.forecast(list(sosfiltfilt(butter(4, [0.04, 0.3], "band", output="sos"), noise, axis=1)))
+
+
+def test_twins_who_share_a_label_count_once_in_a_difference_of_states():
+    y = np.arange(16) // 8
+    series = np.random.default_rng(0).normal(size=(16, 40, 3))
+    series += 10 * (np.arange(40) < 10 + 20 * y[:, None])[..., None]
+
+    def p(families):
+        labels = pd.DataFrame({"participant_id": range(16), "group": y, "family_id": families})
+        study = boldkit.load_study(list(series), labels=labels, tr=2.0)
+        found = boldkit.states(boldkit.HMM(n_states=2).fit(study), study, target="group").differences
+        return found.query("statistic == 'occupancy'")["p"].min()
+
+    assert p(np.arange(16)) < 0.005
+    assert p(np.arange(16) // 2) == pytest.approx(2 / 70, abs=0.015)  # 4 of 8 families, either way round

@@ -10,8 +10,8 @@ import pytest
 import boldkit
 from benchmarks import task_data
 from boldkit import InputError
+from boldkit.models.identity import study_identity
 from boldkit.sampling.trials import trial_patterns
-from boldkit.workflows.identity import study_identity
 
 VISUAL = {"modality": "visual"}
 

@@ -1,7 +1,7 @@
 """Borrowing in a comparison: each model with the borrowed ones, beside its own people alone and theirs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from boldkit.core.supervised import Supervised
 from boldkit.files import digest, write_json
 from boldkit.models.borrowing import Borrowing, predicts_alike
 from boldkit.models.external import External
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.sampling import Samples
 from boldkit.sampling.seen import Seen
 from boldkit.study import Study
@@ -53,7 +54,6 @@ def with_borrowing(
     cohort: Samples | None,
     inits: Sequence[Supervised],
     seen: Seen,
-    identity: Callable[[Any], Any],
     folder: Path,
     threads: int,
 ) -> tuple[list[ComparedModel], list[Lending]]:
@@ -65,13 +65,17 @@ def with_borrowing(
         if model.spec.control or not (cohort or lenders):
             rows.append(model)
             continue
-        are_alike, keys = [predicts_alike(init, lab) for init in lenders], list(map(identity, lenders))
+        are_alike, keys = [predicts_alike(init, lab) for init in lenders], list(map(model_identity, lenders))
         n_inits, people = len(lenders), sum(init.trained_on_[0].n_people for init in lenders)
         if cohort:
             people += len(set(cohort.dependence.people))
-            keys.append(
-                key := digest([__version__, identity(model.estimator), identity(cohort.X), cohort.y.tolist()])
-            )
+            fitted_to = [
+                __version__,
+                model_identity(model.estimator),
+                study_identity(cohort.X),
+                cohort.y.tolist(),
+            ]
+            keys.append(key := digest(fitted_to))
             if isinstance(model.estimator, External):  # which no bundle can hold
                 lenders.append(clone(model.estimator).fit(cohort.X, cohort.y))
             else:

@@ -9,12 +9,14 @@ import pandas as pd
 
 from boldkit.core.states import States
 from boldkit.geometry import Attribution, Geometry
-from boldkit.sampling import clocks
+from boldkit.sampling import Samples, clocks
 from boldkit.sampling.delay import STIMULUS_TIMINGS
 from boldkit.sampling.dependence import people_of
+from boldkit.sampling.shuffling import shuffler_of
 from boldkit.sampling.timeline import as_vectors, stretches
 from boldkit.sampling.trials import frames_of
-from boldkit.scoring.state_tests import against_shifts, agreement, group_differences, locking
+from boldkit.scoring.association import Association, adjusted_p
+from boldkit.scoring.state_tests import PERMUTATIONS, against_shifts, agreement, locking
 from boldkit.study import Scan, Study
 from boldkit.study.timing import Timing
 
@@ -141,8 +143,11 @@ def _shared_block(study: Study, conditions: Sequence[np.ndarray]) -> int:
     return int(np.clip(2 * length, 1, max(frames.max() / 4, 1)))
 
 
-def difference_table(states: States, people: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """`people` has `scan`, `participant_id`, `target` and `family`. A person's scans are averaged."""
+def difference_table(states: States, samples: Samples, seed: int) -> pd.DataFrame:
+    """`samples` are the scans, with a trait as their target. A person's scans are averaged."""
+    dependence, targets = samples.dependence, samples.targets
+    units = dependence.units(targets)
+    people = samples.study.keys.drop(columns="onset").assign(unit=units)
     switches = states.transitions.query("state != next_state")
     parts: dict[str, Any] = {
         "occupancy": states.occupancy.assign(next_state=-1, value=states.occupancy["occupancy"]),
@@ -150,22 +155,20 @@ def difference_table(states: States, people: pd.DataFrame, seed: int) -> pd.Data
         "transition": switches.assign(value=switches["probability"]),
     }
     long = pd.concat(parts, names=["statistic"]).reset_index(0).merge(people)
-    wide = long.pivot_table(
-        "value", ["participant_id", "target", "family"], ["statistic", "state", "next_state"], sort=False
-    )
-    target = wide.index.get_level_values("target").to_numpy()
-    if target.dtype.kind == "f":
-        codes, highest = (
-            target,
-            np.where((target - target.mean()) @ wide.fillna(0).to_numpy() > 0, "high", "low"),
-        )
+    wide = long.pivot_table("value", "unit", ["statistic", "state", "next_state"], sort=False).sort_index()
+    rows, shuffler = np.unique(units, return_index=True)[1], shuffler_of(dependence, np.zeros_like(units))
+    association = Association.of(wide.to_numpy(float, copy=True), np.zeros(len(rows), int))
+    real = association.explained([targets[rows]])[0]
+    null = association.explained([targets[shuffler.order([seed, n])[rows]] for n in range(PERMUTATIONS)])
+    if samples.classes:
+        highest = wide.groupby(samples.y[rows]).mean().idxmax().to_numpy()
     else:
-        codes, highest = pd.factorize(target)[0], wide.groupby("target").mean().idxmax().to_numpy()
-    found = group_differences(
-        wide.fillna(wide.mean()).to_numpy(), codes, wide.index.get_level_values("family").to_numpy(), seed
-    )
+        highest = np.where(association.effects(targets[rows], None).size > 0, "high", "low")
     table = wide.columns.to_frame(index=False).assign(
-        highest_in=highest, **dict(zip(DIFFERENCE_COLUMNS[-3:], found, strict=True))
+        highest_in=highest,
+        explained=real,
+        p=[float(adjusted_p(share, shuffled)) for share, shuffled in zip(real, null.T, strict=True)],
+        p_adjusted=adjusted_p(real, null.max(axis=1)),
     )
     table["next_state"] = table["next_state"].astype("Int64").where(table["next_state"] >= 0)
     return table.sort_values(["p_adjusted", "p"], kind="stable", ignore_index=True)

@@ -44,7 +44,7 @@ class Association:
 
     def effects(self, targets: np.ndarray, positive: int | None) -> Effects:
         """Integer targets are classes."""
-        explained = np.square(self._basis(targets).T @ self.scores).sum(axis=0)
+        explained = self.explained([targets])[0]
         if positive is not None and targets.max() > 1:
             return Effects(explained, explained, np.full_like(explained, np.nan))
         wanted = self._centred((targets if positive is None else targets == positive)[:, None])[:, 0]
@@ -55,21 +55,22 @@ class Association:
         freedom = max(len(targets) - len(set(self.cells)) - 1, 1)
         return Effects(explained, r / length / np.sqrt((1 - r**2).clip(1e-9) / freedom), difference)
 
+    def explained(self, shuffled: Sequence[np.ndarray]) -> np.ndarray:
+        """(shuffles, measures) shares of variance, for each of these targets."""
+        bases = np.array([self._basis(targets).T for targets in shuffled])
+        products = (bases.reshape(-1, len(self.scores)) @ self.scores).reshape(*bases.shape[:2], -1)
+        return np.asarray(np.square(products, out=products).sum(axis=1))
+
     def largest(self, shuffled: Sequence[np.ndarray]) -> np.ndarray:
         """For each of these targets, the most that it explains of any measure."""
-        found, step = (
-            [],
-            max(_VALUES_AT_ONCE // (max(self.scores.shape) * self._basis(shuffled[0]).shape[1]), 1),
-        )
-        for first in range(0, len(shuffled), step):
-            bases = np.array([self._basis(targets).T for targets in shuffled[first : first + step]])
-            products = (bases.reshape(-1, len(self.scores)) @ self.scores).reshape(*bases.shape[:2], -1)
-            found.append(np.square(products, out=products).sum(axis=1).max(axis=1))
-        return np.concatenate(found)
+        step = max(_VALUES_AT_ONCE // (max(self.scores.shape) * self._basis(shuffled[0]).shape[1]), 1)
+        batches = (shuffled[first : first + step] for first in range(0, len(shuffled), step))
+        return np.concatenate([self.explained(batch).max(axis=1) for batch in batches])
 
     def _centred(self, columns: np.ndarray) -> np.ndarray:
-        table = pd.DataFrame(columns, dtype=float)
-        return np.asarray(table - table.groupby(self.cells).transform("mean"))
+        cells = pd.factorize(self.cells)[0]
+        sums = np.column_stack([np.bincount(cells, column) for column in columns.T])
+        return np.asarray(columns - (sums / np.bincount(cells)[:, None])[cells])
 
     def _basis(self, targets: np.ndarray) -> np.ndarray:
         columns = targets[:, None] if targets.dtype.kind == "f" else np.eye(targets.max() + 1)[targets][:, 1:]

@@ -1,38 +1,10 @@
-"""Permutation tests on brain states: between groups of people, and against shifts in time."""
+"""Tests of brain states against shifts in time."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 PERMUTATIONS = 999
-
-
-def group_differences(
-    values: np.ndarray, target: np.ndarray, families: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For (people, statistics): the share of each one's variance that the target explains, its p, and p
-    adjusted by the largest share among all. Whole families of one size trade targets, as do their members.
-    """
-    design = target[:, None] if target.dtype.kind == "f" else np.eye(target.max() + 1)[target][:, 1:]
-    basis, centred = np.linalg.qr(design - design.mean(axis=0))[0], values - values.mean(axis=0)
-    members = [np.flatnonzero(families == family) for family in np.unique(families)]
-    blocks = [
-        np.array([member_rows for member_rows in members if len(member_rows) == size])
-        for size in set(map(len, members))
-    ]
-    rng, order, shares = np.random.default_rng(seed), np.arange(len(target)), []
-    for _ in range(1 + PERMUTATIONS):
-        shares.append(
-            np.square(basis[order].T @ centred).sum(axis=0) / (np.square(centred).sum(axis=0) + 1e-12)
-        )
-        for block in blocks:
-            order[block] = rng.permuted(rng.permutation(block), axis=1)
-    least = shares[0] - 1e-12
-    return (
-        shares[0],
-        np.mean(shares >= least, axis=0),
-        np.mean(np.max(shares, axis=1)[:, None] >= least, axis=0),
-    )
 
 
 def against_shifts(

@@ -19,13 +19,13 @@ from boldkit.files import PathLike, write_array, write_table
 from boldkit.geometry import Atlas
 from boldkit.geometry.atlas import SoftAtlas
 from boldkit.loading import Data, load_study
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.models.specs import OF_REGIONS
 from boldkit.outputs import check_spares, output_folder
 from boldkit.sampling.alignment_scans import with_alignment_scans
 from boldkit.sampling.kinds import are_timed
 from boldkit.study import Study
 from boldkit.text import heading
-from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.recentring import Recentring
 from boldkit.workflows.samples import new_samples
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,31 @@ _NETWORKS = ("tff", "tff-vanilla", "tff-0.1")
 _SHARED_OPTIONS = ("mask", "mesh", "space", "skip_bad", "jobs", "n_regions", "averaged_in")
 
 
-def opened_inits(init: Any) -> list[Estimator]:
+@dataclass(frozen=True)
+class Inits:
+    """The fitted models of --init."""
+
+    models: list[Estimator]
+    start: Estimator | None
+    """The TFF that `tff` starts from."""
+    lenders: list[Supervised]
+    """Those whose predictions the other models borrow."""
+
+    @property
+    def preparation(self) -> dict[str, Any] | None:
+        return self.models[0].preparation_ if self.models else None
+
+    @property
+    def align_on(self) -> str | None:
+        return next(filter(None, (model.align_on_ for model in self.models)), None)
+
+
+def opened_inits(init: Any, models: Sequence[Any]) -> Inits:
+    """For a run of these models."""
     items = [] if init is None else init if isinstance(init, list | tuple) else [init]
-    return [fitted_model(os.fspath(item) if isinstance(item, Path) else item, "init") for item in items]
-
-
-def starts_and_lenders(inits: Sequence[Any], models: Sequence[Any]) -> tuple[Any, list[Supervised]]:
-    """The TFF that `tff` starts from, and the models whose predictions the others borrow."""
+    inits: list[Any] = [
+        fitted_model(os.fspath(item) if isinstance(item, Path) else item, "init") for item in items
+    ]
     kinds = {kind if isinstance(kind, str) else "" for kind in models}
     starts = [init for init in inits if name_of(init) in _NETWORKS and kinds & {*PRETRAINED, *_NETWORKS}]
     lenders = [init for init in inits if init not in starts]
@@ -48,7 +66,7 @@ def starts_and_lenders(inits: Sequence[Any], models: Sequence[Any]) -> tuple[Any
             f"--init is a {name_of(lenders[0])} model, and not a fitted TFF. Give what `boldkit pretrain` "
             "wrote, or borrow it for tangent or best."
         )
-    return next(iter(starts), None), lenders
+    return Inits(inits, next(iter(starts), None), lenders)
 
 
 def borrowed_samples(

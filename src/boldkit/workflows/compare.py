@@ -19,7 +19,6 @@ from boldkit.comparison.runners import Runner, runner
 from boldkit.comparison.summary import SUMMARY
 from boldkit.comparison.within import check_within, plan_within
 from boldkit.confounds.checking import checked_confounds
-from boldkit.core.estimator import Estimator
 from boldkit.core.keeping import check_tensorboard
 from boldkit.errors import InputError
 from boldkit.evaluation.description import positive_class
@@ -36,6 +35,7 @@ from boldkit.models.costs import (
     processes_that_fit,
     refuse_early,
 )
+from boldkit.models.identity import is_tracked
 from boldkit.models.specs import CONTROLS
 from boldkit.outputs import STATE, check_spares, output_folder
 from boldkit.progress import console
@@ -45,11 +45,9 @@ from boldkit.sampling import labelled
 from boldkit.sampling.alignment_scans import AlignOn, spelled, with_alignment_scans
 from boldkit.sampling.provenance import Provenance
 from boldkit.sampling.seen import check_unseen
-from boldkit.study import Study
 from boldkit.workflows.apply import regions_of
-from boldkit.workflows.borrowing import borrowed_samples, opened_inits, starts_and_lenders
+from boldkit.workflows.borrowing import borrowed_samples, opened_inits
 from boldkit.workflows.compare_jobs import check_only_adds, costs_to_come, default_processes, plan_folds
-from boldkit.workflows.identity import is_tracked, model_identity, study_identity
 
 _WRITTEN = ["report.html", *(f"{name}.tsv" for name in TABLES)]
 
@@ -145,10 +143,9 @@ def compare(
     kinds = named_models(models, settings)
     if threads < 1 or (jobs is not None and jobs < 1 and jobs != -1):
         raise InputError(f"--jobs is {jobs} and --threads is {threads}. Each must be 1 or more.")
-    inits = opened_inits(init)
-    start, lenders = starts_and_lenders(inits, [kind for kind in kinds.values() if kind not in CONTROLS])
-    align_on = align_on or next(filter(None, (model.align_on_ for model in inits)), None)
-    if within and (lenders or also_train_on is not None):
+    inits = opened_inits(init, [kind for kind in kinds.values() if kind not in CONTROLS])
+    align_on = align_on or inits.align_on
+    if within and (inits.lenders or also_train_on is not None):
         raise InputError("--within fits each person alone, so nothing is borrowed. Drop one of the two.")
     atlas = None if atlas is None else Atlas.read(atlas)
     shared = {
@@ -167,19 +164,18 @@ def compare(
         )
         maps = [f"maps/{name}/{file}" for name in kinds for file in FILES if explain]
         output = stack.enter_context(output_folder(folder, SUMMARY, overwrite, [*written, *maps]))
-        like = inits[0].preparation_ if inits else None
         registered = {kind: settings.get(name, {}) for name, kind in kinds.items() if is_registered(kind)}
         early = partial(refuse_early, models=registered, atlas=atlas, local=not scheduler)
         keys = {key for given in settings.values() for key in given}
         readers = [kind for kind in kinds.values() if kind not in CONTROLS]
-        reads_voxels = explain or align_on or inits or "atlas" in keys
+        reads_voxels = explain or align_on or inits.models or "atlas" in keys
         adjusts = adjust or harmonize or keys & {"adjust", "harmonize"}
         regions = regions_of(atlas, [] if reads_voxels else readers, adjusts)
         study = load_if(
             early,
             data,
             out=output.scratch / "study",
-            like=like,
+            like=inits.preparation,
             jobs=jobs or 1,
             other_people=other_people,
             **regions | study_options,
@@ -203,11 +199,11 @@ def compare(
             confounds=confounds,
             covariates=covariates,
             is_here=not scheduler,
-            pretraining={"init": start, "same_stimulus": same_stimulus},
+            pretraining={"init": inits.start, "same_stimulus": same_stimulus},
             allow_seen=allow_seen,
             other_people=other_people,
         )
-        records = [record for lender in lenders for record in lender.trained_on_]
+        records = [record for lender in inits.lenders for record in lender.trained_on_]
         seen = check_unseen(records, protocol.samples, "The model of --init", allow_seen, other_people)
         cohort = None
         if also_train_on is not None:
@@ -223,10 +219,10 @@ def compare(
             )
             record, subject = Provenance.of(cohort.X, cohort.y), "A model of --also-train-on"
             seen = seen.joined(check_unseen([record], protocol.samples, subject, allow_seen, True))
-        for lender in lenders:  # meet now what every fold would meet later
+        for lender in inits.lenders:  # meet now what every fold would meet later
             lender.decision_values(protocol.study[:3])
         lineup, lending = with_borrowing(
-            lineup, protocol.samples, cohort, lenders, seen, _identity, folder / STATE / "jobs", threads
+            lineup, protocol.samples, cohort, inits.lenders, seen, folder / STATE / "jobs", threads
         )
         removed = {model.name: model.estimator.confounds_in(protocol.study) for model in lineup}
         removed |= {model.name: confounds for model in lineup if model.spec.control and confounds.columns}
@@ -272,10 +268,6 @@ def compare(
                 tables.write(stage)
                 write_comparison_report(stage)
     return Comparison(**vars(tables), summary=summary)
-
-
-def _identity(part: Estimator | Study) -> Any:
-    return study_identity(part) if isinstance(part, Study) else model_identity(part)
 
 
 def _run(run: Runner, jobs: Sequence[Job]) -> dict[Job, str]:

@@ -21,8 +21,8 @@ from boldkit.models.costs import (
     cost_of,
     is_accelerated,
 )
+from boldkit.models.identity import mesh_key, model_identity
 from boldkit.outputs import STATE
-from boldkit.workflows.identity import mesh_key, model_identity
 
 
 def plan_folds(

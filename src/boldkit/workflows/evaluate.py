@@ -19,6 +19,7 @@ from boldkit.evaluation.description import cohort_table, positive_class, stimulu
 from boldkit.evaluation.subgroups import subgroup_columns, subgroup_table
 from boldkit.files import PathLike, records, write_json, write_table
 from boldkit.loading import Data
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.outputs import Output, output_folder
 from boldkit.report.evaluation import EVALUATION, FORMAT_VERSION, write_evaluation_report
 from boldkit.sampling import Samples, labelled
@@ -29,7 +30,6 @@ from boldkit.scoring.tables import Scored, score_tables
 from boldkit.study import Study
 from boldkit.text import heading, some
 from boldkit.workflows.apply import opened, prediction_table, recentring, scans_for
-from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.recentring import Recentring
 from boldkit.workflows.samples import lag_of
 

@@ -23,6 +23,7 @@ from boldkit.files import PathLike, digest, records, write_table
 from boldkit.geometry import Atlas, Attribution
 from boldkit.loading import Data
 from boldkit.models.borrowing import Borrowing
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.outputs import output_folder
 from boldkit.report.explanation import write_explanation_report
 from boldkit.sampling import Samples, sample_kind
@@ -30,7 +31,6 @@ from boldkit.scoring.folds import combined
 from boldkit.scoring.tables import Scored
 from boldkit.study import Study
 from boldkit.workflows.apply import opened, scans_for
-from boldkit.workflows.identity import model_identity, study_identity
 from boldkit.workflows.samples import new_samples
 
 _REPORT = "report.html"

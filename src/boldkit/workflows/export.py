@@ -14,12 +14,12 @@ from boldkit.core.supervised import Supervised
 from boldkit.errors import InputError, warn
 from boldkit.files import PathLike, write_bytes
 from boldkit.models.borrowing import Borrowing
+from boldkit.models.identity import model_identity
 from boldkit.outputs import output_folder
 from boldkit.report.card import CARD, model_card
 from boldkit.report.evaluation import EVALUATION, read_evaluation
 from boldkit.text import heading, some
 from boldkit.workflows.apply import fitted_model
-from boldkit.workflows.identity import model_identity
 
 
 def export(

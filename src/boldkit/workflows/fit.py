@@ -29,6 +29,7 @@ from boldkit.loading import Data
 from boldkit.loading.studies import load_if
 from boldkit.models.borrowing import Borrowing, predicts_alike
 from boldkit.models.costs import Size, announce, cost_of, refuse_early
+from boldkit.models.identity import is_tracked, model_identity, study_identity
 from boldkit.outputs import Output, output_folder
 from boldkit.progress import console
 from boldkit.report.bundle import write_bundle_report
@@ -38,8 +39,7 @@ from boldkit.sampling.profile import profile_of
 from boldkit.study import Study
 from boldkit.text import counted, some
 from boldkit.workflows.apply import regions_of
-from boldkit.workflows.borrowing import borrowed_samples, opened_inits, starts_and_lenders
-from boldkit.workflows.identity import is_tracked, model_identity, study_identity
+from boldkit.workflows.borrowing import borrowed_samples, opened_inits
 
 _TABLES = (
     "cohort",
@@ -101,11 +101,9 @@ def fit(
     check_tensorboard(tensorboard)
     parameters = dict(parameters or {})
     parameters |= {"same_stimulus": same_stimulus} if same_stimulus else {}
-    inits = opened_inits(parameters.pop("init", None) if init is None else init)
-    start, lenders = starts_and_lenders(inits, [model])
-    parameters |= {"init": start} if start else {}
-    like = inits[0].preparation_ if inits else None
-    align_on = spelled(align_on) or next(filter(None, (model.align_on_ for model in inits)), None)
+    inits = opened_inits(parameters.pop("init", None) if init is None else init, [model])
+    parameters |= {"init": inits.start} if inits.start else {}
+    align_on, lenders = spelled(align_on) or inits.align_on, inits.lenders
     _check_early(
         model,
         target,
@@ -126,14 +124,14 @@ def fit(
     with output_folder(*place, _WRITTEN) if writes else nullcontext(Output(*place, writes=False)) as output:
         atlas = parameters.get("atlas")
         adjusts = adjust or harmonize or parameters.get("adjust") or parameters.get("harmonize")
-        regions = regions_of(atlas, [] if align_on or inits else [model], adjusts)
+        regions = regions_of(atlas, [] if align_on or inits.models else [model], adjusts)
         study = load_if(
             partial(
                 refuse_early, models={model: parameters}, atlas=None if atlas is None else Atlas.read(atlas)
             ),
             data,
             out=output.scratch / "study" if writes else None,
-            like=like,
+            like=inits.preparation,
             other_people=other_people,
             **regions | study_options,
         )

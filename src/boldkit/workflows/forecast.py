@@ -12,11 +12,11 @@ from boldkit.files import PathLike, write_table
 from boldkit.geometry.map_files import ENDINGS, write_map
 from boldkit.loading import Data
 from boldkit.models.factors import DMFA, Forecast
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.outputs import output_folder
 from boldkit.report.forecast import write_forecast_report
 from boldkit.study import Study
 from boldkit.workflows.apply import opened, scans_for
-from boldkit.workflows.identity import model_identity, study_identity
 
 _WRITTEN = ["report.html", "scans.tsv", "summary.tsv"]
 

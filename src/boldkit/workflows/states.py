@@ -22,14 +22,14 @@ from boldkit.files import PathLike, write_array, write_table
 from boldkit.geometry.map_files import ENDINGS, write_map
 from boldkit.geometry.spaces import stacked
 from boldkit.loading import Data
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.outputs import Output, output_folder
 from boldkit.readers.selection import find_column
 from boldkit.report.states import write_states_report
-from boldkit.sampling import find_samples, labelled
+from boldkit.sampling import Samples, find_samples, labelled
 from boldkit.study import Study
 from boldkit.text import columns_of, heading, number
 from boldkit.workflows.apply import opened, scans_for
-from boldkit.workflows.identity import model_identity, study_identity
 
 _MARKER = "states.tsv"
 _MOST_NUMBERED_GROUPS = 4
@@ -110,7 +110,7 @@ def states(
     return results
 
 
-def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
+def _people(study: Study, target: str, groups: str | None) -> Samples:
     column = f"participants.{target.removeprefix('participants.')}"
     study = Study(replace(scan, events=()) for scan in study)
     samples = find_samples(study, column)
@@ -125,9 +125,7 @@ def _people(study: Study, target: str, groups: str | None) -> pd.DataFrame:
         raise InputError(
             f"{target} differs between a person's scans, and groups are of people. Choose another."
         )
-    return samples.study.keys.drop(columns="onset").assign(
-        target=samples.y, family=samples.grouped(groups).groups
-    )
+    return samples.grouped(groups)
 
 
 def _write(

@@ -17,6 +17,7 @@ from boldkit.files import PathLike, read_json, write_json, write_table
 from boldkit.loading import Data, load_study
 from boldkit.models.factors import DMFA
 from boldkit.models.factors.base import FactorModel
+from boldkit.models.identity import model_identity, study_identity
 from boldkit.models.specs import SPECS
 from boldkit.outputs import output_folder
 from boldkit.parameters import Count, Natural, Share, check_parameters
@@ -25,7 +26,6 @@ from boldkit.report.sweep import write_sweep_report
 from boldkit.sampling.holdout import hold_out
 from boldkit.study import Study
 from boldkit.training import resumable
-from boldkit.workflows.identity import model_identity, study_identity
 
 _CHOSEN_BY = "state_log_likelihood"
 FACTOR_MODELS = [spec.name for spec in SPECS if not any(spec.tasks)]

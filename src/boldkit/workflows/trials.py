@@ -19,6 +19,7 @@ from boldkit.geometry.map_files import write_map
 from boldkit.geometry.spaces import own_space
 from boldkit.identifiers import bare
 from boldkit.loading import Data, load_study
+from boldkit.models.identity import study_identity
 from boldkit.outputs import output_folder
 from boldkit.progress import track
 from boldkit.readers.manifest import COMPANION_COLUMNS
@@ -30,7 +31,6 @@ from boldkit.sampling.response import USUAL_PEAK, TrialModel
 from boldkit.sampling.trials import USUAL_TIMING, trial_patterns
 from boldkit.study import Scan, Study
 from boldkit.study.grid import Grid
-from boldkit.workflows.identity import study_identity
 
 MANIFEST = "manifest.tsv"
 _EARLIEST_PEAK, _LATEST_PEAK = 1.0, 15.0
