@@ -49,6 +49,9 @@ def test_a_planted_edge_is_significant_and_no_other_and_networks_are_summed(tmp_
     assert np.flatnonzero(found.p_adjusted.get_fdata() < 0.051).tolist() == [0, 1]
     assert "goes with the connectivity of 1 of 435 edges" in (out / "report.html").read_text()
     assert (out / "figures/significant-map-tangent.svg").exists()
+    atlas = {"atlas": tmp_path / "atlas.nii.gz"}
+    boldkit.fit("tangent", study, tmp_path / "model", target="group", parameters=atlas)
+    assert list(boldkit.load(tmp_path / "model").get_atlas().networks.values()) == table["network"]
 
 
 def test_planted_voxels_are_significant_unless_a_covariate_explains_them():

@@ -48,7 +48,7 @@ class Atlas:
     """On a surface, each labelled location's number among CIFTI's structures."""
     in_template: bool = field(default=False, metadata={"stored": False})
     """Whether its name says that it is a template's, and so fits nobody's own space."""
-    networks: dict[int, str] = field(default_factory=dict, metadata={"stored": False})
+    networks: dict[int, str] = field(default_factory=dict)
     """By label, where its table has them."""
 
     @classmethod

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from boldkit.explaining.views import surface_views
 from boldkit.geometry import Atlas
 from boldkit.geometry.surface import Surface
 from boldkit.report.page import Picture, figure_style
+from boldkit.report.surface_views import surface_views
 from boldkit.study import Grid
 
 EDGES_SHOWN = 20
@@ -102,10 +102,10 @@ def _on_surface(maps: Mapping[str, Any], name: str, caption: str, is_thresholded
         if not (views := surface_views(space, values if is_thresholded else values / peak)):
             return []
         limit = peak if is_thresholded else 1
-        for axes, view in zip(row, views, strict=True):
-            drawn = axes.imshow(view["rows"], "coolwarm", vmin=-limit, vmax=limit, origin="lower")
+        for axes, (side, view) in zip(row, views.items(), strict=True):
+            drawn = axes.imshow(view, "coolwarm", vmin=-limit, vmax=limit, origin="lower")
             axes.set_axis_off()
-            axes.text(0.5, -0.04, view["title"], transform=axes.transAxes, ha="center", va="top", size=7)
+            axes.text(0.5, -0.04, side, transform=axes.transAxes, ha="center", va="top", size=7)
         row[0].set_title(title, loc="left", weight="bold")
     figure.colorbar(drawn, ax=figure.axes, shrink=0.7, label="" if is_thresholded else "share of the peak")
     return [Picture.of(figure, caption, name)]

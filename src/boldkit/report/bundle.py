@@ -47,18 +47,21 @@ def _sections(model: Estimator, summary: FitSummary) -> list[Section]:
         sections.append(Section("Settings tried", [note], tables=[pd.DataFrame(summary.search)]))
     settings = {"preset": model.preset, "seed": model.random_state, **summary.settings}
     tables = [_listing("setting", settings), _listing("preparation", model.preparation_)]
-    record = model.trained_on_[0]
     methods = (
-        f"We fitted {described(summary.name)} to {counted(len(record.scans), 'scan')} of "
-        f"{people(record.n_people)} with boldkit {__version__}, with the settings above. "
+        f"We fitted {described(summary.name)} to {_trained_on(model)} with boldkit {__version__}, with the "
+        "settings above. "
         f"{prepared(model.preparation_) if model.repetition_times_ else ''}"
     )
     return [*sections, Section("Settings", tables=tables), Section("Methods", [methods])]
 
 
-def lead(model: Estimator, summary: FitSummary) -> list[str]:
+def _trained_on(model: Estimator) -> str:
     record = model.trained_on_[0]
-    whom = f"{counted(len(record.scans), 'scan')} of {people(record.n_people)}"
+    return f"{counted(len(record.scans), 'scan')} of {people(record.n_people)}"
+
+
+def lead(model: Estimator, summary: FitSummary) -> list[str]:
+    whom = _trained_on(model)
     if not isinstance(model, Supervised):
         return [f"This {summary.name} model was fitted without labels to {whom}."]
     target = model.target_.get("heading", model.target_["column"]) if model.target_ else "its target"

@@ -54,15 +54,9 @@ def model_pictures(
         pictures += map_pictures(maps, slices, f"signed-map-{name}", caption)
     if _can_draw_edges(found):
         edges = found.signed[shown[0]].edges if len(shown) == 1 else None
-        meaning = (
-            f" Red edges are stronger, and blue weaker, with “{shown[0]}”." * (edges is not None)
-            if shown
-            else ""
-        )
-        drawn, caption = (
-            found.edges if edges is None else edges,
-            f"The {EDGES_SHOWN} strongest edges.{meaning}",
-        )
+        drawn, caption = found.edges, f"The {EDGES_SHOWN} strongest edges."
+        if edges is not None:
+            drawn, caption = edges, f"{caption} Red edges are stronger, and blue weaker, with “{shown[0]}”."
         pictures.append(connectomes({name: drawn}, found.regions, f"edges-{name}", caption))
     return pictures
 
@@ -71,10 +65,7 @@ def tested_pictures(
     name: str, found: Any, slices: Slices, test: Mapping[str, Any], effect: str
 ) -> list[Picture]:
     """Only the places that are significant over the whole map. Edges come first where there are any."""
-    pictures, measures = (
-        [],
-        listed(sorted({key for level in test.values() for key in level["significant"]}) or [""], "or"),
-    )
+    pictures = []
     if (
         _can_draw_edges(found)
         and "p_adjusted" in (edges := found.edges)
@@ -89,6 +80,8 @@ def tested_pictures(
             connectomes({"connectivity": edges}, found.regions, f"significant-edges-{name}", caption)
         )
     if (image := _significant(found)) is not None:
+        names = sorted({key for level in test.values() for key in level["significant"]})
+        measures = listed(names or [""], "or")
         caption = f"Where the {measures} has a corrected p of {LEVEL} or less. Colours are {effect}."
         pictures += map_pictures({measures: image}, slices, f"significant-map-{name}", caption, True)
     return pictures

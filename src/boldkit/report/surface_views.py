@@ -1,7 +1,5 @@
 """Projecting values on a cortical surface to flat side views of each hemisphere, for figures."""
 
-from typing import Any
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -10,13 +8,13 @@ from boldkit.geometry.surface import Surface
 _PIXELS_ACROSS, _CANDIDATES = 110, 12
 
 
-def surface_views(space: Surface, values: np.ndarray) -> list[dict[str, Any]]:
-    """Each hemisphere from outside and from inside, with NaN beside it. Empty without a mesh."""
+def surface_views(space: Surface, values: np.ndarray) -> dict[str, np.ndarray]:
+    """By title, each hemisphere from outside and from inside, with NaN beside it. Empty without a mesh."""
     if (mesh := space.grid.mesh) is None:
-        return []
+        return {}
     whole = np.zeros(space.grid.shape)
     whole[space.voxels] = values
-    views = []
+    views = {}
     for side, vertices in enumerate(np.split(np.arange(space.grid.n_vertices), [mesh.n_left])):
         depth, plane = mesh.points[2, vertices, 0], mesh.points[2, vertices, 1:]
         step, tree = np.ptp(plane[:, 0]) / _PIXELS_ACROSS, KDTree(plane)
@@ -35,7 +33,5 @@ def surface_views(space: Surface, values: np.ndarray) -> list[dict[str, Any]]:
                 np.nan,
             )
             title = f"{('left', 'right')[side]}, {'lateral' if is_outer else 'medial'}"
-            views.append(
-                {"title": title, "aspect": 1.0, "rows": rows[:, :: 1 if is_outer == bool(side) else -1]}
-            )
+            views[title] = rows[:, :: 1 if is_outer == bool(side) else -1]
     return views
