@@ -17,17 +17,37 @@ gc.set_threshold(50_000)  # as the command line does
 
 @pytest.fixture(scope="module", autouse=True)
 def draft_pictures(request):
-    """Every figure is drawn, but laid out only in marked modules: that costs more than most fits here."""
+    """Every figure is drawn once, small and without ticks. Marked modules draw it in full, and as SVG."""
     save = Figure.savefig
 
     def draft(figure, file, **options):
+        figure = Figure() if options.get("format") == "svg" else figure
         figure.set_layout_engine("none")
+        for axes in figure.axes:
+            axes.set_axis_off()
         save(figure, file, **options | {"bbox_inches": None, "dpi": 40})
 
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("finished_pictures"):
             patch.setattr(Figure, "savefig", draft)
             patch.setattr("boldkit.report.page._laid_out", lambda figure: figure.bbox_inches)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut would show the difference."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def short_epochs():
+    """For tests of what reaches a network, and not of what it learns: a few steps show that as many do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("boldkit.nn.sampling.MIN_STEPS_PER_EPOCH", 1)
+        patch.setattr("boldkit.nn.supervised.MIN_STEPS_IN_EPOCH", 1)
         yield
 
 

@@ -23,7 +23,10 @@ from boldkit.workflows import contract
 from tests.quick_settings import QUICK
 from tests.traces import traces
 
-pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning"),
+    pytest.mark.usefixtures("short_epochs"),
+]
 MODELS = {spec.name: spec for spec in specs()}
 every_case = pytest.mark.parametrize(
     ("name", "task"), [(name, task) for name, spec in MODELS.items() for task in spec.tasks]
@@ -198,6 +201,13 @@ def test_an_export_predicts_the_same_and_holds_nothing_of_a_participant(
     assert traces(tmp_path, study[TRAIN]) == []
     assert shared.trained_on_[0].has_scans(study).tolist() == [True] * 10 + [False] * 2
     assert not shared.trained_on_[0].has_names(study, "person").any()
+
+
+def test_a_searched_ntfa_is_exported_without_its_participants(fit, study, tmp_path):
+    model = fit(quick("ntfa", None, embedding_size=[3]), None)
+    boldkit.export(model, tmp_path)
+    assert boldkit.load(tmp_path).participant_embeddings_.shape == (0, 4)
+    assert traces(tmp_path, study[TRAIN]) == []
 
 
 @pytest.mark.parametrize(("name", "kind"), [("dmfa", "text"), ("ntfa", "rows"), ("tfa", "frames")])

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import boldkit
 from boldkit.comparison.results import TABLES
+from boldkit.errors import recorded_warnings, warn
 from boldkit.readers.events import Event
 from boldkit.terms import in_callers_terms
 
@@ -129,3 +130,9 @@ def test_no_message_keeps_a_flag_in_python():
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 kept |= set(re.findall(r"--[a-z-]+", in_callers_terms(node.value)))
     assert kept == {"--output-spaces"}  # which is fMRIPrep's
+
+
+def test_a_block_that_fails_still_gives_its_warnings():
+    with pytest.warns(boldkit.BoldkitWarning, match="why"), pytest.raises(KeyError), recorded_warnings():
+        warn("why")
+        raise KeyError

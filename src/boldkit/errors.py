@@ -37,10 +37,12 @@ def warn(message: str) -> None:
 def recorded_warnings() -> Iterator[list[str]]:
     """Yields a list that holds boldkit's warnings once the block has ended. They are given all the same."""
     messages: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BoldkitWarning)
-        yield messages
-    for item in caught:
-        if item.category is BoldkitWarning and str(item.message) not in messages:
-            messages.append(str(item.message))
-        warnings.warn_explicit(item.message, item.category, item.filename, item.lineno)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", BoldkitWarning)
+            yield messages
+    finally:  # a warning often tells why the block failed
+        for item in caught:
+            if item.category is BoldkitWarning and str(item.message) not in messages:
+                messages.append(str(item.message))
+            warnings.warn_explicit(item.message, item.category, item.filename, item.lineno)

@@ -13,6 +13,7 @@ from boldkit.comparison.protocol import plan
 from boldkit.sampling import labelled
 from tests.quick_settings import QUICK
 
+pytestmark = pytest.mark.usefixtures("short_epochs")
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 
 

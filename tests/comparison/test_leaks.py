@@ -12,6 +12,7 @@ from boldkit.core.registry import specs
 from boldkit.study import Study
 from tests.quick_settings import QUICK
 
+pytestmark = pytest.mark.usefixtures("short_epochs")
 PREDICTIVE = [spec.name for spec in specs() if "classification" in spec.tasks]
 PEOPLE, COPIES = 64, 3
 

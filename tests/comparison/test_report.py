@@ -44,6 +44,7 @@ def test_on_an_anatomical_effect_the_mean_image_does_as_well(anatomical):
     )
     assert "as well as" not in page
     assert "voxel-linear relies on anatomy." in page
+    assert ">voxel-linear</text>" in (anatomical / "figures/scores.svg").read_text()
 
 
 def test_a_site_that_tells_the_class_is_called_out(write_series, people, tmp_path):

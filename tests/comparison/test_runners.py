@@ -153,6 +153,8 @@ with pinned(1):
     import torch
     print(torch.get_num_threads())
 print(torch.get_num_threads(), os.environ["OMP_NUM_THREADS"], "MKL_NUM_THREADS" in os.environ)
+boldkit.compare({str(manifest)!r}, "group", ["tff-linear"], folds=2, jobs=1)
+print("torch._dynamo" in sys.modules and not torch.accelerator.is_available())
 """
     environment = {name: value for name, value in os.environ.items() if name != "MKL_NUM_THREADS"}
     done = subprocess.run(
@@ -161,7 +163,7 @@ print(torch.get_num_threads(), os.environ["OMP_NUM_THREADS"], "MKL_NUM_THREADS" 
         capture_output=True,
         text=True,
     )
-    assert done.stdout.split() == ["False", "1", "2", "2", "False"], done.stderr
+    assert done.stdout.split() == ["False", "1", "2", "2", "False", "False"], done.stderr
 
 
 @pytest.mark.parametrize(
@@ -179,5 +181,6 @@ def test_a_device_is_needed_only_where_the_jobs_run(manifest, monkeypatch):
     monkeypatch.setattr("boldkit.workflows.compare.runner", submitted)
     with pytest.raises(InterruptedError):
         boldkit.compare(manifest, "group", ["tff"], device="cuda:99", scheduler="slurm")
-    with pytest.raises(boldkit.InputError, match="not available"):
-        boldkit.compare(manifest, "group", ["tff"], device="cuda:99")
+    for model in ("tff", "tangent"):
+        with pytest.raises(boldkit.InputError, match="not available"):
+            boldkit.compare(manifest, "group", [model], device="cuda:99")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import linalg
 from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import roc_auc_score
@@ -10,6 +11,7 @@ import boldkit
 from boldkit.features import TangentFeatures
 from boldkit.features.tangent_batches import tangent_vectors_on
 from boldkit.linear import krylov
+from boldkit.linear.components import principal_components
 from boldkit.linear.connectomes import edges, standardised
 from boldkit.linear.ridge import RidgePath, fit_ridge
 from boldkit.linear.tangent_space import means_of, shrunk, tangent_vectors, whitener
@@ -131,3 +133,13 @@ def test_ridge_on_many_single_precision_features_is_that_on_double():
     single, double = (fit_ridge(features.astype(kind), targets, np.arange(60)) for kind in "fd")
     assert single.settings == double.settings
     np.testing.assert_allclose(single.held_out, double.held_out, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(30, 90), (90, 90), (200, 40), (60, 1600)])
+def test_streamed_components_are_those_of_a_singular_value_decomposition(shape):
+    rows = np.random.default_rng(0).normal(size=shape).astype("f")
+    found = principal_components(torch.from_numpy(rows).split(7), 5, spare=60).numpy()
+    _, sizes, directions = np.linalg.svd(rows, full_matrices=False)
+    signs = np.sign(np.sum(found * directions[:5], axis=1))
+    assert found.dtype == rows.dtype
+    np.testing.assert_allclose(found, (signs * sizes[:5])[:, None] * directions[:5], atol=2e-3)

@@ -136,7 +136,7 @@ def samples():
 
 
 @pytest.fixture(scope="module")
-def learned(samples, tmp_path_factory):
+def learned(samples, short_epochs, tmp_path_factory):
     """The arrays that a bundle of the model would hold, its loss curves, and its outputs."""
     labels = np.arange(1, REGIONS + 1, dtype=np.int16).reshape(2, 2, 2)
     named = {"atlas": nib.Nifti1Image(labels, np.diag([20.0, 20, 20, 1]))}
@@ -157,10 +157,7 @@ def learned(samples, tmp_path_factory):
         arrays = [array.tobytes() for array in (*encoded(model)[1].values(), outputs)]
         return arrays, {stage: [row["loss"] for row in rows] for stage, rows in model.history_.items()}
 
-    with pytest.MonkeyPatch.context() as patch:  # a few steps show a change as well as an epoch's many do
-        patch.setattr("boldkit.nn.sampling.MIN_STEPS_PER_EPOCH", 1)
-        patch.setattr("boldkit.nn.supervised.MIN_STEPS_IN_EPOCH", 1)
-        yield lambda name, task, kind, settings: once(name, task, kind, tuple(settings.items()))
+    return lambda name, task, kind, settings: once(name, task, kind, tuple(settings.items()))
 
 
 def test_every_model_has_a_case():
@@ -203,6 +200,8 @@ def test_another_value_changes_the_fit_or_is_refused(name, task, parameter, lear
         ("dmfa-svm", {"emission_width": 4}, "of the published form"),
         ("dmfa-svm", {"preset": "paper", "n_states": 2}, "not part of the published form"),
         ("ntfa", {"lag": 2.0, "stimulus": "site"}, "lag shifts the events"),
+        ("dmfa-svm", {"memory": 9}, "up to 8"),
+        ("tangent", {"device": "gpu"}, "'gpu' is not available"),
         ("tangent", {"n_regions": 4}, "region series have their own"),
     ],
 )

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 import boldkit
 from benchmarks.plain_tff import random_vgg
 
+pytestmark = pytest.mark.usefixtures("short_epochs")
 PAPER = {"preset": "paper", "width": 16, "n_heads": 2, "feedforward": 8, "blocks": (1, 0), "window": 2}
 BRIEF = {"batch_size": 1, "stage1_epochs": 1, "stage2_epochs": 1}
 
@@ -17,11 +18,6 @@ BRIEF = {"batch_size": 1, "stage1_epochs": 1, "stage2_epochs": 1}
 @pytest.fixture(scope="module")
 def scans(make_cohort):
     return make_cohort("none", 6, frames=8)
-
-
-@pytest.fixture(autouse=True)
-def short_epochs(monkeypatch):
-    monkeypatch.setattr("boldkit.nn.sampling.MIN_STEPS_PER_EPOCH", 1)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ from boldkit.features.regions import OnRegions
 from boldkit.files import digest
 from boldkit.geometry import Parcels, learn_dense
 from boldkit.models.controls import ScanBlind, acquisition_columns
-from boldkit.models.costs import is_accelerated
+from boldkit.models.costs import check_device
 from boldkit.models.external import External, imported
 from boldkit.models.specs import CONTROLS, PRETRAINED
 from boldkit.sampling.kinds import WITHOUT_FRAMES
@@ -135,7 +135,7 @@ def make_lineup(
         ]
     check_names(lineup)
     for model in lineup if is_here else ():
-        is_accelerated(model.estimator)  # which refuses a missing device
+        check_device(model.estimator)
     people = protocol.samples.dependence.people * bool(protocol.within)
     for person in np.unique(people):  # whose own models need no common space
         _check_fit(lineup, study[people == person])

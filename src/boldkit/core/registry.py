@@ -67,7 +67,7 @@ class ModelSpec:
 
     def _describes(self, model: Any) -> bool:
         factories = self.factory.values() if isinstance(self.factory, Mapping) else [self.factory]
-        kind, parameters = type(model), model.get_params(deep=False)
+        kind = type(model)
         # Comparing names first spares importing every other model.
         named = any(
             factory is kind or str(factory).endswith(f":{kind.__qualname__}") for factory in factories
@@ -75,7 +75,9 @@ class ModelSpec:
         return (
             named
             and any(self.model_class(task) is kind for task in self.tasks)
-            and all(parameters.get(key, value) == value for key, value in self.fixed.items())
+            and all(
+                model.get_params(deep=False).get(key, value) == value for key, value in self.fixed.items()
+            )
         )
 
 

@@ -15,7 +15,7 @@ import torch
 from boldkit.factors.forecasters import LinearForecaster, TrainingFrames
 from boldkit.factors.settings import SwitchingSettings
 from boldkit.features.spectra import state_components
-from boldkit.linear.autoregression import LONGEST, Lagged, Stretch
+from boldkit.linear.autoregression import Lagged, Stretch
 from boldkit.linear.markov import Decoded
 from boldkit.linear.regimes import Regimes, Regression, fit_regimes
 from boldkit.nn.transition import SwitchingTransition, TransitionObjective
@@ -128,7 +128,7 @@ def fit_dynamics(
     size = settings.state_size = int(min(settings.state_size or most, len(variances)))
     relevance = _relevance(variances, linear.components.innovation.diagonal())[:size]
     shortest = max(int(np.median([len(stretch) for stretch in frames.train])) // 3, 1)
-    memory = settings.memory = min(settings.memory, shortest, LONGEST)
+    memory = settings.memory = min(settings.memory, shortest)
     unit = float(np.sqrt(variances[:size] @ variances[:size] / (variances[:size].sum() or 1))) or 1.0
     dynamics = Dynamics(
         linear, size, memory, unit, relevance, len(settings.stimuli), width=settings.transition_width

@@ -87,7 +87,7 @@ class TangentFeatures(EdgeFeatures):
         size, pairs = self.regions_.n_locations, math.comb(self.regions_.n_locations, 2)
         values = np.empty((len(study), pairs + size * self.amplitudes), np.float32)
         vectors = tangent_vectors
-        if self.device.startswith("cuda"):
+        if self.device not in ("auto", "cpu", "mps"):  # Apple's GPUs have no eigh
             from boldkit.features.tangent_batches import tangent_vectors_on  # which imports torch
 
             vectors = partial(tangent_vectors_on, self.device)

@@ -83,21 +83,21 @@ class Autoregression:
         longest = max(1, min(LONGEST, int(np.median([len(candidate) for candidate in train])) // 3))
         known, new = (_Moments.of(part, longest, size, n_stimuli) for part in (train, held))
         new = new if new.count else known
-        errors = {}
+        errors, basis = {}, np.zeros((0, 0))
         for tried in [candidate for candidate in _ORDERS if candidate <= longest]:
             self_weights = known.own(tried)
-            (inputs, wanted, total), (variances, basis) = (
-                new.left(self_weights),
-                np.linalg.eigh(known.left(self_weights)[0]),
-            )
-            fitted, inputs, wanted = (
-                basis.T @ known.left(self_weights)[1],
-                basis.T @ inputs @ basis,
-                basis.T @ wanted,
-            )
+            inputs, wanted, total = new.left(self_weights)
+            known_inputs, known_wanted, _ = known.left(self_weights)
+            if len(basis) < len(inputs):  # past _MOST_INPUTS, longer orders have the same ones
+                variances, basis = np.linalg.eigh(known_inputs)
+                turned = basis.T @ inputs @ basis
+            fitted = basis.T @ known_wanted
+            # The error is a quadratic form in each direction's gain, so a penalty costs no matrix product.
+            square = turned * (fitted @ fitted.T)
+            linear = np.sum(fitted * (basis.T @ wanted), axis=1)
             for penalty in _PENALTIES if new is not known else _PENALTIES[:4]:
-                weights = fitted / (variances + penalty * (variances.mean() or 1))[:, None]
-                errors[tried, penalty] = np.trace(total) + np.sum(weights * (inputs @ weights - 2 * wanted))
+                gains = 1 / (variances + penalty * (variances.mean() or 1))
+                errors[tried, penalty] = np.trace(total) + gains @ (square @ gains - 2 * linear)
         enough = min(errors.values()) + _WORTH_A_LAG * np.trace(new.products[:size, :size])
         order = min(tried for (tried, _), error in errors.items() if error <= enough)
         penalty = min((key for key in errors if key[0] == order), key=errors.__getitem__)[1]

@@ -31,12 +31,17 @@ def sketch(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Te
 def principal_components(chunks: Iterable[Tensor], count: int, spare: int | None = None) -> Tensor:
     """Up to (count, columns), strongest first, each as long as its singular value. Nothing is centred."""
     first = [next(chunks := iter(chunks))]
+    columns, kind = first[0].shape[1], first[0].dtype
+    while sum(map(len, first)) < columns <= _FEW_COLUMNS and (chunk := next(chunks, None)) is not None:
+        first.append(chunk)
     chunks = chain(first, chunks)
-    if first[0].shape[1] <= _FEW_COLUMNS:
-        products = sum((chunk.T @ chunk).double() for chunk in chunks)
-        rows = _of_products(np.asarray(products), count).to(first[0].dtype).flip(0)
-    else:
+    if columns > _FEW_COLUMNS:
         rows = _components(sketch(chunks, count, spare), count).flip(0)
+    elif sum(map(len, first)) < columns:
+        rows = _components(torch.cat(first).double(), count).to(kind).flip(0)
+    else:
+        products = sum((chunk.T @ chunk).double() for chunk in chunks)
+        rows = _of_products(np.asarray(products), count).to(kind).flip(0)
     variances = rows.square().sum(dim=1)
     return rows[variances > _SMALLEST_VARIANCE * variances[0]]
 

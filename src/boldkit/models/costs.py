@@ -20,6 +20,7 @@ from boldkit.core.estimator import Estimator, OnDevice
 from boldkit.core.registry import name_of
 from boldkit.errors import InputError
 from boldkit.geometry.atlas import check_count
+from boldkit.models.connectivity import Tangent
 from boldkit.progress import console
 from boldkit.readers.limits import MAX_FACTORS
 from boldkit.study import Study, memo
@@ -71,6 +72,13 @@ class Cost:
     memory: float
     """Bytes."""
     remedy: str
+
+
+def check_device(model: Estimator) -> None:
+    if not is_accelerated(model) and isinstance(model, Tangent) and model.device not in ("auto", "cpu"):
+        from boldkit.training import Runtime
+
+        Runtime.choose(model.device)
 
 
 def is_accelerated(model: Estimator) -> bool:

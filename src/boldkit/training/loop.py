@@ -24,7 +24,7 @@ from boldkit.training.checkpoints import deferred_signals, load_checkpoint, save
 from boldkit.training.gradients import start_alike, summed_gradients
 from boldkit.training.logs import Log, epoch_log
 from boldkit.training.objective import Objective, Schedule
-from boldkit.training.runtime import Runtime, seeded
+from boldkit.training.runtime import Runtime, reseed, seeded
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -170,14 +170,8 @@ class Loop:
         return scores
 
     def _reseed(self, rank: int) -> None:
-        seed = int(
-            np.random.SeedSequence([self.seed, self.at.epoch, self.at.step, rank]).generate_state(1)[0]
-        )
-        # torch.manual_seed also records a stack trace for each absent accelerator, which is slow.
-        seed_all = (
-            torch.default_generator.manual_seed if self.runtime.device.type == "cpu" else torch.manual_seed
-        )
-        seed_all(seed)
+        sequence = np.random.SeedSequence([self.seed, self.at.epoch, self.at.step, rank])
+        reseed(int(sequence.generate_state(1)[0]), self.runtime.device.type != "cpu")
 
     def _out_of_patience(self) -> bool:
         patience = self.schedule.patience

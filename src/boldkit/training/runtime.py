@@ -42,8 +42,13 @@ class Runtime:
 def seeded(seed: int) -> Iterator[None]:
     """Draw from torch's generator reproducibly, and leave the caller's CPU stream as it was."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        reseed(seed, torch.accelerator.is_available())
         yield
+
+
+def reseed(seed: int, on_accelerator: bool) -> None:
+    # torch.manual_seed imports the compiler, which takes seconds, and records a stack trace at every call.
+    (torch.manual_seed if on_accelerator else torch.default_generator.manual_seed)(seed)
 
 
 def _device(name: str) -> torch.device:

@@ -33,6 +33,7 @@ from boldkit.factors.stimuli import event_labels, stimulus_levels
 from boldkit.features.spectra import are_band_passed, is_band_passed
 from boldkit.files import write_table
 from boldkit.geometry import Parcels
+from boldkit.linear.autoregression import LONGEST
 from boldkit.models.factors.trained import TrainedFactorModel, sequence_length_for
 from boldkit.parameters import Count, Natural
 from boldkit.study import Study
@@ -159,6 +160,8 @@ class DMFA(TrainedFactorModel, StateModel):
             raise InputError(
                 "emission_width and anneal_epochs are of the published form. Give --preset paper."
             )
+        if (self.memory or 0) > LONGEST:
+            raise InputError(f"memory is {self.memory}. Give up to {LONGEST} frames.")
         length = self.sequence_length or sequence_length_for(study)
         n_sequences = sum(len(sequence_starts(scan, length)) for scan in study)
         preset = SwitchingSettings(sequence_length=length, n_clusters=min(2, n_sequences), stimuli=stimuli)
