@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import boldkit
-from benchmarks.map_tests import simulated
+from benchmarks.map_tests import outcome, simulated
 from boldkit.explaining.reliance import IGNORES, reliance_rows
 from boldkit.geometry import Atlas
 from boldkit.geometry.places import places_of
@@ -31,6 +31,20 @@ def test_effects_are_cohens_d_and_pearsons_r():
     np.testing.assert_allclose(of_classes.difference, values[y].mean(axis=0) - values[~y].mean(axis=0))
     np.testing.assert_allclose(of_ages.size, np.corrcoef(ages, values.T)[0, 1:])
     assert association.largest([ages]) == pytest.approx(of_ages.explained.max())
+
+
+def test_samples_that_share_a_target_are_tested_by_their_mean_and_keep_their_own_effect():
+    rng, groups = np.random.default_rng(0), np.arange(36) // 3
+    values, ages = rng.normal(size=(36, 4)), rng.normal(size=12)
+    effects = Association.of(values.copy(), np.zeros(36), groups).effects(ages[groups], None)
+    means = values.reshape(12, 3, 4).mean(axis=1)
+    np.testing.assert_allclose(effects.explained, np.corrcoef(ages, means.T)[0, 1:] ** 2)
+    np.testing.assert_allclose(effects.size, np.corrcoef(ages[groups], values.T)[0, 1:])
+
+
+def test_edges_that_twins_share_do_not_hide_a_planted_region():
+    found, others = np.sum([outcome("twins", "region", seed) for seed in range(20)], axis=0)
+    assert found >= 18 and others <= 4
 
 
 def test_a_planted_edge_is_significant_and_no_other_and_networks_are_summed(tmp_path):

@@ -19,7 +19,8 @@ from boldkit.features.learned import default_count, learn_parcels
 from boldkit.geometry import Atlas, Attribution, Parcels, Space
 from boldkit.geometry.base import LEVEL
 from boldkit.models.specs import OF_REGIONS
-from boldkit.scoring.association import Association, adjusted_p
+from boldkit.sampling import Samples
+from boldkit.scoring.association import Association, Effects, adjusted_p, beyond_chance
 from boldkit.scoring.folds import combined
 
 COLUMNS = ["measure", "effect", "difference", "p_adjusted"]
@@ -56,28 +57,27 @@ class MapTest:
         cells = combined(people, protocol.strata.get(model.name, 0 * people))
         if protocol.holds_out_groups:
             cells = combined(cells, protocol.folds[0])
+        groups = _sharing_a_target(samples, cells, orders)
         # The timing of events is chosen from the labels, and so anew for each shuffle.
         search, by_timing = estimator.timing_search(study), defaultdict(list)
         for order in orders:
             by_timing[search and search(samples.y[order])].append(samples.targets[order])
-        found: dict[str, list[pd.DataFrame]] = defaultdict(list)
-        maxima = []
-        for place, (timing, shuffled) in enumerate(by_timing.items()):
+        effects: dict[tuple[str, str], Effects] = {}
+        largest: dict[tuple[str, str], list[float]] = defaultdict(list)
+        for timing, shuffled in by_timing.items():  # the real labels come first
             timed = estimator.cut(study, timing) if timing else study
             measures = of_regions(timed, regions, with_edges) if regions else []
-            largest = np.zeros(len(shuffled))
             for measure in measures + (of_voxels(timed, voxels) if voxels else []):
-                association = Association.of(measure.values, cells)
-                largest = np.maximum(largest, association.largest(shuffled))
-                if not place:
-                    effects = association.effects(samples.targets, positive)._asdict()
-                    found[measure.level].append(pd.DataFrame(effects).assign(measure=measure.name))
-            maxima.append(largest)
-        null = np.concatenate(maxima)[1:]
-        tables = {level: _strongest(pd.concat(parts)) for level, parts in found.items()}
-        for table in tables.values():
-            table["p_adjusted"] = adjusted_p(table["explained"].to_numpy(), null)
-        return cls(tables, regions, space)
+                association, kind = (
+                    Association.of(measure.values, cells, groups),
+                    (measure.level, measure.name),
+                )
+                largest[kind].extend(association.largest(shuffled))
+                if kind not in effects:
+                    effects[kind] = association.effects(samples.targets, positive)
+        return cls(
+            _tables(effects, {kind: np.array(found) for kind, found in largest.items()}), regions, space
+        )
 
     def added_to(self, found: Attribution) -> Attribution:
         names = np.array(self.regions.names() if self.regions else [])
@@ -138,6 +138,30 @@ class MapTest:
     def _region_of_voxels(self) -> np.ndarray:
         assert self.regions and self.space
         return self.regions.rows_in(self.space)
+
+
+def _sharing_a_target(samples: Samples, cells: np.ndarray, orders: list[np.ndarray]) -> np.ndarray | None:
+    """The largest groups whose samples have one target, in the real order and in every shuffle."""
+    dependence = samples.dependence
+    for wholes in (dependence.groups, dependence.people, dependence.runs):
+        groups = combined(wholes, cells)
+        first = np.unique(groups, return_index=True)[1][groups]
+        if all(np.array_equal(samples.targets[order], samples.targets[order[first]]) for order in orders):
+            return groups if groups.max() + 1 < len(groups) else None
+    return None
+
+
+def _tables(
+    effects: dict[tuple[str, str], Effects], largest: dict[tuple[str, str], np.ndarray]
+) -> dict[str, pd.DataFrame]:
+    """Both are by level and measure. `largest` has the real labels' value, and then each shuffle's."""
+    null = np.max([beyond_chance(values, values) for values in largest.values()], axis=0)[1:]
+    by_level = defaultdict(list)
+    for (level, measure), found in effects.items():
+        explained = beyond_chance(found.explained, largest[level, measure])
+        table = pd.DataFrame(found._replace(explained=explained)._asdict())
+        by_level[level].append(table.assign(measure=measure, p_adjusted=adjusted_p(explained, null)))
+    return {level: _strongest(pd.concat(tables)) for level, tables in by_level.items()}
 
 
 def _strongest(table: pd.DataFrame) -> pd.DataFrame:

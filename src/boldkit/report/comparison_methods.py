@@ -164,7 +164,8 @@ def _explaining(findings: Findings) -> str:
     tested = (
         "Each edge's correlation, and each region's and voxel's signal, was related to the target by itself, "
         "and held against the largest association over the map in as many shuffles (Westfall and Young, "
-        "1993)."
+        "1993). Each kind of measure was counted from the median of its own largest, and samples that always "
+        "share a target were averaged."
     )
     is_tested = any(outline.get("test") for outline in findings["maps"].values())
     return " ".join(
