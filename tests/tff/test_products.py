@@ -90,6 +90,7 @@ def test_dense_layers_give_torchs_values_and_gradients(inputs, outputs, needs_in
     layer, x = Dense(inputs, outputs), torch.randn(20, 8, inputs, requires_grad=needs_input)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("boldkit.nn.tff.hardware.VECTORS", "AVX512")
+        patch.setattr("boldkit.nn.tff.hardware.IS_AMD", True)
         found = with_gradients(layer(x[:, 1:]), x, *layer.parameters())
     expected = with_gradients(F.linear(x[:, 1:], layer.weight, layer.bias), x, *layer.parameters())
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

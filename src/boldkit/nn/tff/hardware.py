@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 VECTORS = torch.backends.cpu.get_cpu_capability()
+IS_AMD = bool(torch.cpu.get_capabilities().get("sse4a"))  # which no CPU of Intel's has
 
 
 def lanes(device: torch.device) -> int:
@@ -25,9 +26,10 @@ def favours_products(x: Tensor) -> bool:
 
 
 def favours_onednn(x: Tensor) -> bool:
-    """Whether to take float32 matrix products there, and not in MKL."""
+    """Whether to take float32 matrix products there, and not in MKL, which is the faster on Intel's CPUs."""
     return (
         VECTORS == "AVX512"
+        and IS_AMD
         and x.device.type == "cpu"
         and x.dtype == torch.float32
         and torch.backends.mkldnn.is_available()
