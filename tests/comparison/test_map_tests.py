@@ -13,6 +13,7 @@ from benchmarks.map_tests import outcome, simulated
 from boldkit.explaining.reliance import IGNORES, reliance_rows
 from boldkit.geometry import Atlas
 from boldkit.geometry.places import places_of
+from boldkit.report.brain import Slices
 from boldkit.scoring.association import Association
 from boldkit.scoring.tables import Scored
 from tests.tff.conftest import cohort
@@ -85,6 +86,23 @@ def test_planted_voxels_are_significant_unless_a_covariate_explains_them():
     assert voxels[:2, :2, :2].all() and peaks.loc[0, "measure"] == "mean image"
     mostly = np.where(np.arange(40) < 6, 1 - y, y)
     assert significant(mostly)[0].any() and not significant(mostly, adjust="kind")[0].any()
+
+
+@pytest.mark.parametrize(
+    ("code", "x", "voxel_size", "is_drawn"),
+    [("mni", 0, 0, True), ("mni", 0, 6, True), ("aligned", 0, 0, False), ("mni", 120, 0, False)],
+)
+def test_a_small_region_is_drawn_on_anatomy_if_its_header_says_mni(code, x, voxel_size, is_drawn, tmp_path):
+    affine, images = nib.affines.from_matvec(3 * np.eye(3), [x, -60, 24]), []
+    for values in np.random.default_rng(0).normal(size=(8, 4, 4, 4)):
+        images.append(nib.Nifti1Image(values.astype("f"), affine))
+        images[-1].set_sform(affine, code)
+    boldkit.load_study(images, out=tmp_path / "study", voxel_size=voxel_size)
+    study = boldkit.load_study(tmp_path / "study")
+    boldkit.make_model("voxel-linear", "classification").fit(study, np.arange(8) % 2).save(tmp_path / "model")
+    found = boldkit.load(tmp_path / "model").explain(study).image
+    assert found.header["sform_code"] == nib.nifti1.xform_codes[code]
+    assert Slices.through([found], found).is_template == is_drawn
 
 
 def test_a_regions_coordinates_lie_inside_each_of_its_parts():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from boldkit.errors import InputError
 from boldkit.loading import as_study, load_study
+from boldkit.readers.headers import claims_mni
 from tests.scan_files import AFFINE, bold, image, save, told, volumes, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::boldkit.errors.BoldkitWarning")
@@ -239,3 +240,10 @@ def test_real_cifti_loads_parcellated_and_dense(real_data):
     (scan,) = load_study(dense)
     means = nib.load(dense).get_fdata().mean(axis=0)
     assert set(np.round(scan.mean[::500].astype(float), 2)) <= set(np.round(means, 2))
+
+
+def test_afni_names_its_mni_template_in_full(real_data):
+    scan = nib.load(real_data / "formats/afni/scaled+tlrc.HEAD")
+    assert not claims_mni(scan)
+    scan.header.info["TEMPLATE_SPACE"] = "MNI_2009c_asym"
+    assert claims_mni(scan)

@@ -103,14 +103,13 @@ class Atlas:
 
     @staticmethod
     def _of_labels(image: Volumes, name: str) -> "Atlas":
-        values, affine = next(iter(image.chunks()))[0].T, image.affine
-        values = np.nan_to_num(values, posinf=0, neginf=0)
+        values = np.nan_to_num(next(iter(image.chunks()))[0].T, posinf=0, neginf=0)
         if np.abs(values - np.round(values)).max() > 0.01 or values.min() < 0:
             raise InputError(
                 f"{name} holds values other than the labels 0, 1, 2 and so on. Give an atlas of labels, and "
                 "resample it only by nearest neighbour."
             )
-        atlas = Atlas(Grid.of(values.shape, affine), np.round(values).astype(np.int32))
+        atlas = Atlas(Grid.of(values.shape, image.affine, image.is_mni), np.round(values).astype(np.int32))
         check_count(len(atlas.labels), name)
         return atlas
 
@@ -139,7 +138,7 @@ class Atlas:
     @property
     def image(self) -> Any:
         if self.structures is None:
-            return nib.Nifti1Image(self.volume, self.grid.affine)
+            return self.grid.image(self.volume)
         return self.space.image(self.volume[self.space.voxels])
 
     def on(self, grid: Any, places: np.ndarray) -> np.ndarray:
@@ -183,7 +182,8 @@ class SoftAtlas(Atlas):
         check_count(image.n_frames, name)
         maps = as_rows((frame.T for chunk in image.chunks() for frame in chunk), name)
         volume = strongest(maps).reshape(image.shape)
-        return cls(Grid.of(image.shape, image.affine), volume, weights=(maps.data, maps.indices, maps.indptr))
+        grid = Grid.of(image.shape, image.affine, image.is_mni)
+        return cls(grid, volume, weights=(maps.data, maps.indices, maps.indptr))
 
     @classmethod
     def of_surface(cls, image: Any, name: str) -> "SoftAtlas":
@@ -228,7 +228,7 @@ class SoftAtlas(Atlas):
             space = Surface(self.grid, models.places[order], models.structures[order])
             return space.image(self.maps[:, space.voxels].toarray())
         maps = np.moveaxis(self.maps.toarray().reshape(-1, *self.grid.shape), 0, -1)
-        return nib.Nifti1Image(maps, self.grid.affine)
+        return self.grid.image(maps)
 
     def unmixing(self, grid: Any, places: np.ndarray) -> Unmixing:
         """From values at some places of a scan's grid to each map's, by least squares within those places."""

@@ -10,6 +10,7 @@ from boldkit.errors import InputError
 from boldkit.geometry.surface import Surface
 from boldkit.geometry.volume import Volume
 from boldkit.identifiers import identity
+from boldkit.readers.headers import claims_mni
 from boldkit.study.grid import Cortex, Grid
 from boldkit.study.scan import Scan
 
@@ -43,7 +44,7 @@ def space_of_image(image: Any) -> Space:
     """Every location of a map."""
     if not isinstance(image, nib.Nifti1Image):
         return Surface.of_image(image)
-    return Volume(Grid.of(image.shape, image.affine), np.arange(np.prod(image.shape[:3])))
+    return Volume(Grid.of(image.shape, image.affine, claims_mni(image)), np.arange(np.prod(image.shape[:3])))
 
 
 def stacked(images: Sequence[Any]) -> Any:

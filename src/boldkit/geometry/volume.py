@@ -87,9 +87,7 @@ class Volume(Dense):
         """A 3D image of (voxels,) values, or a 4D image of (maps, voxels)."""
         volume = np.zeros((np.prod(self.grid.shape), *values.shape[:-1]), dtype=np.float32)
         volume[self.voxels] = values.T
-        image = nib.Nifti1Image(volume.reshape(*self.grid.shape, *values.shape[:-1]), self.grid.affine)
-        image.header.set_xyzt_units("mm")
-        return image
+        return self.grid.image(volume.reshape(*self.grid.shape, *values.shape[:-1]))
 
     def sampled(self, image: nib.Nifti1Image) -> np.ndarray:
         """(voxels,) values of a 3D image on any grid."""

@@ -62,6 +62,16 @@ def world(image: Any, sides: tuple[int, ...], name: str) -> tuple[np.ndarray, li
     return np.array(affine, dtype=float), notes
 
 
+def claims_mni(image: Any) -> bool:
+    """Whether the header says that its world is the MNI template's."""
+    header = image.header
+    if isinstance(header, nib.Nifti1Header):
+        return bool((header["sform_code"] or header["qform_code"]) == nib.nifti1.xform_codes["mni"])
+    # nibabel's get_space fails on a template's full name, such as MNI_2009c_asym.
+    is_afni = isinstance(header, nib.brikhead.AFNIHeader)
+    return is_afni and str(header.info.get("TEMPLATE_SPACE")).startswith("MNI")
+
+
 def corners(sides: tuple[int, ...], affine: np.ndarray) -> np.ndarray:
     """(8, 3) outer corners of a field of view, in millimetres."""
     return np.array(list(product(*((-0.5, side - 0.5) for side in sides)))) @ affine[:3, :3].T + affine[:3, 3]

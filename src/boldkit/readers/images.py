@@ -17,7 +17,7 @@ from nibabel.volumeutils import apply_read_scaling
 
 from boldkit.errors import InputError
 from boldkit.readers.disk import reading, require, stamp
-from boldkit.readers.headers import extent, header_tr, same_place, world
+from boldkit.readers.headers import claims_mni, extent, header_tr, same_place, world
 
 _CHUNK_VALUES = 1 << 20
 
@@ -37,7 +37,7 @@ class Volumes:
             affine, self.notes = world(image, self._stored_shape, name)
             self.tr, self.tr_note = header_tr(image) if self.n_frames > 1 else (None, None)
             self._turn, to_stored = _turning(affine.tobytes(), self._stored_shape)
-            self.affine = affine @ to_stored
+            self.affine, self.is_mni = affine @ to_stored, claims_mni(image)
         self.shape = tuple(self._stored_shape[axis] for axis in np.argsort(self._turn[:, 0]))
         self.files: list[Path] = []
         self._streams = isinstance(self._data, ArrayProxy) and isinstance(self._data.file_like, str)

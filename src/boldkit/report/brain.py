@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from boldkit.geometry import Atlas
 from boldkit.geometry.surface import Surface
+from boldkit.readers.headers import claims_mni
 from boldkit.report.page import Picture, figure_style
 from boldkit.report.surface_views import surface_views
 from boldkit.study import Grid
@@ -140,13 +141,14 @@ def connectomes(tables: dict[str, pd.DataFrame], regions: pd.DataFrame, name: st
 
 
 def fits_template(image: Any) -> bool:
-    """Whether a map fills most of the template's brain in each direction, and little outside it."""
+    """Whether a map lies in the template's brain, and either fills it or has a header that says MNI."""
     if not isinstance(image, nib.Nifti1Image):
         return image is not None and Surface.of_image(image).grid.mesh is not None
     places = Grid.of(image.shape, image.affine).coordinates(np.flatnonzero(image.dataobj))
     if not len(places):
         return False
-    return bool(_brain().at(places).mean() > 0.85 and (np.ptp(places, axis=0) > (100, 130, 90)).all())
+    fills = (np.ptp(places, axis=0) > (100, 130, 90)).all()
+    return bool((fills or claims_mni(image)) and _brain().at(places).mean() > 0.85)
 
 
 @cache

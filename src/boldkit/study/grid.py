@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine, obliquity, voxel_sizes
 
@@ -23,11 +25,19 @@ class Grid:
 
     shape: tuple[int, ...]
     rows: tuple[tuple[float, ...], ...]
+    is_mni: bool = field(default=False, compare=False)
+    """As its header says. Many files in that space do not say so, and so it tells no grids apart."""
 
     @classmethod
-    def of(cls, shape: tuple[int, ...] | list[int], affine: np.ndarray | list[list[float]]) -> "Grid":
+    def of(cls, shape: Sequence[int], affine: np.ndarray | list[list[float]], is_mni: bool = False) -> "Grid":
         rows = np.round(np.asarray(affine, dtype=float), 5) + 0.0
-        return cls(tuple(int(side) for side in shape[:3]), tuple(map(tuple, rows.tolist())))
+        return cls(tuple(int(side) for side in shape[:3]), tuple(map(tuple, rows.tolist())), is_mni)
+
+    def image(self, volume: np.ndarray) -> nib.Nifti1Image:
+        image = nib.Nifti1Image(volume, self.affine)
+        image.set_sform(self.affine, "mni" if self.is_mni else "aligned")
+        image.header.set_xyzt_units("mm")
+        return image
 
     @property
     def affine(self) -> np.ndarray:
@@ -136,7 +146,7 @@ class Cortex:
 def grid_from(facts: dict[str, Any], mesh: Mesh | None, folder: Path) -> Any:
     """From what `asdict` made of a `Cortex`, or from a grid's shape and affine."""
     if "vertices" not in facts:
-        return Grid.of(facts["shape"], facts["affine"])
+        return Grid.of(facts["shape"], facts["affine"], facts.get("is_mni", False))
     deep = facts["subcortex"] and Grid.of(facts["subcortex"]["shape"], facts["subcortex"]["rows"])
     models = None
     if key := facts.get("brain_models"):

@@ -19,7 +19,7 @@ class Sampler:
     """Applies one scan's mask, smoothing and voxel size to its frames, a few at a time."""
 
     def __init__(self, scan: Volumes, inside: np.ndarray, preparation: Preparation) -> None:
-        self.grid = Grid.of(scan.shape, scan.affine)
+        self.grid = Grid.of(scan.shape, scan.affine, scan.is_mni)
         self.voxels = np.flatnonzero(inside)
         self._affine, self._shape, self._fwhm = scan.affine, scan.shape, preparation.smoothing
         self._indices = np.nonzero(inside)
@@ -63,7 +63,8 @@ def lattice(scan: Volumes, size: float) -> Grid:
             f"Voxels of {size:g} mm would give {scan.name} over {MAX_VOXELS:,} a frame, the limit. "
             "Give a larger --voxel-size, in millimetres."
         )
-    return Grid.of((last - first + 1).tolist(), nib.affines.from_matvec(np.eye(3) * size, first * size))
+    affine = nib.affines.from_matvec(np.eye(3) * size, first * size)
+    return Grid.of((last - first + 1).tolist(), affine, scan.is_mni)
 
 
 def _overlaps(source: Grid, voxels: np.ndarray, target: Grid) -> tuple[np.ndarray, sparse.csr_matrix]:

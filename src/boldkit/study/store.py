@@ -157,7 +157,11 @@ def _content(item: Any) -> str:
     source = open_source(item, "An item")
     if isinstance(source, Surfaces):
         return hashlib.sha256(source.layout.places.tobytes() + source.columns().tobytes()).hexdigest()
-    place = source.regions if isinstance(source, Series) else (source.shape, source.affine.tolist())
+    place = (
+        source.regions
+        if isinstance(source, Series)
+        else (source.shape, source.affine.tolist(), source.is_mni)
+    )
     hashed = hashlib.sha256(str(place).encode())
     for chunk in source.chunks():
         hashed.update(chunk.data)

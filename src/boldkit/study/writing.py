@@ -88,7 +88,11 @@ def write_scan(
         brain = brain_of(source, record.mask)
         sampler, averager, blank, facts = _spool_volumes(source, brain, preparation, spool, averager_for)
         _save(folder, "voxels", sampler.voxels)
-        facts["grid"] = {"shape": sampler.grid.shape, "affine": sampler.grid.rows}
+        facts["grid"] = {
+            "shape": sampler.grid.shape,
+            "affine": sampler.grid.rows,
+            "is_mni": sampler.grid.is_mni,
+        }
         spool.seek(0)
         width = averager.n_columns if averager else len(sampler.voxels)
         read = _Matrix(spool, source.n_frames, width, np.float32).read
