@@ -45,7 +45,7 @@ def test_removing_a_confound_takes_its_effect_and_leaves_a_real_one(studies, col
     value = kept.scores.query("model == 'tangent' and metric == 'auc'")["value"].item()
     assert value - 0.5 > 0.9 * (auc(matched, "tangent") - 0.5)
     assert (
-        "tangent and the covariates together beat the covariates alone"
+        "Scored among everybody, tangent and the covariates together beat the covariates alone"
         in (tmp_path / "report.html").read_text()
     )
     assert len(boldkit.load_comparison(tmp_path).added_value) == 8

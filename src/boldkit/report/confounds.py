@@ -40,8 +40,9 @@ def dependence_sentences(findings: Findings, model: str) -> list[str]:
 def added_sentences(findings: Findings, model: str) -> list[str]:
     verdicts = {"better": "beat", "worse": "do worse than"}
     return [
-        f"{called(model)} and the covariates together {verdicts.get(row['verdict'], 'do not clearly beat')} "
-        f"the covariates alone: {METRIC_NAMES[findings.metric]} {number(row['together'])} against "
+        f"Scored among everybody, {called(model)} and the covariates together "
+        f"{verdicts.get(row['verdict'], 'do not clearly beat')} the covariates alone: "
+        f"{METRIC_NAMES[findings.metric]} {number(row['together'])} against "
         f"{number(row['covariates'])}, a difference of {_difference(row)}."
         for row in findings["added_value"]
         if (row["model"], row["metric"]) == (model, findings.metric)
