@@ -17,13 +17,11 @@ from boldkit.comparison.protocol import Protocol
 from boldkit.explaining.measures import of_regions, of_voxels
 from boldkit.features.learned import default_count, learn_parcels
 from boldkit.geometry import Atlas, Attribution, Parcels, Space
-from boldkit.geometry.base import LEVEL
+from boldkit.geometry.base import LEVEL, TEST_COLUMNS
 from boldkit.models.specs import OF_REGIONS
 from boldkit.sampling import Samples
 from boldkit.scoring.association import Association, Effects, adjusted_p, beyond_chance
 from boldkit.scoring.folds import combined
-
-COLUMNS = ["measure", "effect", "difference", "p_adjusted"]
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,8 @@ class MapTest:
             timed = estimator.cut(study, timing) if timing else study
             measures = of_regions(timed, regions, with_edges) if regions else []
             for measure in measures + (of_voxels(timed, voxels) if voxels else []):
-                association, kind = (
-                    Association.of(measure.values, cells, groups),
-                    (measure.level, measure.name),
-                )
+                association = Association.of(measure.values, cells, groups)
+                kind = measure.level, measure.name
                 largest[kind].extend(association.largest(shuffled))
                 if kind not in effects:
                     effects[kind] = association.effects(samples.targets, positive)
@@ -84,7 +80,7 @@ class MapTest:
         of_regions, edges = self._of_regions(), found.edges
         if edges is not None and "edges" in self.tables:
             later, earlier = np.tril_indices(len(names), -1)
-            tested = self.tables["edges"][COLUMNS[1:]].assign(pair=_pairs(names[earlier], names[later]))
+            tested = self.tables["edges"][TEST_COLUMNS[1:]].assign(pair=_pairs(names[earlier], names[later]))
             edges = edges.assign(pair=_pairs(edges["region"], edges["other"])).merge(tested, "left", "pair")
             edges = edges.drop(columns="pair")
         of_voxels, regions = self._of_voxels(of_regions), found.regions
@@ -93,7 +89,7 @@ class MapTest:
             tested = of_voxels.loc[regions.attrs["places"]]
         else:
             tested = of_regions.set_axis(names).reindex(regions["region"].astype(str))
-        regions = regions.join(tested[COLUMNS].reset_index(drop=True))
+        regions = regions.join(tested[TEST_COLUMNS].reset_index(drop=True))
         if of_voxels is None or self.space is None:
             return replace(found, regions=regions, edges=edges)
         images: dict[str, Any] = {

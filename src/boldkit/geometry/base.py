@@ -11,6 +11,8 @@ from boldkit.study.scan import Scan
 
 LEVEL = 0.05
 """Of the test of a map."""
+TEST_COLUMNS = ["measure", "effect", "difference", "p_adjusted"]
+"""What that test adds to a map's tables."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from boldkit.linear.heads import Tuned, centred_gram, column_blocks
 from boldkit.linear.krylov import is_large
 from boldkit.linear.ridge import RidgePath, Tuner, fit_ridge
 from boldkit.linear.tuning import MANY_OUTPUTS, calibrate, choose
-from boldkit.sampling.holdout import Split, inner_splits
+from boldkit.sampling.holdout import Split, groups_within, inner_splits
 from boldkit.sampling.targets import are_classes, as_columns, balancing_weights
 
 SHARES = tuple(1 / 5**step for step in range(8))
@@ -66,7 +66,7 @@ def _by_share(
     whole = centred_gram(features, features.mean(axis=0, dtype=np.float64)) if 1.0 in by_gram else None
     for train, held in splits:
         order = by_relevance(features, targets[train], train)
-        inner_groups = groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
+        inner_groups = groups_within(groups, train)
         for share in shares:
             kept = features if share == 1 else features.take(np.sort(strongest(order, share)), axis=1)
             if share in by_gram:

@@ -118,10 +118,8 @@ class Survey:
         if broken := [record for record in self.listing.records if record.errors]:
             reasons = "".join(f"\n  {record.name}: {record.errors[0]}" for record in broken[:_MOST_ERRORS])
             warn(f"Left out {counted(len(broken), 'broken scan')}:{reasons}")
-        study = Study(self.usable_scans(), self.excluded)
         scans = (Path(path) for found in self.found for path, *_ in found.stamps)
-        study.sources = frozenset([self.listing.path, *self.tables, *scans])
-        return study
+        return Study(self.usable_scans(), self.excluded, [self.listing.path, *self.tables, *scans])
 
     @property
     def tables(self) -> list[Path]:

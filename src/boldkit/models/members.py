@@ -70,8 +70,7 @@ class Member(Readout):
 
         def refit(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             tuned = fit(targets)
-            factor = tuned.head.scale
-            return factor * tuned.head.outputs(new), factor * tuned.held_out
+            return tuned.head.scale * tuned.head.outputs(new), tuned.decision_values
 
         return refit
 

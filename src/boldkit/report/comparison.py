@@ -9,6 +9,7 @@ import pandas as pd
 from boldkit.comparison.summary import read_summary
 from boldkit.explaining.stored import read_attribution
 from boldkit.files import PathLike
+from boldkit.geometry.base import TEST_COLUMNS
 from boldkit.report import comparison_figures as draw
 from boldkit.report.comparison_answer import answer
 from boldkit.report.comparison_methods import limits, methods
@@ -39,7 +40,7 @@ from boldkit.report.wording import (
 
 _MAX_REASONS = 30
 _MODELS_IN_A_TABLE = 4
-_OF_THE_TEST = ["measure", "effect", "difference", "p_adjusted", "significant"]
+_OF_THE_TEST = [*TEST_COLUMNS, "significant"]
 _TEST_NOTE = (
     "Each place is tested by itself, and the p-values hold over all of them. A significant place goes with "
     "the target in these people, for whatever reason: a site or head motion that was not adjusted for will "

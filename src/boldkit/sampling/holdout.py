@@ -23,6 +23,11 @@ def inner_splits(targets: np.ndarray, groups: np.ndarray, seed: int) -> list[Spl
     return [(train, held) for train, held in splits if set(targets[train]) == set(targets)]
 
 
+def groups_within(groups: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """To tune on, inside a split's training part. Where that is one group, each sample is its own."""
+    return groups[train] if len(set(groups[train])) > 1 else np.arange(len(train))
+
+
 def subsample(targets: np.ndarray, groups: np.ndarray, most: int, seed: int) -> np.ndarray | slice:
     """The positions of about `most` samples, or all if so few would leave too little to tune on."""
     if (parts := round(len(targets) / most)) < 2 or len(set(groups)) < parts * INNER_FOLDS:

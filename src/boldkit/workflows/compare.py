@@ -247,9 +247,8 @@ def compare(
             {name: work[name] for name in tested}, protocol, positive_place, permutations
         )
         processes = jobs if jobs and jobs > 0 else default_processes(lineup, threads, scheduler)
-        costs = (
-            {} if scheduler and device != "cpu" else costs_to_come(lineup, work, protocol)
-        )  # of other machines
+        # The devices of other machines cannot be costed here.
+        costs = {} if scheduler and device != "cpu" else costs_to_come(lineup, work, protocol)
         if not scheduler:
             processes = processes_that_fit(
                 [cost for job_costs in costs.values() for cost in job_costs], processes

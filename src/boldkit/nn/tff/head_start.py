@@ -29,7 +29,7 @@ from boldkit.nn.tff.principal import whiten_time
 from boldkit.nn.tff.readouts import Readout
 from boldkit.nn.tff.settings import TFFSettings
 from boldkit.sampling.dependence import tuning_units
-from boldkit.sampling.holdout import Split, inner_splits
+from boldkit.sampling.holdout import Split, groups_within, inner_splits
 from boldkit.study import Scan, windows
 
 FOCUSES = (0.0, 1.0, 2.0)
@@ -171,12 +171,7 @@ class HeadStart:
                 self._gain().mul_(self._focused(responses[train], some.targets[train], focus))
                 features = self._features(network, readouts, some.scans, settings)
                 self._gain().copy_(gain)
-            yield (
-                train,
-                held,
-                groups[train] if len(set(groups[train])) > 1 else np.arange(len(train)),
-                features,
-            )
+            yield train, held, groups_within(groups, train), features
 
     def _focused_held_out(
         self, network: Predictor, some: Examples, responses: np.ndarray, settings: TFFSettings
